@@ -1,0 +1,2 @@
+class AgentError(ValueError):
+    """A game or an agent cannot be used. The message names the cause and the cure."""

@@ -1,0 +1,76 @@
+"""What the benchmark knows about a game."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+from agents.userfiles import UserFunction
+
+if TYPE_CHECKING:
+    from gymnasium import Env
+
+
+@dataclass(frozen=True)
+class Area:
+    """A rectangle of the native screen, with inclusive bounds."""
+
+    rows: tuple[int, int]
+    columns: tuple[int, int]
+    screen: tuple[int, int]
+
+    def within(self, height: int, width: int) -> tuple[slice, slice]:
+        """The pixels of a resized frame that lie wholly inside the rectangle."""
+
+        def span(bounds: tuple[int, int], native: int, size: int) -> slice:
+            return slice(-(-bounds[0] * size // native), (bounds[1] + 1) * size // native)
+
+        return span(self.rows, self.screen[0], height), span(self.columns, self.screen[1], width)
+
+
+@dataclass(frozen=True)
+class Game:
+    """A game, and how its background reference is made."""
+
+    name: str
+    kind: Literal["atari", "mario", "toy", "user"]
+    rom: str = ""
+    stage: tuple[int, int] = (1, 1)
+    function: UserFunction | None = None
+    play_area: Area | None = None
+    """The background replaces this part of the screen; None means all of it."""
+    background: Literal["median", "mode"] | int = "median"
+    """The median training frame, the state's most common grey, or one fixed grey."""
+    gauge: Area | None = None
+    """A bar that the background shows empty, as it is when the console is switched on."""
+    patience: int = 1000
+    """Steps without a positive reward after which a collected episode counts as stalled."""
+
+    @property
+    def identity(self) -> str:
+        return self.function.digest if self.function else self.name
+
+    def make(self) -> "Env":
+        """A new environment with discrete actions and uint8 (C,H,W) observations."""
+        if self.kind == "atari":
+            from agents.games.atari import make_atari
+
+            return make_atari(self.rom)
+        if self.kind == "mario":
+            from agents.games.mario import Mario
+
+            return Mario(*self.stage)
+        if self.function:
+            from agents.games.user import make_user_env
+
+            return make_user_env(self.function)
+        from agents.games.toy import Lamps
+
+        return Lamps()
+
+    def action_names(self, env: "Env") -> list[str]:
+        """The names that `env` gives its actions, or else their numbers."""
+        count = int(env.action_space.n)  # type: ignore[attr-defined]
+        if env.has_wrapper_attr("get_action_meanings"):
+            names = list(env.get_wrapper_attr("get_action_meanings")())
+            if len(names) == count:
+                return names
+        return [str(action) for action in range(count)]

@@ -1,0 +1,137 @@
+"""Finding published weights: in the user's folder, then in the cache, then by download."""
+
+import hashlib
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from platformdirs import user_cache_path
+
+from agents.errors import AgentError
+
+BUNDLED = Path(__file__).parent.parent / "bundled"
+MARIO_HASHES = Path(__file__).with_name("mario.sha256")
+MARIO_URL = (
+    "https://raw.githubusercontent.com/uvipen/Super-mario-bros-PPO-pytorch/"
+    "ab4248d715346c6adc33c2157455e2b98c130bcc/trained_models/"
+)
+
+
+@dataclass(frozen=True)
+class HubAgent:
+    """One of the study's Atari agents, with the mean score that its model card gives."""
+
+    repo: str
+    revision: str
+    score: float
+
+
+HUB = {
+    "seaquest": HubAgent(
+        "sb3/ppo-SeaquestNoFrameskip-v4", "8a948e719aae62e86753d8da0d1c2a45b4ee8ef4", 1782
+    ),
+    "enduro": HubAgent(
+        "sb3/ppo-EnduroNoFrameskip-v4", "e92eae1aa7b6fdaeca84abdf8b1a2d27e531236f", 877
+    ),
+    "mspacman": HubAgent(
+        "sb3/ppo-MsPacmanNoFrameskip-v4", "4dd9c31630df6155d57d1b4bbab373fc8dc4c96a", 1659
+    ),
+}
+
+
+def default_cache() -> Path:
+    return user_cache_path("rl-saliency-bench")
+
+
+@dataclass(frozen=True)
+class Sources:
+    """The user's folder of weights, if any, and the folder that downloads go to."""
+
+    folder: Path | None
+    downloads: Path
+
+    @classmethod
+    def of(cls, weights: str | Path | None, cache: str | Path | None) -> "Sources":
+        folder = weights or os.environ.get("BENCH_WEIGHTS")
+        downloads = Path(cache or default_cache()).expanduser() / "downloads"
+        return cls(Path(folder).expanduser() if folder else None, downloads)
+
+    def mario(self, world: int, stage: int) -> Path:
+        name = f"ppo_super_mario_bros_{world}_{stage}"
+        hashes = dict(line.split()[::-1] for line in MARIO_HASHES.read_text().splitlines())
+        if name not in hashes:
+            raise AgentError(
+                f"The study has no agent for Mario {world}-{stage}. "
+                "Choose another stage, or pass your own with --agent."
+            )
+        if path := self._supplied(name, f"*/{name}"):
+            refuse_lfs_pointer(path)
+            if hashlib.sha256(path.read_bytes()).hexdigest() != hashes[name]:
+                raise AgentError(
+                    f"{path} has the wrong SHA-256 hash for the study's agent. Replace it with "
+                    f"{MARIO_URL}{name}, or pass it as --agent if it is your own."
+                )
+            return path
+
+        import pooch
+
+        pooch.get_logger().setLevel("WARNING")
+        try:
+            return Path(pooch.retrieve(MARIO_URL + name, hashes[name], name, self.downloads))
+        except ValueError as error:
+            raise self._failed(MARIO_URL + name, name, "wrong SHA-256 hash") from error
+        except OSError as error:
+            raise self._failed(MARIO_URL + name, name, type(error).__name__) from error
+
+    def study_agent(self, game: str) -> Path:
+        if game not in HUB:
+            raise AgentError(
+                f"The study has no hub agent for {game}, only for {', '.join(HUB)}. "
+                "Pass --agent hf:owner/repo or a file."
+            )
+        agent = HUB[game]
+        supplied = self._supplied(f"{agent.repo.partition('/')[2]}.zip")
+        return supplied or self.hub(agent.repo, agent.revision)
+
+    def hub(self, repo: str, revision: str) -> Path:
+        """The zip in a Hugging Face repository. Owners reuse file names, so the owner counts."""
+        if path := self._supplied(f"{repo}.zip"):
+            return path
+        folder = self.downloads / repo / revision
+        if cached := sorted(folder.glob("*.zip")):
+            return cached[0]
+
+        from huggingface_hub import hf_hub_download, list_repo_files
+        from huggingface_hub.errors import RemoteEntryNotFoundError
+
+        name = f"{repo.partition('/')[2]}.zip"
+        try:
+            try:
+                return Path(hf_hub_download(repo, name, revision=revision, local_dir=folder))
+            except RemoteEntryNotFoundError:
+                files = set(list_repo_files(repo, revision=revision)) - {"train_eval_metrics.zip"}
+                zips = [file for file in files if file.endswith(".zip") and "/" not in file]
+                if len(zips) != 1:
+                    raise
+                return Path(hf_hub_download(repo, zips[0], revision=revision, local_dir=folder))
+        except Exception as error:  # The client's HTTP errors share no base class.
+            url = f"https://huggingface.co/{repo}/resolve/{revision}/{name}"
+            raise self._failed(url, f"{repo}.zip", type(error).__name__) from error
+
+    def _supplied(self, *patterns: str) -> Path | None:
+        if self.folder is None:
+            return None
+        return next((path for glob in patterns for path in sorted(self.folder.glob(glob))), None)
+
+    def _failed(self, url: str, name: str, cause: str) -> AgentError:
+        place = self.folder / name if self.folder else f"FOLDER/{name} and pass --weights FOLDER"
+        return AgentError(f"Could not download {url} ({cause}). Save that file as {place}.")
+
+
+def refuse_lfs_pointer(path: Path) -> None:
+    with path.open("rb") as file:
+        if file.read(64).startswith(b"version https://git-lfs"):
+            raise AgentError(
+                f"{path.name} is a Git LFS pointer, not the weights. "
+                "Run `git lfs pull` in its repository, or download the file itself."
+            )

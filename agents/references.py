@@ -1,0 +1,82 @@
+"""References: what a state shows where it is masked out.
+
+They are built in uint8, so that a pixel which the reference leaves alone compares equal.
+"""
+
+import zlib
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy.ndimage import gaussian_filter
+from torch import Tensor
+
+from agents.games import Game
+
+BLUR_SIGMA = 3
+
+
+def scenery(game: Game, training_states: np.ndarray) -> dict[str, np.ndarray]:
+    """The (C,H,W) `median` of (n,C,H,W) training states, and the `backdrop` made from it."""
+    rows = [np.median(row, axis=0) for row in training_states.transpose(2, 0, 1, 3)]
+    median = np.stack(rows, axis=1).round().astype(np.uint8)
+    if game.kind in ("atari", "mario"):  # The channels are frames: give them all one scenery.
+        median[:] = median[-1]
+    backdrop = median.copy()
+    if game.gauge:
+        from agents.games.atari import first_frame
+
+        gauge = game.gauge.within(*median.shape[1:])
+        backdrop[:, *gauge] = first_frame(game.rom)[gauge]
+    return {"median": median, "backdrop": backdrop}
+
+
+@dataclass(frozen=True, eq=False)
+class Reference:
+    """Maps a float state in [0,1], or a batch of them, to its reference."""
+
+    name: str
+    game: Game
+    median: np.ndarray
+    backdrop: np.ndarray
+
+    def __call__(self, states: Tensor) -> Tensor:
+        pixels = (states.detach() * 255).round().clamp(0, 255).byte().cpu().numpy()
+        return to_float(self.of_pixels(pixels)).to(states.device)
+
+    def of_pixels(self, states: np.ndarray) -> np.ndarray:
+        """The same, from uint8 to uint8."""
+        if states.ndim == 4:
+            return np.stack([self.of_pixels(state) for state in states])
+        match self.name:
+            case "background":
+                return self._background(states)
+            case "median":
+                return self.median.copy()
+            case "black":
+                return np.zeros_like(states)
+            case "blur":
+                blurred = gaussian_filter(states.astype(float), BLUR_SIGMA, axes=(1, 2))
+                return blurred.round().astype(np.uint8)
+            case "noise":
+                random = np.random.RandomState(zlib.crc32(states.tobytes()))
+                return random.randint(0, 256, states.shape, np.uint8)
+        raise ValueError(f"Unknown reference {self.name!r}.")
+
+    def _background(self, state: np.ndarray) -> np.ndarray:
+        area = self.game.play_area
+        inside = (slice(None), *area.within(*state.shape[1:])) if area else (slice(None),)
+        reference = state.copy()
+        match self.game.background:
+            case "median":
+                reference[inside] = self.backdrop[inside]
+            case "mode":
+                reference[inside] = np.bincount(state[inside].ravel()).argmax()
+            case grey:
+                reference[inside] = grey
+        return reference
+
+
+def to_float(pixels: np.ndarray) -> Tensor:
+    """uint8 images as a policy takes them: a new float32 tensor in [0,1]."""
+    return torch.tensor(pixels, dtype=torch.float32) / 255
