@@ -8,12 +8,10 @@ import numpy as np
 import torch
 from safetensors.torch import load_file, save_file
 from stable_baselines3 import PPO
-from stable_baselines3.common.env_util import make_atari_env
 from stable_baselines3.common.torch_layers import NatureCNN
-from stable_baselines3.common.vec_env import VecFrameStack
 from torch import Tensor
 
-from agents.games.atari import console
+from agents.games.arcade import Arcade
 
 ENVS, ROLLOUT = 16, 64
 STEPS_PER_CHECKPOINT = 20 * ENVS * ROLLOUT
@@ -46,8 +44,8 @@ class CentredCNN(NatureCNN):
     """The NatureCNN on centred frames, in the memory layout that is fastest on a CPU."""
 
     def forward(self, observations: Tensor) -> Tensor:
-        frames = observations.contiguous(memory_format=torch.channels_last)
-        return super().forward(GAIN * (frames - CENTRE))
+        frames = observations.to(memory_format=torch.channels_last, copy=True)
+        return super().forward(frames.mul_(GAIN / 255).sub_(GAIN * CENTRE))
 
 
 def fold(weights: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -88,7 +86,7 @@ def train(
     model.lr_schedule = lambda _: LEARNING_RATE * max(0, 1 - model.num_timesteps / recipe.steps)
     while model.num_timesteps < recipe.steps:
         leg = min(STEPS_PER_CHECKPOINT, recipe.steps - model.num_timesteps)
-        model.learn(leg, reset_num_timesteps=False)
+        model.learn(leg, log_interval=None, reset_num_timesteps=False)
         _save(model, checkpoint)
         scores = [game["r"] for game in model.ep_info_buffer or []]
         report(model.num_timesteps, float(np.mean(scores or [np.nan])))
@@ -104,10 +102,9 @@ def _weights(model: PPO) -> dict[str, Tensor]:
 
 
 def _build(recipe: Recipe, seed: int) -> PPO:
-    games = VecFrameStack(make_atari_env(lambda: console(recipe.rom), ENVS, seed=seed), 4)
     return PPO(
         "CnnPolicy",
-        games,
+        Arcade(recipe.rom, ENVS),
         n_steps=ROLLOUT,
         batch_size=128,
         n_epochs=1,
@@ -116,6 +113,8 @@ def _build(recipe: Recipe, seed: int) -> PPO:
         stats_window_size=30,
         policy_kwargs={
             "features_extractor_class": CentredCNN,
+            "net_arch": [],  # SB3 would add two hidden layers to any subclass of NatureCNN.
+            "normalize_images": False,
             "optimizer_kwargs": {"eps": 1e-5, "fused": True},
         },
         seed=seed,

@@ -1,0 +1,38 @@
+"""Saliency methods for any `nn.Module`, and all that a plugin needs to import."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from explainers.errors import ContractError, ExplainerError
+from explainers.registry import create
+
+if TYPE_CHECKING:
+    from explainers.base import Explainer, LearnedExplainer
+    from explainers.contract import check
+    from explainers.masking import Overlays, overlay
+
+__all__ = [
+    "ContractError",
+    "Explainer",
+    "ExplainerError",
+    "LearnedExplainer",
+    "Overlays",
+    "check",
+    "create",
+    "overlay",
+]
+
+_NEED_TORCH = {
+    "Explainer": "base",
+    "LearnedExplainer": "base",
+    "check": "contract",
+    "Overlays": "masking",
+    "overlay": "masking",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Import torch only when it is wanted, so that listing the explainers is instant."""
+    if name in _NEED_TORCH:
+        return getattr(import_module(f"explainers.{_NEED_TORCH[name]}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

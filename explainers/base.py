@@ -1,0 +1,89 @@
+"""The interface of an explainer."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.utils.data import Dataset
+
+from explainers.options import resolve_options
+
+Reference = Callable[[Tensor], Tensor]
+
+
+class Explainer:
+    """Says which pixels of a state matter for an action.
+
+    A map may depend on the options, the seed, the weights, the state and the action, and on
+    nothing else: not on the order of the calls, nor on what shares a batch.
+
+    `policy` is a frozen, differentiable module in eval mode, from (B,C,H,W) in [0,1] to (B,K)
+    logits or Q-values. `reference(states)` is what one state or a batch shows when masked out.
+    """
+
+    version: ClassVar[int] = 1
+    """Raise it when the maps change."""
+    stochastic: ClassVar[bool] = True
+    """False if the seed has no effect, so that one seed serves for all."""
+    outputs_mask: ClassVar[bool] = False
+    """True if the map is a mask in [0,1], which is then not rescaled."""
+    citation: ClassVar[str] = ""
+    """BibTeX."""
+    check_options: ClassVar[Mapping[str, Any]] = {}
+    """Smaller budgets under which `check` takes seconds."""
+
+    @dataclass(frozen=True)
+    class Options:
+        """JSON values with defaults, which `--set name.option=value` overrides."""
+
+    def __init__(
+        self,
+        policy: nn.Module,
+        reference: Tensor | Reference,
+        *,
+        seed: int = 0,
+        options: Any = None,
+    ) -> None:
+        self.policy = policy
+        self.reference: Reference = reference if callable(reference) else _always(reference)
+        self.seed = seed
+        self.options: Any = (
+            options
+            if isinstance(options, self.Options)
+            else resolve_options(type(self), options or {})
+        )
+
+    def explain(self, state: Tensor, action: int) -> Any:
+        """A finite (H,W) or (C,H,W) tensor or array for a (C,H,W) state. Higher matters more."""
+        raise NotImplementedError(f"{type(self).__name__} must define explain(state, action).")
+
+    def explain_batch(self, states: Tensor, actions: Tensor) -> Any:
+        """One map for each of (B,C,H,W) states and (B,) actions."""
+        maps = [self.explain(s, int(a)) for s, a in zip(states, actions, strict=True)]
+        return torch.stack([m if torch.is_tensor(m) else torch.tensor(np.array(m)) for m in maps])
+
+
+class LearnedExplainer(Explainer):
+    """An explainer that is fitted first. Until then, `explain` must raise an error."""
+
+    def fit(self, train: Dataset, valid: Dataset) -> None:
+        """Learn from datasets of (state, action), which never hold a test state."""
+        raise NotImplementedError(f"{type(self).__name__} must define fit(train, valid).")
+
+    def state_dict(self) -> dict[str, Tensor]:
+        """All that `fit` learned."""
+        raise NotImplementedError(f"{type(self).__name__} must define state_dict().")
+
+    def load_state_dict(self, state: dict[str, Tensor]) -> None:
+        """Make a new instance explain as the one that gave `state` does."""
+        raise NotImplementedError(f"{type(self).__name__} must define load_state_dict(state).")
+
+
+def _always(image: Any) -> Reference:
+    fixed = torch.as_tensor(image)
+    return lambda states: fixed.to(states).expand_as(states).clone()
+
+

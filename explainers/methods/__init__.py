@@ -1,0 +1,1 @@
+"""The built-in explainers. Each is reached through the registry."""

@@ -1,0 +1,37 @@
+"""Checking an explainer's options against its `Options` dataclass."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, fields, is_dataclass
+from difflib import get_close_matches
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from explainers.errors import ContractError, ExplainerError
+
+
+def resolve_options(cls: Any, values: Mapping[str, Any], label: str = "") -> Any:
+    """An instance of `cls.Options`: the defaults, overridden by `values`."""
+    label = label or cls.__name__.lower()
+    if "__dataclass_fields__" not in vars(cls.Options) or not is_dataclass(cls.Options):
+        raise ContractError(f"Decorate {cls.__name__}.Options with @dataclass(frozen=True).")
+    known = [field.name for field in fields(cls.Options)]
+    for name in values:
+        if name not in known:
+            close = get_close_matches(name, known, n=1)
+            offer = f"Its options are {', '.join(known)}." if known else "It takes none."
+            cure = f"Did you mean {close[0]!r}?" if close else offer
+            raise ExplainerError(f"{label} has no option {name!r}. {cure}")
+    try:
+        options = TypeAdapter[Any](cls.Options).validate_python(dict(values))
+    except ValidationError as error:
+        first = error.errors()[0]
+        where = f".{first['loc'][0]}={first['input']}" if first["loc"] else ""
+        message = first["msg"].removeprefix("Value error, ").rstrip(".")
+        raise ExplainerError(f"{label}{where}: {message}.") from error
+    try:
+        json.dumps(asdict(options), allow_nan=False)
+    except (TypeError, ValueError) as error:
+        raise ExplainerError(f"The options of {label} must be finite JSON values.") from error
+    return options
