@@ -1,5 +1,6 @@
 """The interface of an explainer."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -81,9 +82,11 @@ class LearnedExplainer(Explainer):
         """Make a new instance explain as the one that gave `state` does."""
         raise NotImplementedError(f"{type(self).__name__} must define load_state_dict(state).")
 
+    def forecast_fit(self, state: Tensor, train_size: int) -> float:
+        """Optional, for `--dry-run`: the seconds that `fit` would take on states like this."""
+        return math.nan
+
 
 def _always(image: Any) -> Reference:
     fixed = torch.as_tensor(image)
     return lambda states: fixed.to(states).expand_as(states).clone()
-
-

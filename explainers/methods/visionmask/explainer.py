@@ -4,6 +4,7 @@ Departures from the paper: the default backbone is a compact one, and the mask c
 agent sees (one for the stack of frames), not the game's native colour frames.
 """
 
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -79,6 +80,18 @@ class VisionMask(LearnedExplainer):
         if best is None:
             raise ValueError("Training diverged. Lower visionmask.learning_rate.")
         self.load_state_dict(best)
+
+    def forecast_fit(self, state: Tensor, train_size: int) -> float:
+        options = self.options
+        network = self._build(len(state), self.policy(state[None]).shape[1], pretrained=False)
+        states = state.repeat(options.batch, 1, 1, 1)
+        network.to(state.device)
+        for _ in range(2):  # The first step is a warm-up.
+            start = time.perf_counter()
+            self.loss(states, torch.zeros(options.batch, dtype=torch.long)).backward()
+        self.network = None
+        steps = options.epochs * train_size // options.batch if options.epochs else options.steps
+        return steps * (time.perf_counter() - start)
 
     def loss(self, states: Tensor, actions: Tensor) -> Tensor:
         """The paper's loss on (B,C,H,W) states and their (B,) actions."""

@@ -1,0 +1,52 @@
+"""The commands. Each imports what it needs when called, so that `--help` and `list` are instant."""
+
+from collections.abc import Sequence
+
+import typer
+
+from agents import AgentError
+from bench.cli import compare, explain, info, plugins, run, states, train
+from bench.cli.shared import complain
+from bench.errors import InputError, RunError
+from explainers import ExplainerError
+
+app = typer.Typer(
+    help="Compare saliency explainers on real Atari and Super Mario agents.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(run.run)
+app.command()(run.report)
+app.command()(states.export)
+app.command()(explain.explain)
+app.command()(plugins.new_explainer)
+app.command()(plugins.check)
+app.command()(compare.compare)
+app.command("list")(info.list_everything)
+app.command()(info.cache)
+app.command()(train.train_agent)
+
+INTERRUPTED = 130
+
+
+def run_command(arguments: Sequence[str]) -> int:
+    """Returns 0 for success, 1 for a failed run, check or comparison, and 2 for bad input."""
+    try:
+        app(list(arguments), prog_name="rl-saliency-bench", obj=list(arguments))
+    except SystemExit as stop:
+        if stop.code == INTERRUPTED:
+            complain("Finished work is kept. Run the same command again to resume.", "Interrupted")
+        return int(stop.code or 0)
+    except (InputError, AgentError, ExplainerError) as error:
+        complain(error)
+        return 2
+    except RunError as error:
+        complain(error)
+        return 1
+    except OSError as error:
+        complain(f"{error}. Mend that, then run the same command again: finished work is kept.")
+        return 1
+    return 0

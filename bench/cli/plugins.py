@@ -1,0 +1,84 @@
+"""`new-explainer` and `check`."""
+
+import keyword
+import re
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from bench.cli import shared
+from bench.errors import InputError
+from explainers import ExplainerError, registry
+
+SCAFFOLD = Path(__file__).with_name("scaffold")
+
+
+def new_explainer(
+    name: Annotated[str, Argument(help="Such as my-method.")],
+    out: Annotated[Path, Option(help="The folder in which to make the package's own.")] = Path(),
+) -> None:
+    """Write an installable package with a working explainer and its test."""
+    from string import Template
+
+    from bench.files import require_writable, write_whole
+    from bench.settings import SECTIONS
+
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9]*([-_ ][A-Za-z0-9]+)*", name) or len(name) > 60:
+        raise InputError(f"{name!r} cannot name a package. Use letters, digits and single hyphens.")
+    words = re.split(r"[-_ ]", name)
+    name, cls = "-".join(words).lower(), "".join(word[0].upper() + word[1:] for word in words)
+    if name in (*registry.entries(), *SECTIONS, "all", "paper") or keyword.iskeyword(cls):
+        raise InputError(f"The name {name!r} is taken. Choose another.")
+    folder = out.expanduser() / name
+    if folder.exists():
+        raise InputError(f"{folder} exists. Choose another name, or another --out.")
+    require_writable(folder, "--out")
+    module = f"{name.replace('-', '_')}_explainer"  # The suffix keeps it from shadowing another.
+    files = {
+        "pyproject.toml": "pyproject.toml",
+        "explainer.py": f"{module}.py",
+        "test.py": f"test_{module}.py",
+    }
+    for template, file in files.items():
+        text = Template((SCAFFOLD / f"{template}.template").read_text(encoding="utf-8"))
+        write_whole(folder / file, text.substitute(name=name, module=module, cls=cls))
+    print(
+        f"Wrote {folder}. Put your method in {module}.py, then:\n"
+        f"  pip install -e {folder if folder.is_absolute() else f'./{folder}'}\n"
+        f"  python -m bench check {name}\n"
+        f"  python -m bench run --explainers paper,{name} --env seaquest"
+    )
+
+
+def check(
+    spec: Annotated[str, Argument(help="An explainer's name, or file.py:Class.")],
+    assignments: shared.Set = None,
+) -> None:
+    """Test an explainer against the contract, on the toy game."""
+    entry = registry.find(spec)
+
+    import torch
+
+    from agents import find_game, load_agent
+    from agents.play import at_random, play
+    from agents.references import to_float
+    from bench.engine.rows import load_class
+    from bench.engine.unit import Failure, isolated
+    from bench.settings import parse_assignments
+    from explainers.contract import Case, outcomes
+
+    options = parse_assignments(assignments or [], [entry.name]).get(entry.name, {})
+    toy = find_game("toy")
+    states = torch.stack([to_float(step.state) for step in play(toy, at_random(5, 0), seed=0)])
+    try:
+        with isolated():
+            case = Case(load_agent(toy), torch.zeros_like, states)
+            results = list(outcomes(load_class(entry), case, options))
+    except ExplainerError:
+        raise
+    except Exception as error:
+        results = [("loads", f"{Failure.of(error).reason.rstrip('.')}. Mend that first.")]
+    for name, failure in results:
+        print(f"FAIL  {name}: {failure}" if failure else f"ok    {name}")
+    raise Exit(1 if any(failure for _, failure in results) else 0)

@@ -1,0 +1,1 @@
+"""The regression check between two folders of results."""

@@ -1,0 +1,118 @@
+"""What moved between a baseline and a candidate, and whether that is tolerated."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import Literal
+
+from bench.errors import InputError
+from bench.metrics.catalog import METRICS
+from bench.results.scores import GameScores, Scores
+
+DEFAULT_TOLERANCE = 0.01
+QUERIES = "queries_per_state"
+"""Its tolerance is a share of the baseline. The other timings are seconds, and never gate."""
+GATED = [name for name, metric in METRICS.items() if metric.table != "timing" or name == QUERIES]
+
+Kind = Literal["within", "better", "worse", "moved", "missing", "new"]
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    explainer: str
+    metric: str
+    value: float
+
+    @classmethod
+    def parse(cls, text: str) -> "Tolerance":
+        """`VALUE`, `METRIC=VALUE` or `EXPLAINER:METRIC=VALUE`, where * matches anything."""
+        target, _, number = text.rpartition("=")
+        explainer, _, metric = (part.strip() for part in target.rpartition(":"))
+        try:
+            value = float(number)
+        except ValueError:
+            value = math.nan
+        if not value >= 0:
+            raise InputError(
+                f"Write --tolerance {text} as [[EXPLAINER:]METRIC=]VALUE with a value of 0 or "
+                "more, like 'visionmask:insertion*=0.05'."
+            )
+        return cls(explainer or "*", metric or "*", value)
+
+    def covers(self, explainer: str, metric: str) -> bool:
+        named = explainer == self.explainer or fnmatchcase(explainer, self.explainer)
+        return named and fnmatchcase(metric, self.metric)
+
+
+@dataclass(frozen=True)
+class Change:
+    env: str
+    explainer: str
+    metric: str
+    kind: Kind
+    baseline: float = math.nan
+    candidate: float = math.nan
+    tolerance: float = math.nan
+
+    def fails(self, strict: bool) -> bool:
+        return self.kind in ("worse", "missing") or (strict and self.kind in ("better", "moved"))
+
+
+def changes(
+    baseline: list[GameScores], candidate: list[GameScores], tolerances: Sequence[Tolerance] = ()
+) -> list[Change]:
+    """The last tolerance that covers a metric applies."""
+    before, after = _rows(baseline), _rows(candidate)
+    for tolerance in tolerances:
+        if not any(tolerance.covers(label, metric) for _, label in before for metric in GATED):
+            raise InputError(
+                f"--tolerance {tolerance.explainer}:{tolerance.metric} matches no explainer and "
+                "metric of the baseline. Check it against the report's CSV files."
+            )
+    found = []
+    for game in baseline:
+        _require_comparable(game, candidate)
+        metrics = [metric for metric in GATED if metric in game.metrics(METRICS[metric].table)]
+        for row in game.rows:
+            new = after.get((game.name, row.label))
+            if new and new.record.status == "ok":
+                found += _row_changes(row, new, metrics, tolerances)
+            elif row.record.status == "ok":
+                found.append(Change(game.name, row.label, "all", "missing"))
+    for key, row in after.items():
+        if key not in before:
+            found.append(Change(*key, "all", "missing" if row.record.status == "failed" else "new"))
+    return found
+
+
+def _rows(games: list[GameScores]) -> dict[tuple[str, str], Scores]:
+    return {(game.name, row.label): row for game in games for row in game.rows}
+
+
+def _require_comparable(game: GameScores, candidate: list[GameScores]) -> None:
+    for other in (other for other in candidate if other.name == game.name):
+        if unlike := other.record.identity.conditions.differences(game.record.identity.conditions):
+            raise InputError(
+                f"Not comparable: on {game.name}, the candidate has another {' and '.join(unlike)}."
+                " Run it with the baseline's settings, or refresh the baseline."
+            )
+
+
+def _row_changes(
+    old: Scores, new: Scores, metrics: list[str], tolerances: Sequence[Tolerance]
+) -> Iterator[Change]:
+    for metric in metrics:
+        before, after = old.summary(metric), new.summary(metric)
+        if not before.known:
+            continue
+        given = [t.value for t in tolerances if t.covers(old.label, metric)]
+        tolerance = [DEFAULT_TOLERANCE, *given][-1] * (before.mean or 1 if metric == QUERIES else 1)
+        moved = after.mean - before.mean
+        gain = METRICS[metric].direction * moved
+        kind: Kind = "better" if gain > 0 else "worse" if gain < 0 else "moved"
+        if not after.known:
+            kind = "missing"
+        elif abs(moved) <= tolerance + 1e-9:
+            kind = "within"
+        yield Change(old.record.env, old.label, metric, kind, before.mean, after.mean, tolerance)

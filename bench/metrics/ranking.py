@@ -1,0 +1,39 @@
+"""From an (H,W) map to an order of pixels, and to masks."""
+
+import math
+import zlib
+
+import numpy as np
+
+
+def ranks(saliency: np.ndarray, state: np.ndarray) -> np.ndarray:
+    """(H,W): 0 for the most important pixel. Ties fall in an order seeded by the uint8 state."""
+    shuffle = np.random.RandomState([zlib.crc32(state.tobytes()), 1]).permutation(saliency.size)
+    order = shuffle[np.argsort(-saliency.ravel()[shuffle], kind="stable")]
+    return np.argsort(order).reshape(saliency.shape)
+
+
+def live_ranks(rank: np.ndarray, live: np.ndarray) -> np.ndarray:
+    """(H,W): the same order among the live pixels alone. All others come last, at H·W."""
+    among = np.full(rank.shape, rank.size)
+    among[live] = np.argsort(np.argsort(rank[live]))
+    return among
+
+
+def top_share(rank: np.ndarray, live: np.ndarray, percent: int) -> np.ndarray:
+    """(H,W): the top `percent` of the live pixels, rounded up."""
+    return live_ranks(rank, live) < math.ceil(percent * live.sum() / 100)
+
+
+def is_constant(saliency: np.ndarray) -> bool:
+    return saliency.size == 0 or bool(saliency.min() == saliency.max())
+
+
+def soft_mask(saliency: np.ndarray, outputs_mask: bool) -> np.ndarray:
+    """A mask is left as it is. Any other map is scaled to [0,1], or to zeros if constant."""
+    if outputs_mask:
+        return saliency
+    if is_constant(saliency):
+        return np.zeros(saliency.shape)
+    halves = saliency / 2  # The range of a finite map could itself overflow.
+    return (halves - halves.min()) / (halves.max() - halves.min())

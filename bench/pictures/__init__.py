@@ -1,0 +1,1 @@
+"""`explain`: one state with its counterfactuals, or one episode as a video."""

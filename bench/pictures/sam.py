@@ -1,0 +1,71 @@
+"""Objects from Segment Anything, with the settings of the paper's appendix E."""
+
+from dataclasses import dataclass
+from importlib.util import find_spec
+from typing import Annotated
+
+import numpy as np
+from PIL import Image
+from pydantic import Field
+from scipy.ndimage import binary_dilation
+
+from bench.errors import InputError, RunError
+
+Share = Annotated[float, Field(ge=0, le=1)]
+TRAIL = 2
+"""Pixels by which a mask is widened."""
+
+
+class Sam:
+    @dataclass(frozen=True)
+    class Options:
+        model: str = "facebook/sam-vit-base"
+        points_per_side: Annotated[int, Field(ge=1, le=128)] = 64
+        pred_iou_thresh: Share = 0.7
+        stability_score_thresh: Share = 0.8
+
+    def __init__(self, options: Options, device: str) -> None:
+        if not find_spec("transformers"):
+            raise InputError("--objects sam needs the `sam` extra: pip install '.[sam]'")
+        self.options, self.device = options, device
+
+    def masks(self, screen: np.ndarray) -> np.ndarray:
+        """(M,h,w), for an (h,w,3) colour frame."""
+        from transformers import pipeline
+
+        options = self.options
+        try:
+            generate = pipeline("mask-generation", options.model, device=self.device)
+        except OSError as error:
+            raise RunError(
+                f"Could not load {options.model}. Download it, and pass --set sam.model=FOLDER."
+            ) from error
+        found = generate(
+            Image.fromarray(screen),
+            points_per_batch=32,
+            points_per_crop=options.points_per_side,
+            pred_iou_thresh=options.pred_iou_thresh,
+            stability_score_thresh=options.stability_score_thresh,
+        )
+        return np.array([np.asarray(mask) for mask in found["masks"]]).reshape(
+            -1, *screen.shape[:2]
+        )
+
+
+def as_objects(masks: np.ndarray, live: np.ndarray) -> np.ndarray:
+    """(M,H,W) objects that share no pixel, from (M,h,w) masks of the colour frame.
+
+    The frame shows only where an object is now, so each live pixel, its trail through the stack
+    included, goes to the smallest mask that is near it. Scenery holds no live pixel, and is dropped.
+    """
+    free, objects = live.copy(), []
+    for mask in sorted(masks, key=np.count_nonzero):
+        covered = Image.fromarray(mask.astype(np.float32)).resize(
+            live.shape[::-1], Image.Resampling.BOX
+        )
+        pixels = binary_dilation(np.asarray(covered) > 0, iterations=TRAIL) & free
+        if pixels.any():
+            objects.append(pixels)
+            free &= ~pixels
+    objects.sort(key=np.argmax)
+    return np.array(objects, bool).reshape(-1, *live.shape)

@@ -1,0 +1,61 @@
+"""A methods paragraph and its BibTeX, for pasting into a paper."""
+
+from bench.metrics.statistics import MIN_EPISODES, RESAMPLES
+from bench.report.latex import escape
+from bench.results.records import Record
+from bench.results.scores import GameScores
+
+STUDY = """@misc{zuo2024why,
+  title={Why the Agent Made that Decision: Explaining Deep Reinforcement Learning with
+    Vision Masks},
+  author={Zuo, Rui and others},
+  year={2024}, eprint={2411.16120v1}, archivePrefix={arXiv}}"""
+
+
+def methods_paragraph(games: list[GameScores]) -> str:
+    """LaTeX."""
+    record = games[0].record
+    conditions, version = record.identity.conditions, record.provenance.packages
+    rows = {row.label: row for game in games for row in game.rows if row.record.status == "ok"}
+    names = {
+        control: ", ".join(
+            escape(label) + _cite(row.record.citation)
+            for label, row in rows.items()
+            if row.record.control == control
+        )
+        for control in (False, True)
+    }
+    seeds = {r.record.seed for row in rows.values() for r in row.results} - {None}
+    played = ", ".join(escape(f"{g.name} ({g.record.agent.name} agent)") for g in games)
+    sentences = [
+        f"We compared {names[False] or 'the controls'} with rl-saliency-bench "
+        f"{version.get('rl-saliency-bench', '')}, whose protocol follows Zuo et al.{_cite(STUDY)}, "
+        f"on {played}.",
+        f"Each game has {conditions.states} test states, from episodes that no explainer was "
+        f"fitted on. Masked pixels show the {conditions.reference} reference.",
+        f"The controls ({names[True]}) never look at the agent.",
+    ]
+    if seeds:
+        listed = ", ".join(map(str, sorted(seed or 0 for seed in seeds)))
+        sentences.append(f"Stochastic explainers used the seed{'s' * (len(seeds) > 1)} {listed}.")
+    if conditions.max_points and any(game.metrics("auc") for game in games):
+        sentences.append(
+            f"Insertion and deletion curves are exact for up to {conditions.max_points} pixels "
+            "that differ from the reference, and are interpolated from that many points beyond."
+        )
+    sentences.append(
+        rf"With at least {MIN_EPISODES} episodes, 95\% intervals and paired tests use Student's t "
+        f"with a standard error from {RESAMPLES} bootstrap resamples of whole episodes, and "
+        "p-values are corrected by Holm's method for each game and metric."
+    )
+    return " ".join(sentences)
+
+
+def citations(records: list[Record]) -> str:
+    entries = [STUDY, *(record.citation.strip() for record in records if record.status == "ok")]
+    return "\n\n".join(dict.fromkeys(filter(None, entries)))
+
+
+def _cite(bibtex: str) -> str:
+    key = bibtex.partition("{")[2].partition(",")[0].strip()
+    return key and rf"~\cite{{{key}}}"

@@ -1,0 +1,1 @@
+"""Test sets: played once, stored as seeds and actions, and replayed for their states."""
