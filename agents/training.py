@@ -38,6 +38,7 @@ class Recipe:
     rom: str
     steps: int
     seed: int = 0
+    reward_scale: int | None = None
 
 
 class CentredCNN(NatureCNN):
@@ -104,7 +105,7 @@ def _weights(model: PPO) -> dict[str, Tensor]:
 def _build(recipe: Recipe, seed: int) -> PPO:
     return PPO(
         "CnnPolicy",
-        Arcade(recipe.rom, ENVS),
+        Arcade(recipe.rom, ENVS, recipe.reward_scale),
         n_steps=ROLLOUT,
         batch_size=128,
         n_epochs=1,

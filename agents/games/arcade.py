@@ -13,9 +13,12 @@ from stable_baselines3.common.vec_env import VecEnv
 
 
 class Arcade(VecEnv):
-    """Clips rewards and ends an episode at each lost life, but reports whole games' scores."""
+    """Ends an episode at each lost life, but reports whole games' scores.
 
-    def __init__(self, rom: str, copies: int) -> None:
+    Rewards are divided by `reward_scale`. Without one, they are clipped to their sign.
+    """
+
+    def __init__(self, rom: str, copies: int, reward_scale: int | None) -> None:
         ALEInterface.setLoggerMode(LoggerMode.Error)
         self.games = AtariVectorEnv(
             rom,
@@ -24,6 +27,7 @@ class Arcade(VecEnv):
             reward_clipping=False,
             autoreset_mode=AutoresetMode.SAME_STEP,
         )
+        self.reward_scale = reward_scale
         self.scores = np.zeros(copies)
         super().__init__(
             copies, self.games.single_observation_space, self.games.single_action_space
@@ -45,7 +49,8 @@ class Arcade(VecEnv):
         self.scores += rewards
         notes = [{"episode": {"r": r}} if o else {} for r, o in zip(self.scores, over, strict=True)]
         self.scores[over] = 0
-        return states, np.sign(rewards).astype(np.float32), over | died, notes
+        rewards = rewards / self.reward_scale if self.reward_scale else np.sign(rewards)
+        return states, rewards.astype(np.float32), over | died, notes
 
     def close(self) -> None:
         self.games.close()

@@ -101,19 +101,21 @@ class Sources:
         if cached := sorted(folder.glob("*.zip")):
             return cached[0]
 
-        from huggingface_hub import hf_hub_download, list_repo_files
+        from huggingface_hub import HfApi
         from huggingface_hub.errors import RemoteEntryNotFoundError
 
-        name = f"{repo.partition('/')[2]}.zip"
+        hub, name = HfApi(os.environ.get("HF_ENDPOINT")), f"{repo.partition('/')[2]}.zip"
         try:
             try:
-                return Path(hf_hub_download(repo, name, revision=revision, local_dir=folder))
+                return Path(hub.hf_hub_download(repo, name, revision=revision, local_dir=folder))
             except RemoteEntryNotFoundError:
-                files = set(list_repo_files(repo, revision=revision)) - {"train_eval_metrics.zip"}
+                files = set(hub.list_repo_files(repo, revision=revision)) - {
+                    "train_eval_metrics.zip"
+                }
                 zips = [file for file in files if file.endswith(".zip") and "/" not in file]
                 if len(zips) != 1:
                     raise
-                return Path(hf_hub_download(repo, zips[0], revision=revision, local_dir=folder))
+                return Path(hub.hf_hub_download(repo, zips[0], revision=revision, local_dir=folder))
         except Exception as error:  # The client's HTTP errors share no base class.
             url = f"https://huggingface.co/{repo}/resolve/{revision}/{name}"
             raise self._failed(url, f"{repo}.zip", type(error).__name__) from error

@@ -1,7 +1,6 @@
 """Making an explainer ready for use: its own policy, its options, and its fit."""
 
 import copy
-import os
 import random
 import time
 from dataclasses import dataclass
@@ -70,8 +69,6 @@ class Setup:
         return torch.cat([policy(chunk.to(self.device)) for chunk in chunks]).cpu().numpy()
 
     def unfitted(self, cache: Cache, reference: Reference | None = None) -> Any:
-        if self.data.subject.weights:  # Explainers look there for pretrained weights.
-            os.environ["BENCH_WEIGHTS"] = str(self.data.subject.weights)
         cls, policy = self.row.explainer_class(), self.policy(cache)
         if self.precision != "float32":
             policy = Reduced(policy, self.precision).eval()

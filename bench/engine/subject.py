@@ -1,5 +1,6 @@
 """The agent under study, in a form that any worker can load again."""
 
+import os
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -23,7 +24,7 @@ class Subject:
     @classmethod
     def load(cls, game: Game, agent: str | None, weights: Path | None, cache: Path) -> "Subject":
         """Fails at once if the agent is missing or does not fit the game."""
-        policy = load_agent(game, agent, weights=weights, cache=cache)
+        policy = _load(game, agent, weights, cache)
         if agent and agent != "hub" and not agent.startswith("hf:"):
             agent = str(Path(agent).expanduser().absolute())  # Workers may start elsewhere.
         return cls(game, agent, weights, cache, agent_digest(policy))
@@ -37,9 +38,15 @@ class Subject:
         return _policy(self, device)
 
 
+def _load(game: Game, agent: str | None, weights: Path | None, cache: Path) -> nn.Module:
+    if weights:  # Users' files and explainers look there too, in whichever process they run.
+        os.environ["BENCH_WEIGHTS"] = str(weights)
+    return load_agent(game, agent, weights=weights, cache=cache)
+
+
 @lru_cache(maxsize=2)
 def _policy(subject: Subject, device: str) -> nn.Module:
-    policy = load_agent(subject.game, subject.agent, weights=subject.weights, cache=subject.cache)
+    policy = _load(subject.game, subject.agent, subject.weights, subject.cache)
     if agent_digest(policy) != subject.digest:
         raise RunError(
             f"{subject.name} has other weights than when the run began. Leave its file alone "

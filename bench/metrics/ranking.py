@@ -35,5 +35,6 @@ def soft_mask(saliency: np.ndarray, outputs_mask: bool) -> np.ndarray:
         return saliency
     if is_constant(saliency):
         return np.zeros(saliency.shape)
-    halves = saliency / 2  # The range of a finite map could itself overflow.
-    return (halves - halves.min()) / (halves.max() - halves.min())
+    # The range of a finite map could itself overflow. A power of two rescales without rounding.
+    scaled = np.ldexp(saliency, -np.frexp(np.abs(saliency).max())[1])
+    return (scaled - scaled.min()) / np.ptp(scaled)

@@ -56,7 +56,7 @@ def as_objects(masks: np.ndarray, live: np.ndarray) -> np.ndarray:
     """(M,H,W) objects that share no pixel, from (M,h,w) masks of the colour frame.
 
     The frame shows only where an object is now, so each live pixel, its trail through the stack
-    included, goes to the smallest mask that is near it. Scenery holds no live pixel, and is dropped.
+    included, goes to the smallest mask near it. Masks without a live pixel are dropped.
     """
     free, objects = live.copy(), []
     for mask in sorted(masks, key=np.count_nonzero):

@@ -37,14 +37,14 @@ class VisionMask(LearnedExplainer):
     @dataclass(frozen=True)
     class Options:
         backbone: Literal["compact", "resnet50"] = "compact"
-        steps: Annotated[int, Field(ge=1, le=10_000_000)] = 3000
+        steps: Annotated[int, Field(ge=1, le=10_000_000)] = 2000
         """The length of training, unless `epochs` is set."""
         epochs: Annotated[int, Field(ge=1, le=10_000)] | None = None
         patience: Annotated[int, Field(ge=1)] = 5
         """Epochs without a better validation loss before training stops."""
         batch: Annotated[int, Field(ge=2, le=1024)] = 16
         learning_rate: Annotated[float, Field(gt=0, le=1)] | None = None
-        """By default 1e-5 for resnet50, and a peak of 1e-2 for compact."""
+        """By default 1e-5 for resnet50, and a peak of 3e-3 for compact."""
         weight_decay: Weight = 0.01
         entropy: Weight = 1.0
         area: Weight = 0.3
@@ -132,7 +132,7 @@ class VisionMask(LearnedExplainer):
         compact = options.backbone == "compact"
         optimizer = (torch.optim.AdamW if compact else torch.optim.Adam)(
             network.parameters(),
-            options.learning_rate or (1e-2 if compact else 1e-5),
+            options.learning_rate or (3e-3 if compact else 1e-5),
             weight_decay=options.weight_decay,
             fused=True,
         )

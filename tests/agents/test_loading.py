@@ -1,0 +1,206 @@
+import io
+import json
+import pickle
+import zipfile
+
+import numpy as np
+import pytest
+import stable_baselines3 as sb3
+import torch
+from stable_baselines3.common.env_util import make_atari_env
+from stable_baselines3.common.torch_layers import NatureCNN
+from stable_baselines3.common.vec_env import VecFrameStack
+from torch import nn
+
+from agents import AgentError, load_agent
+
+
+@pytest.fixture(scope="module")
+def make_model():
+    env = VecFrameStack(make_atari_env("ale_py:SeaquestNoFrameskip-v4"), 4)
+
+    def make(algorithm=sb3.PPO, **settings):
+        size = {"buffer_size": 1} if algorithm is sb3.DQN else {"n_steps": 64}
+        fast = {} if algorithm is sb3.DQN else {"ortho_init": False}
+        return algorithm("CnnPolicy", env, policy_kwargs=fast | settings, seed=0, **size)
+
+    return make
+
+
+def pixels(data):
+    return (255 * data.states).round().byte().permute(0, 2, 3, 1).numpy()
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "settings"),
+    [
+        (sb3.PPO, {}),
+        (sb3.PPO, {"net_arch": [16, 8], "share_features_extractor": False}),
+        (sb3.A2C, {"net_arch": [16], "activation_fn": nn.ELU, "normalize_images": False}),
+        (sb3.DQN, {}),
+        (sb3.DQN, {"net_arch": [16], "features_extractor_kwargs": {"features_dim": 32}}),
+    ],
+)
+def test_outputs_and_greedy_actions_equal_sb3s(seaquest, make_model, tmp_path, algorithm, settings):
+    data, model = seaquest[1], make_model(algorithm, **settings)
+    model.save(tmp_path / "agent")
+    policy = load_agent("seaquest", tmp_path / "agent")
+
+    outputs, (tensor, _) = policy(data.states), model.policy.obs_to_tensor(pixels(data))
+    assert (outputs.argmax(1).numpy() == model.predict(pixels(data), deterministic=True)[0]).all()
+    assert policy.outputs_q_values == (algorithm is sb3.DQN)
+    if algorithm is sb3.DQN:
+        torch.testing.assert_close(outputs, model.q_net(tensor))
+    else:
+        expected = model.policy.get_distribution(tensor).distribution.logits
+        torch.testing.assert_close(outputs.log_softmax(1), expected, atol=1e-4, rtol=0)
+
+
+def test_an_old_zip_loads_without_unpickling_and_acts_as_in_sb3(
+    seaquest, make_model, published, monkeypatch
+):
+    path, data, model = published("sb3/ppo-seaquest-sb3-1.5.zip"), seaquest[1], make_model()
+    with zipfile.ZipFile(path) as archive:
+        weights = torch.load(io.BytesIO(archive.read("policy.pth")), weights_only=True)
+    model.policy.load_state_dict(weights, strict=False)
+    monkeypatch.setattr(pickle, "loads", None)
+    monkeypatch.setattr("cloudpickle.loads", None)
+
+    actions = load_agent("seaquest", path)(data.states).argmax(1).numpy()
+
+    assert len(np.unique(actions)) > 1
+    assert (actions == model.predict(pixels(data), deterministic=True)[0]).all()
+
+
+def cleanrl_features():
+    convs = nn.Conv2d(4, 32, 8, 4), nn.Conv2d(32, 64, 4, 2), nn.Conv2d(64, 64, 3, 1)
+    layers = [layer for conv in convs for layer in (conv, nn.ReLU())]
+    return nn.Sequential(*layers, nn.Flatten(), nn.Linear(3136, 512), nn.ReLU())
+
+
+def test_cleanrl_ppo_and_dqn_state_dicts(seaquest, tmp_path):
+    states = seaquest[1].states
+    heads = {"actor": nn.Linear(512, 18), "critic": nn.Linear(512, 1)}
+    ppo = nn.ModuleDict({"network": cleanrl_features(), **heads})
+    dqn = nn.ModuleDict({"network": cleanrl_features().append(nn.Linear(512, 18))})
+    for module, expected in ((ppo, ppo.actor(ppo.network(states))), (dqn, dqn.network(states))):
+        torch.save(module.state_dict(), tmp_path / "agent.cleanrl_model")
+        policy = load_agent("seaquest", tmp_path / "agent.cleanrl_model")
+        torch.testing.assert_close(policy(states), expected)
+        assert not policy.training
+        assert not any(parameter.requires_grad for parameter in policy.parameters())
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("ppo_CartPole-v1", "vector observations"),
+        ("a2c_CartPole-v1", "vector observations"),
+        ("sac_Pendulum-v1", "continuous actions"),
+    ],
+)
+def test_agents_without_pixels_are_refused(published, name, cause):
+    with pytest.raises(AgentError, match=f"not a pixel agent.*{cause}.*CnnPolicy"):
+        load_agent("seaquest", published(f"sb3/{name}.zip"))
+
+
+class Custom(NatureCNN):
+    def forward(self, observations):
+        return super().forward(1 - observations)
+
+
+def test_a_custom_extractor_is_refused_even_with_the_standard_weights(make_model, tmp_path):
+    make_model(features_extractor_class=Custom).save(tmp_path / "agent.zip")
+    with pytest.raises(AgentError, match=r"custom feature extractor.*file\.py:function"):
+        load_agent("seaquest", tmp_path / "agent.zip")
+
+
+def test_zips_that_do_not_fit_or_are_damaged(make_model, tmp_path):
+    make_model().save(path := tmp_path / "agent.zip")
+    with pytest.raises(AgentError, match="has 18 actions, but enduro has 9"):
+        load_agent("enduro", path)
+    with pytest.raises(AgentError, match=r"input shape \(4, 84, 84\), but toy gives \(2, 48, 48\)"):
+        load_agent("toy", path)
+    with zipfile.ZipFile(path) as source, zipfile.ZipFile(tmp_path / "lstm.zip", "w") as lstm:
+        torch.save({"lstm_actor.weight_ih_l0": torch.zeros(1)}, weights := io.BytesIO())
+        lstm.writestr("data", json.dumps(json.loads(source.read("data"))))
+        lstm.writestr("policy.pth", weights.getvalue())
+    with pytest.raises(AgentError, match="recurrent"):
+        load_agent("seaquest", tmp_path / "lstm.zip")
+    path.write_bytes(path.read_bytes()[:100_000])
+    with pytest.raises(AgentError, match="truncated"):
+        load_agent("seaquest", path)
+
+
+def saved(value):
+    torch.save(value, content := io.BytesIO())
+    return content.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.zip", b"version https://git-lfs.github.com/spec/v1\noid sha256:0", "git lfs pull"),
+        ("a.pt", saved({"x": torch.zeros(999)})[:900], "truncated"),
+        ("a.pt", b"", "truncated"),
+        ("a.safetensors", b"\x10" * 20, "truncated"),
+        ("a.pt", saved(nn.Linear(1, 1)), "not safe to unpickle"),
+        ("a.pt", saved({"fc.weight": torch.zeros(1)}), "file.py:function"),
+    ],
+    ids=range(6),
+)
+def test_bad_files_name_the_cause(tmp_path, name, content, message):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(AgentError, match=message):
+        load_agent("toy", tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    ("module", "message"),
+    [
+        ("3", "Return an nn.Module"),
+        ("1 / 0", "raised ZeroDivisionError"),
+        ("nn.LSTM(2, 2)", "recurrent"),
+        ("nn.Linear(7, 5)", "fails on the input shape"),
+        ("nn.Linear(48, 5)", r"one \(B,K\) tensor"),
+        ("nn.Sequential(nn.Flatten(), nn.Linear(4608, 5), nn.Softmax(1))", "probabilities"),
+    ],
+)
+def test_bad_modules_name_the_cause(tmp_path, module, message):
+    (tmp_path / "mine.py").write_text(f"from torch import nn\ndef load(): return {module}")
+    with pytest.raises(AgentError, match=message):
+        load_agent("toy", f"{tmp_path}/mine.py:load")
+
+
+@pytest.mark.parametrize(
+    ("env", "message"),
+    [
+        ("gym.make('CartPole-v1')", "vector observations"),
+        ("gym.make('Pendulum-v1')", "continuous actions"),
+        ("gym.make('ale_py:ALE/Pong-v5')", "channels first"),
+        ("Reshape(gym.make('ale_py:ALE/Pong-v5'), (1, 315, 320))", "over the limit"),
+        ("gym.make_vec('CartPole-v1')", "not a vector"),
+    ],
+)
+def test_bad_environments_name_the_cause(tmp_path, env, message):
+    imports = (
+        "import gymnasium as gym\nfrom gymnasium.wrappers import ReshapeObservation as Reshape"
+    )
+    (tmp_path / "mine.py").write_text(f"{imports}\ndef make(): return {env}")
+    with pytest.raises(AgentError, match=message):
+        load_agent(f"{tmp_path}/mine.py:make", "unused.zip")
+
+
+def test_a_users_file_may_import_its_own_agents_package(tmp_path):
+    (tmp_path / "agents").mkdir()
+    (tmp_path / "agents/__init__.py").write_text("ACTIONS = 5")
+    (tmp_path / "agents/errors.py").write_text("INPUTS = 4608")
+    (tmp_path / "mine.py").write_text(
+        "from torch import nn\nfrom agents import ACTIONS\n"
+        "def load():\n    from agents.errors import INPUTS\n"
+        "    return nn.Sequential(nn.Flatten(), nn.Linear(INPUTS, ACTIONS))"
+    )
+    assert load_agent("toy", f"{tmp_path}/mine.py:load")(torch.rand(1, 2, 48, 48)).shape == (1, 5)
+    from agents.errors import AgentError as still_ours
+
+    assert still_ours is AgentError

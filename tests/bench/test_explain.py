@@ -1,0 +1,88 @@
+import re
+
+import imageio.v2 as imageio
+import numpy as np
+import pytest
+
+from bench.pictures.sam import as_objects
+from bench.report.figures.style import overlaid
+
+
+@pytest.fixture
+def explain(cli):
+    places = "--out", cli.folder, "--cache", cli.cache, "--jobs", 1
+    return lambda *more: cli("explain", "--env", "toy", "--preset", "smoke", *places, *more)
+
+
+def test_the_true_lamps_lead_and_removing_them_all_changes_the_action(cli, explain, plugins, toy):
+    ran = explain(
+        "--explainers", f"{plugins}/simple.py:Oracle", "--state", 17, "--remove", "0,0,47,47"
+    )
+    assert f"(the agent takes {toy[1].actions[17]})" in ran.out
+    assert re.search(r"rectangle 0,0,47,47: p 0.9\d → 0.15, and the agent takes 0", ran.out)
+    assert ran.out.count("(50%)") == 2
+    assert imageio.imread(cli.folder / "toy-state-17.png").std() > 0
+
+
+def test_constant_maps_and_other_actions_draw(cli, explain):
+    ran = explain("--explainers", "ones,foreground", "--action", 0, "--to", cli.folder / "a.pdf")
+    assert "ones, explaining 0" in ran.out
+    assert (cli.folder / "a.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_a_state_without_objects_draws():
+    import torch
+
+    from bench.engine.measures import Scene
+    from bench.metrics.objects import connected_objects
+    from bench.pictures.counterfactuals import analyse, draw
+    from bench.report.figures.style import render
+
+    state = np.zeros((1, 8, 8), np.uint8)
+    policy = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(64, 2))
+    scene = Scene(policy, "cpu", state, state, 0, np.zeros((8, 8)), False)
+    analysis = analyse("zeros", scene, connected_objects(scene.live), [])
+    assert "no object" in analysis.lines(["a", "b"])[1]
+    assert render(draw([analysis], np.dstack([state[0]] * 3), ["a", "b"], ""), "png")
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        (["--state", 120], "from 0 to 119"),
+        (["--state", -1], "from 0 to 119"),
+        (["--action", 5], "from 0 to 4"),
+        (["--remove", 9], "objects 1 to 8"),
+        (["--remove", "0,0,48,1"], "x runs from 0 to 47"),
+        (["--remove", "shark"], "X0,Y0,X1,Y1"),
+        (["--episode", 6], "from 0 to 5"),
+        (["--episode", "--start", 60], "from 0 to 59"),
+        (["--to", "a.gif"], ".png or .pdf"),
+    ],
+)
+def test_what_is_out_of_range_says_the_range(explain, flags, words):
+    ran = explain("--explainers", "ones", *flags)
+    assert (ran.status, words in ran.err) == (2, True)
+
+
+@pytest.mark.parametrize("name", ["play.gif", "play.mp4"])
+def test_a_video_has_the_explainers_side_by_side(cli, explain, name):
+    explain("--explainers", "sarfa,contrast", "--episode", "--frames", 4, "--to", cli.folder / name)
+    frames = imageio.mimread(cli.folder / name)
+    assert (len(frames), *frames[0].shape[:2]) == (4, 260, 3 * 244)
+
+
+def test_heat_lands_on_the_same_part_of_the_colour_frame():
+    heat = np.zeros((84, 84))
+    heat[42:, :21] = 1
+    picture = overlaid(np.zeros((210, 160, 3), np.uint8), heat)
+    rows, columns = np.nonzero(picture[..., 1] > 100)
+    assert (rows.min(), rows.max(), columns.min(), columns.max()) == (105, 209, 0, 39)
+
+
+def test_segments_of_the_colour_frame_become_objects_without_the_scenery():
+    live, (sea, fish) = np.zeros((20, 20), bool), np.ones((2, 40, 40), bool)
+    live[5:7, 4:9] = True
+    fish[:] = False
+    fish[10:14, 12:18] = True
+    assert as_objects(np.array([sea, fish]), live).tolist() == [live.tolist()]

@@ -1,0 +1,174 @@
+import json
+import os
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+import bench
+
+FIVE = ["visionmask", "lime", "rise", "greydanus", "sarfa"]
+CONTROLS = ["random", "ones", "foreground", "contrast"]
+NOTHING = "Computed nothing"
+
+
+def test_on_the_toy_game_all_five_methods_beat_random(cli):
+    cli.run("paper")
+    auc = cli.table("auc")
+    assert sorted(auc.index) == sorted(FIVE + CONTROLS)
+    for name in FIVE:
+        assert auc.loc[name, "insertion@0.25"] > auc.loc["random", "insertion@0.25"] + 0.3
+        assert auc.loc[name, "deletion@0.25"] < auc.loc["random", "deletion@0.25"] - 0.3
+    queries = cli.table("timing")["queries_per_state"]
+    assert queries[[*FIVE, "random"]].tolist() == [0, 200, 300, 101, 101, 0]
+    assert set(cli.table("timing", "status")["total_seconds"]) == {"extrapolated"}
+
+
+def test_metrics_order_truth_above_random_above_inverted_truth(cli, plugins):
+    cli.run(f"{plugins}/simple.py:Oracle,{plugins}/simple.py:Inverted", "--states", 30)
+    scores = cli.table("auc").join(cli.table("audit")).loc[["oracle", "random", "inverted"]]
+    for metric, sign in {
+        "insertion@1.0": 1,
+        "deletion@1.0": -1,
+        "agreement@25": 1,
+        "distance@25": -1,
+    }.items():
+        assert (sign * scores[metric].diff()[1:] < 0).all(), scores[metric]
+
+
+def test_a_second_run_computes_nothing_and_changes_nothing(cli):
+    def files():
+        return {path: path.read_bytes() for path in cli.folder.rglob("*") if path.is_file()}
+
+    cli.run("sarfa,visionmask")
+    first = files()
+    assert NOTHING in cli.run("sarfa,visionmask").out
+    assert files() == first
+    shutil.rmtree(cli.reports())
+    assert cli("report", "--out", cli.folder).status == 0
+    assert files() == first
+
+
+def test_seeds_and_labels(cli):
+    cli.run("rise,small=rise,sarfa", "--seeds", "1, 2", "--set", "small.masks=20")
+    assert cli.table("timing")["queries_per_state"][["rise", "small"]].tolist() == [300, 20]
+    assert cli.table("fidelity", "seeds")["accuracy"][["rise", "sarfa"]].tolist() == [2, 1]
+    seeds = [pd.read_csv(cli.results() / f"toy/small.seed-{seed}.csv") for seed in (1, 2)]
+    areas = [seed["mask_area"].mean() for seed in seeds]
+    assert cli.table("fidelity", "std").loc["small", "mask_area"] == pytest.approx(
+        abs(areas[0] - areas[1]) / 2**0.5, rel=1e-4
+    )
+    per_state = (seeds[0]["insertion@0.5"] + seeds[1]["insertion@0.5"]) / 2
+    for column, expected in (("mean", per_state.mean()), ("std", per_state.std())):
+        assert cli.table("auc", column).loc["small", "insertion@0.5"] == pytest.approx(
+            expected, 1e-4
+        )
+
+
+def test_a_later_run_adds_explainers_and_metrics(cli):
+    cli.run("sarfa", "--metrics", "auc,timing")
+    assert not (cli.reports() / "fidelity.csv").exists()
+    cli.run("sarfa,gradient", "--metrics", "fidelity")
+    assert cli.table("auc", "status")["insertion@1.0"][["sarfa", "gradient"]].tolist() == [
+        "ok",
+        "skipped",
+    ]
+    assert cli.table("timing").loc["sarfa", "queries_per_state"] == 101
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["--states", 10], "state count"),
+        (["--reference", "blur"], "reference"),
+        (["--set", "collect.max_steps=30"], "test set"),
+    ],
+)
+def test_unlike_results_are_refused_until_overwritten(cli, flags, cause):
+    cli.run("gradient")
+    before = cli.per_state()
+    error = cli.run("sarfa", *flags, status=2).err
+    assert all(word in error for word in (cause, "--name", "--overwrite"))
+    assert cli.per_state() == before
+    cli.run("sarfa", *flags, "--overwrite")
+    assert sorted(cli.table("auc").index) == sorted(["sarfa", *CONTROLS])
+
+
+def test_records_hold_no_absolute_path(cli, plugins):
+    cli.run(f"{plugins}/simple.py:Bright")
+    record = json.loads((cli.results() / "toy/bright.seed-42.json").read_text())
+    assert "--explainers simple.py:Bright" in record["provenance"]["command"]
+    assert not any(str(path) in json.dumps(record) for path in (plugins, cli.folder, cli.cache))
+
+
+def test_export_gives_the_states_that_run_scores(cli, tmp_path):
+    flags = "--env", "toy", "--preset", "smoke", "--cache", cli.cache, "--jobs", 1
+    assert cli("export", *flags, "--to", tmp_path / "toy.npz").status == 0
+    export, loaded = (
+        np.load(tmp_path / "toy.npz"),
+        bench.load_states("toy", preset="smoke", cache=cli.cache),
+    )
+    assert export["states"].dtype == export["references"].dtype == np.uint8
+    assert torch.equal(loaded.states, torch.tensor(export["states"]) / 255)
+    assert loaded.digest == export["digest"]
+
+    maps = export["states"].max(1)
+    np.savez(tmp_path / "Mine.npz", maps=maps, digest=export["digest"])
+    cli.run(f"{tmp_path}/Mine.npz", "--metrics", "fidelity,auc,timing,audit")
+
+    pd.testing.assert_series_equal(
+        *(row for _, row in cli.table("auc").loc[["Mine", "contrast"]].iterrows()),
+        check_names=False,
+    )
+    statuses = cli.table("audit", "status").join(cli.table("timing", "status")).loc["Mine"]
+    assert statuses[["sparsity", "steering", "seconds_per_state"]].tolist() == [
+        "ok",
+        "skipped",
+        "skipped",
+    ]
+    assert (
+        "other states"
+        in cli.run(f"{tmp_path}/Mine.npz", "--states", 9, "--name", "n", status=2).err
+    )
+    np.savez(tmp_path / "Mine.npz", maps=maps[:, :9], digest=export["digest"])
+    assert "(12, 48, 48)" in cli.run(f"{tmp_path}/Mine.npz", status=2).err
+
+
+def test_a_dry_run_counts_what_is_left_and_writes_nothing(cli, tmp_path):
+    def left(name):
+        lines = cli.run("sarfa,visionmask", "--dry-run").out.splitlines()
+        assert any("Estimated time left" in line for line in lines)
+        return next(line.split()[2:4] for line in lines if name in line)
+
+    cli.cache = tmp_path / "cache"
+    cached, total = left("sarfa")
+    assert (cached, os.listdir(cli.folder), cli.cache.exists()) == ("0", [], False)
+    cli.run("sarfa")
+    assert left("sarfa") == [total, "0"]
+    assert left("visionmask")[0] == "0"
+
+
+def test_reduced_precision_is_recorded_and_touches_only_the_explainers(cli):
+    cli.run("rise", "--name", "full")
+    cli.run("rise", "--precision", "bfloat16")
+    full, reduced = cli.per_state("full"), cli.per_state()
+    assert [name for name in full if full[name] != reduced[name]] == ["rise.seed-42.csv"]
+    assert "rise queried the policy in bfloat16" in (cli.reports() / "timing.tex").read_text()
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+def test_cuda_gives_the_scores_of_the_cpu(cli):
+    cli.run("all", "--name", "cpu", "--metrics", "auc,audit")
+    cli.run("all", "--device", "cuda", "--metrics", "auc,audit")
+    np.testing.assert_allclose(cli.table("auc"), cli.table("auc", name="cpu"), atol=0.03)
+
+
+def test_cache_shows_and_clears_only_its_own_files(cli, tmp_path):
+    cli.cache = tmp_path
+    cli.run("ones")
+    (tmp_path / "notes.txt").write_text("mine")
+    assert f"{len(list(tmp_path.glob('units/*/*')))} files" in cli("cache", "--cache", tmp_path).out
+    cli("cache", "--cache", tmp_path, "--clear")
+    assert os.listdir(tmp_path) == ["notes.txt"]

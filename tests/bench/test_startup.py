@@ -1,0 +1,48 @@
+import subprocess
+import sys
+
+import pytest
+
+
+def python(*arguments, cwd=None):
+    return subprocess.run(
+        [sys.executable, *map(str, arguments)], cwd=cwd, capture_output=True, text=True
+    )
+
+
+def test_reading_and_listing_import_no_torch(cli):
+    cli.run("ones")
+    commands = [
+        ["--help"],
+        ["list"],
+        ["report", "--out", str(cli.folder)],
+        ["compare", str(cli.results()), str(cli.results())],
+    ]
+    code = f"""
+import sys
+from bench.cli import run_command
+assert not any(map(run_command, {commands}))
+assert not {{"torch", "ale_py", "gymnasium"}} & set(sys.modules)
+"""
+    ran = python("-c", code)
+    assert ran.returncode == 0, ran.stderr
+    assert all(
+        word in ran.stdout for word in ("visionmask", "seaquest", "bundled", "blur", "standard")
+    )
+
+
+def test_a_foreign_agents_package_is_named_plainly(tmp_path, monkeypatch):
+    (tmp_path / "agents").mkdir()
+    (tmp_path / "agents/__init__.py").touch()
+    assert python("-m", "bench", "list", cwd=tmp_path).returncode == 0
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    ran = python("-m", "bench", "list", cwd=tmp_path / "agents")
+    assert (ran.returncode, "`agents` is not rl-saliency-bench's" in ran.stderr) == (2, True)
+
+
+def test_the_emulators_start_without_any_notice():
+    pytest.importorskip("gym_super_mario_bros")
+    ran = python(
+        "-c", "import agents\nfor name in 'mario', 'pong': agents.find_game(name).make().reset()"
+    )
+    assert (ran.returncode, ran.stdout, ran.stderr) == (0, "", "")

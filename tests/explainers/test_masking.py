@@ -1,0 +1,54 @@
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch import nn
+
+from bench.engine.policies import count_queries
+from explainers import Overlays
+
+
+def chain(channels):
+    return [nn.Conv2d(channels, 3, 6, (2, 3)), nn.ReLU(), nn.Flatten(), nn.Linear(3 * 4 * 4, 2)]
+
+
+class Views(nn.Sequential):
+    def forward(self, x):
+        features = self[0](x)
+        return self[3](features.view(len(x), -1))
+
+
+class WritesInput(nn.Sequential):
+    def forward(self, x):
+        return super().forward(x.mul_(2).sub_(1))
+
+
+class ReturnsInput(nn.Sequential):
+    def forward(self, x):
+        return x[:, 0, 0, :2]
+
+
+def hooked(*layers):
+    layers[0].register_forward_hook(lambda module, inputs, outputs: outputs * 2)
+    return nn.Sequential(*layers)
+
+
+@pytest.mark.parametrize("build", [nn.Sequential, Views, WritesInput, ReturnsInput, hooked])
+@given(seed=st.integers(0, 2**31), share=st.sampled_from([0, 0.02, 1]), channels=st.integers(1, 4))
+def test_overlays_equal_the_formula_for_any_module(build, seed, share, channels):
+    torch.manual_seed(seed)
+    policy, reference = build(*chain(channels)), torch.rand(channels, 13, 16)
+    state = torch.where(torch.rand(13, 16) < share, torch.rand_like(reference), reference)
+    overlays = Overlays(policy, state, reference)
+    for count in (3, 140, 2):
+        masks = torch.rand(count, 13, 16)
+        expected = policy(masks[:, None] * state + (1 - masks[:, None]) * reference)
+        torch.testing.assert_close(overlays.logits(masks), expected.detach())
+
+
+@pytest.mark.parametrize("build", [nn.Sequential, Views])
+def test_every_query_is_counted_once_on_either_path(build):
+    policy = build(*chain(2))
+    queries = count_queries(policy)
+    Overlays(policy, torch.rand(2, 13, 16), torch.rand(2, 13, 16)).logits(torch.rand(300, 13, 16))
+    assert queries() == 300

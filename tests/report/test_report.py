@@ -1,0 +1,140 @@
+"""One file, so that one worker builds the report that all of these read."""
+
+import shutil
+import subprocess
+
+import pandas as pd
+import pytest
+from scipy.stats import kendalltau
+
+from bench.report.figures import FIGURES
+from bench.report.latex import escape
+from bench.report.sweep import Rankings
+from tests.report.conftest import FORMULA, HOSTILE
+
+COLUMNS = "env,explainer,metric,mean,std,std_over,ci_low,ci_high,n,seeds,status"
+
+
+def read(reported, name):
+    return pd.read_csv(reported.reports() / f"{name}.csv").query("env == 'toy'")
+
+
+@pytest.mark.parametrize(
+    ("name", "columns"),
+    [
+        *((name, COLUMNS) for name in ("fidelity", "auc", "timing", "audit")),
+        ("references", f"{COLUMNS},scoring_reference"),
+        ("comparisons", "env,metric,explainer,other,difference,ci_low,ci_high,p_holm,n"),
+    ],
+)
+def test_csv_columns_and_names_that_stay_text(reported, name, columns):
+    lines = read(reported, name)
+    assert ",".join(lines) == columns
+    assert {HOSTILE, f"'{FORMULA}"} <= set(lines["explainer"])
+
+
+def test_a_comparison_is_the_difference_of_the_means(reported):
+    means = read(reported, "auc").set_index(["explainer", "metric"])["mean"]
+    for pair in read(reported, "comparisons").query("metric == 'deletion@0.5'").itertuples():
+        expected = means[pair.explainer, pair.metric] - means[pair.other, pair.metric]
+        assert pair.difference == pytest.approx(expected, abs=1e-5)
+        assert pair.p_holm >= 0.05 or pair.ci_low * pair.ci_high > 0
+
+
+def test_the_sweep_scores_the_same_maps_under_each_reference(reported):
+    lines = read(reported, "references").query(
+        "explainer == 'random' and metric == 'insertion@0.25'"
+    )
+    means = lines.set_index("scoring_reference")["mean"]
+    own = pd.read_csv(reported.results() / "toy/random.seed-42.csv")["insertion@0.25"][:10].mean()
+    assert means["background"] == means["black"] == pytest.approx(own, abs=1e-5)
+    assert means["blur"] != means["noise"] != means["black"]
+
+
+def test_rankings_agree_as_kendalls_tau_says():
+    first, second = pd.Series([3, 1, 1, 0]).to_numpy(), pd.Series([2, 3, 0, 1]).to_numpy()
+    rankings = Rankings("m", list("abcd"), {"x": first, "y": second})
+    assert rankings.agreement == pytest.approx(kendalltau(first, second).statistic)
+    assert rankings.order("x") == "a > b = c > d"
+
+
+def test_bold_and_daggers(reported):
+    toy = (reported.reports() / "auc.tex").read_text().split(r"\begin{tabular}")[2]
+    oracle, twin = (next(x for x in toy.splitlines() if escape(n) in x) for n in (FORMULA, HOSTILE))
+    assert (oracle.count(r"\textbf"), oracle.count(r"\dagger")) == (6, 0)
+    assert (twin.count(r"\textbf"), twin.count(r"\dagger")) == (0, 6)
+
+
+def test_too_few_episodes_give_no_interval_and_say_so(cli):
+    cli.run("gradient", "--states", 3)
+    assert cli.table("auc", "ci_low").isna().all(axis=None)
+    assert "too few for an interval" in (cli.reports() / "auc.tex").read_text()
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
+def test_the_tables_compile_and_fit_the_page(reported, tmp_path):
+    tables = "".join(path.read_text() for path in sorted(reported.reports().glob("*.tex")))
+    (tmp_path / "all.tex").write_text(
+        r"\documentclass{article}\usepackage{booktabs}\setlength{\textwidth}{7in}"
+        rf"\begin{{document}}{tables}\end{{document}}"
+    )
+    command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "all.tex"]
+    ran = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace")
+    assert ran.returncode == 0, ran.stdout[-2000:]
+    assert tables.count(r"\label") == 4
+    assert "Float too large" not in ran.stdout
+
+
+def test_every_figure_is_drawn_as_pdf_and_png(reported):
+    found = {path.name for path in reported.reports().glob("figures/seaquest-*")}
+    assert found == {f"seaquest-{name}.{kind}" for name in FIGURES for kind in ("pdf", "png")}
+
+
+@pytest.fixture(scope="module")
+def page(reported):
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("Chromium is not installed")
+    from playwright.sync_api import sync_playwright
+
+    address, trouble = (reported.reports() / "index.html").as_uri(), []
+    with sync_playwright() as driver:
+        page = driver.chromium.launch(executable_path=chromium).new_page()
+        for event in ("console", "pageerror", "dialog"):
+            page.on(event, lambda what: trouble.append(what))
+        page.on("request", lambda r: r.url.startswith(("data:", address)) or trouble.append(r.url))
+        page.goto(address)
+        yield page
+    assert trouble == []
+
+
+def test_the_page_keeps_a_hostile_name_as_text(page):
+    for place in ("article h4", "tbody th", "figcaption"):
+        assert HOSTILE in page.locator(place).all_text_contents()
+
+
+def test_a_table_sorts_by_keyboard(page):
+    table = page.locator("table").first
+    table.get_by_role("button", name="ins@0.25").focus()
+    for descending in (True, False):
+        page.keyboard.press("Enter")
+        cells = table.locator("tbody.explainers td:nth-child(3)").all()
+        *values, failed = (cell.get_attribute("data-value") for cell in cells)
+        assert len(set(values)) > 1
+        assert (values, failed) == (sorted(values, key=float, reverse=descending), "nan")
+
+
+def test_the_gallery_changes_game_state_and_overlay(page):
+    frame, heat = page.locator("#maps img").first, page.locator("#maps img + img").first
+    seen = {frame.get_attribute("src")}
+    for picker in ("State", "Game"):
+        page.get_by_role("combobox", name=picker).select_option(index=1)
+        seen.add(frame.get_attribute("src"))
+    assert len(seen) == 3
+    page.get_by_label("Overlay").press("Home")
+    assert heat.evaluate("image => getComputedStyle(image).opacity") == "0"
+    assert heat.bounding_box() == heat.locator("..").bounding_box()
+
+
+def test_the_page_fits_a_phone(page):
+    page.set_viewport_size({"width": 360, "height": 700})
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
