@@ -2,24 +2,23 @@ PYTHON ?= python3
 
 .PHONY: bench test baseline speed
 
-bench: .venv/installed
+bench: .venv/user
 	.venv/bin/python -m bench run --explainers all --env seaquest
 
-test: .tox/runner/installed
-	.tox/runner/bin/tox
+test: .venv/developer
+	.venv/bin/tox
 
-baseline: .tox/runner/installed
-	.tox/runner/bin/tox -e regression -- refresh
+baseline: .venv/developer
+	.venv/bin/tox -e regression -- refresh
 
-speed: .tox/runner/installed
-	.tox/runner/bin/tox -e speed
+speed: .venv/developer
+	.venv/bin/tox -e speed
 
-.venv/installed: pyproject.toml
-	$(PYTHON) -m venv .venv
+.venv/user: pyproject.toml
+	test -d .venv || $(PYTHON) -m venv .venv
 	.venv/bin/pip install -e '.[mario,torchray]'
 	touch $@
 
-.tox/runner/installed:
-	$(PYTHON) -m venv .tox/runner
-	.tox/runner/bin/pip install 'tox>=4.30'
+.venv/developer: .venv/user
+	.venv/bin/pip install -e '.[dask,dev]'
 	touch $@

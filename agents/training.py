@@ -87,7 +87,8 @@ def train(
     model.lr_schedule = lambda _: LEARNING_RATE * max(0, 1 - model.num_timesteps / recipe.steps)
     while model.num_timesteps < recipe.steps:
         leg = min(STEPS_PER_CHECKPOINT, recipe.steps - model.num_timesteps)
-        model.learn(leg, log_interval=None, reset_num_timesteps=False)
+        # SB3's own log is never due: it would want each game's length as well as its score.
+        model.learn(leg, log_interval=recipe.steps + 1, reset_num_timesteps=False)
         _save(model, checkpoint)
         scores = [game["r"] for game in model.ep_info_buffer or []]
         report(model.num_timesteps, float(np.mean(scores or [np.nan])))

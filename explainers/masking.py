@@ -67,7 +67,7 @@ class _ReusedImages:
         self.written = -1 if pixels.is_inference() else self.pixels._version
         images = pixels.view(-1, height, width, channels).permute(0, 3, 1, 2)
         if not self.channels_last:
-            return self.policy(images.contiguous())
+            return self.policy(images.clone(memory_format=torch.contiguous_format))
         try:
             return self.policy(images)
         except RuntimeError:  # Such as `x.view(len(x), -1)`, which needs the usual layout.

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, fields, is_dataclass
+from dataclasses import asdict, fields
 from difflib import get_close_matches
 from typing import Any
 
@@ -14,7 +14,7 @@ from explainers.errors import ContractError, ExplainerError
 def resolve_options(cls: Any, values: Mapping[str, Any], label: str = "") -> Any:
     """An instance of `cls.Options`: the defaults, overridden by `values`."""
     label = label or cls.__name__.lower()
-    if "__dataclass_fields__" not in vars(cls.Options) or not is_dataclass(cls.Options):
+    if "__dataclass_fields__" not in vars(cls.Options):
         raise ContractError(f"Decorate {cls.__name__}.Options with @dataclass(frozen=True).")
     known = [field.name for field in fields(cls.Options)]
     for name in values:

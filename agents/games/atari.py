@@ -33,5 +33,4 @@ def make_atari(rom: str) -> Env:
 
 def first_frame(rom: str) -> np.ndarray:
     """The (84,84) grey frame that the console shows before any step."""
-    with WarpFrame(console(rom)) as env:
-        return env.reset(seed=0)[0][..., 0]
+    return WarpFrame(console(rom)).reset(seed=0)[0][..., 0]

@@ -45,7 +45,7 @@ class Lamps(Env):
 
     def _light(self) -> np.ndarray:
         self._answer = int(self.np_random.integers(1, ACTIONS))
-        lit = self._answer == WIRING
+        lit = np.equal(WIRING, self._answer)
         for half in (np.s_[:, :2], np.s_[:, 2:]):
             lit[half][WIRING[half] == 0] = self.np_random.permutation([True, True, True, False])
         return self.np_random.integers(128, 256, SHAPE, np.uint8) * np.kron(lit, LAMP)

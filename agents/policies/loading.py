@@ -79,7 +79,7 @@ def _build(game: Game, agent: str, sources: Sources) -> nn.Module:
         network = read_zip(path)
     else:
         network = from_state_dict(read_tensors(path, path.name), path.name)
-    return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return network.to(memory_format=torch.channels_last)
 
 
 def _locate(game: Game, agent: str, sources: Sources) -> Path:

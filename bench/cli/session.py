@@ -57,7 +57,8 @@ class Session:
                 self.console.print(f"{row.label} failed: {row.failure.reason}")
             elif row.skipped:
                 self.console.print(f"Skipping {row.label}: {row.skipped}.")
-        origin, runs = provenance(self.arguments, device), []
+        origin = provenance(self.arguments, device)
+        runs: list[GameRun] = []
         for game in games:
             try:
                 subject = Subject.load(game, settings.agent, self.weights, self.cache)

@@ -70,7 +70,7 @@ def changes(
                 f"--tolerance {tolerance.explainer}:{tolerance.metric} matches no explainer and "
                 "metric of the baseline. Check it against the report's CSV files."
             )
-    found = []
+    found: list[Change] = []
     for game in baseline:
         _require_comparable(game, candidate)
         metrics = [metric for metric in GATED if metric in game.metrics(METRICS[metric].table)]

@@ -110,7 +110,7 @@ class GameRun:
                 self.folder.save([recorder.unfinished(row)], None)
                 continue
             seeds = planned[row.label]
-            gallery = seeds[0].gallery and recorder.cache.read(seeds[0].gallery.key)
+            gallery = recorder.cache.read(seeds[0].gallery.key) if seeds[0].gallery else None
             self.folder.save([recorder.finished(plan) for plan in seeds], gallery)
 
 

@@ -6,7 +6,6 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
 from matplotlib.ticker import PercentFormatter
-from PIL import Image
 
 from bench.engine.measures import Scene
 from bench.errors import InputError
@@ -75,7 +74,7 @@ def analyse(
     leading = [(f"object {i + 1} ({shares[i]:.0%})", objects[i]) for i in leading_objects(shares)]
     regions = asked + leading[:MOST_OBJECTS]
     before, *after = scene.with_clean(~pixels for _, pixels in regions)
-    removals = [Removal(*named, p) for named, p in zip(regions, after, strict=True)]
+    removals = [Removal(name, pixels, p) for (name, pixels), p in zip(regions, after, strict=True)]
     return Analysis(label, scene, objects, shares, before, removals)
 
 
@@ -129,7 +128,7 @@ def _draw_objects(axes: Axes, analysis: Analysis) -> None:
 
 def _outline(axes: Axes, pixels: np.ndarray, colour: str) -> None:
     """Along the pixels' own edges."""
-    fine = np.pad(Image.fromarray(pixels).resize(tuple(4 * np.array(pixels.shape[::-1]))), 1)
+    fine = np.pad(np.kron(pixels, np.ones((4, 4))), 1)
     y, x = ((np.arange(size) - 0.5) / 4 - 0.5 for size in fine.shape)
     limits = axes.axis()
     axes.contour(x, y, fine, [0.5], colors=colour, linewidths=0.7)

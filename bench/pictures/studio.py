@@ -49,8 +49,8 @@ class Studio:
         return state, reference, imageio.imread(screen, extension=".png")
 
     def scenes(self, number: int, action: int | None) -> Iterator[tuple[str, Scene]]:
-        about = "greedy" if action is None else action
-        units = [Explain(setup, range(number, number + 1), about) for setup in self.setups]
+        shard = range(number, number + 1)
+        units = [Explain(s, shard, "greedy" if action is None else action) for s in self.setups]
         self._compute([*units])
         state, reference, _ = self.state(number)
         for unit in units:

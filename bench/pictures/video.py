@@ -39,7 +39,7 @@ def write_video(frames: Iterable[np.ndarray], path: Path, every: int) -> None:
     try:
         with imageio.get_writer(partial, **settings) as writer:  # type: ignore[arg-type]
             for frame in frames:
-                writer.append_data(frame)  # type: ignore[attr-defined]
+                writer.append_data(frame)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

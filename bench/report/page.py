@@ -58,7 +58,7 @@ def render_page(name: str, games: list[Standings]) -> str:
 
 def _curves(game: GameScores, stacked: bool) -> str | None:
     figure = charts.mean_curves(game, stacked)
-    return figure and _data_url(style.render(figure, "svg"), "svg+xml")
+    return _data_url(style.render(figure, "svg"), "svg+xml") if figure else None
 
 
 def _gallery(game: GameScores) -> list[dict[str, Any]]:

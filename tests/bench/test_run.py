@@ -1,5 +1,4 @@
 import json
-import os
 import shutil
 
 import numpy as np
@@ -144,7 +143,7 @@ def test_a_dry_run_counts_what_is_left_and_writes_nothing(cli, tmp_path):
 
     cli.cache = tmp_path / "cache"
     cached, total = left("sarfa")
-    assert (cached, os.listdir(cli.folder), cli.cache.exists()) == ("0", [], False)
+    assert (cached, [*cli.folder.iterdir()], cli.cache.exists()) == ("0", [], False)
     cli.run("sarfa")
     assert left("sarfa") == [total, "0"]
     assert left("visionmask")[0] == "0"
@@ -171,4 +170,4 @@ def test_cache_shows_and_clears_only_its_own_files(cli, tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
     assert f"{len(list(tmp_path.glob('units/*/*')))} files" in cli("cache", "--cache", tmp_path).out
     cli("cache", "--cache", tmp_path, "--clear")
-    assert os.listdir(tmp_path) == ["notes.txt"]
+    assert [*tmp_path.iterdir()] == [tmp_path / "notes.txt"]

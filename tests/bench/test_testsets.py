@@ -19,6 +19,7 @@ from bench.testsets.trace import SHIPPED, read_trace, spread
 EXAMPLE = Path(__file__).parents[2] / "docs/examples/pacman_dqn.py"
 COUNTER = """
 import gymnasium as gym, numpy as np, torch
+from torch import nn
 class Counter(gym.Env):
     observation_space = gym.spaces.Box(0, 255, (3, 20, 30), np.uint8)
     action_space = gym.spaces.Discrete(2)
@@ -33,7 +34,7 @@ class Counter(gym.Env):
         return state, float(self.np_random.random()), self.steps > 10, False, {{}}
 def agent():
     torch.manual_seed(0)
-    return torch.nn.Sequential(torch.nn.Conv2d(3, 2, 3), torch.nn.Flatten(), torch.nn.Linear(1008, 2))
+    return nn.Sequential(nn.Conv2d(3, 2, 3), nn.Flatten(), nn.Linear(1008, 2))
 """
 SIZES = Collect(train=30, valid=10, test=30, train_episodes=1, valid_episodes=1, test_episodes=5)
 

@@ -8,7 +8,8 @@ FORMULA = "@SUM(1+1) [é α]"
 def reported(new_bench, plugins):
     """A whole report on two games, with awkward names and a failed row."""
     cli = new_bench()
-    rows = f"{HOSTILE}={plugins}/simple.py:Bright,{FORMULA}={plugins}/simple.py:Oracle,{plugins}/broken.py:Raises"
+    simple = plugins / "simple.py"
+    rows = f"{HOSTILE}={simple}:Bright,{FORMULA}={simple}:Oracle,{plugins}/broken.py:Raises"
     flags = "--metrics", "fidelity,auc,timing,audit", "--set", "curve.max_points=8"
-    cli.run(f"{rows},{plugins}/simple.py:Average", *flags, env="toy,seaquest", status=1)
+    cli.run(f"{rows},{simple}:Average", *flags, env="toy,seaquest", status=1)
     return cli

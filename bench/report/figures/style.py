@@ -13,7 +13,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import ListedColormap
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, SubFigure
 from PIL import Image
 
 from bench.results.scores import GameScores
@@ -79,7 +79,7 @@ def show(axes: Axes, image: np.ndarray) -> None:
     axes.spines[:].set_visible(False)
 
 
-def heat_legend(figure: Figure, axes: Any) -> None:
+def heat_legend(figure: Figure | SubFigure, axes: Any) -> None:
     over_grey = OPACITY * HEAT(np.arange(256))[:, :3] + (1 - OPACITY) * 0.5
     scale = ScalarMappable(cmap=ListedColormap(over_grey))
     bar = figure.colorbar(scale, cax=axes, orientation="horizontal", ticks=[0, 1])
