@@ -13,6 +13,8 @@ from torch import Tensor
 
 from agents.games import Game
 
+VERSION = 1
+"""Raise it when a reference changes, so that cached maps are not reused."""
 BLUR_SIGMA = 3
 
 

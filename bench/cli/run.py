@@ -50,9 +50,7 @@ def run(
     from bench.settings import comma_list
 
     games = _games(comma_list(env))
-    name = _checked_name(
-        name or Path(preset).stem if Path(preset).suffix else name or preset.lower()
-    )
+    name = _checked_name(name or (Path(preset).stem if Path(preset).suffix else preset.lower()))
     results, reports = (out.expanduser() / kind / name for kind in ("results", "reports"))
     for folder in (results, reports):
         require_writable(folder, "--out")

@@ -5,7 +5,7 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
-from agents.references import Reference
+from agents.references import VERSION, Reference
 from bench.digests import digest
 from bench.engine.cache import Cache
 from bench.engine.subject import Subject
@@ -46,7 +46,7 @@ class StateSet:
 
     @cached_property
     def key(self) -> str:
-        return digest(self.trace.digest, self.reference_name)
+        return digest(self.trace.digest, self.reference_name, VERSION)
 
     def states(self, cache: Cache) -> Arrays:
         """The whole test split, read-only."""
