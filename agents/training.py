@@ -38,7 +38,6 @@ class Recipe:
     rom: str
     steps: int
     seed: int = 0
-    reward_scale: int | None = None
 
 
 class CentredCNN(NatureCNN):
@@ -106,7 +105,7 @@ def _weights(model: PPO) -> dict[str, Tensor]:
 def _build(recipe: Recipe, seed: int) -> PPO:
     return PPO(
         "CnnPolicy",
-        Arcade(recipe.rom, ENVS, recipe.reward_scale),
+        Arcade(recipe.rom, ENVS),
         n_steps=ROLLOUT,
         batch_size=128,
         n_epochs=1,

@@ -13,12 +13,9 @@ from stable_baselines3.common.vec_env import VecEnv
 
 
 class Arcade(VecEnv):
-    """Ends an episode at each lost life, but reports whole games' scores.
+    """Clips rewards and ends an episode at each lost life, but reports whole games' scores."""
 
-    Rewards are divided by `reward_scale`. Without one, they are clipped to their sign.
-    """
-
-    def __init__(self, rom: str, copies: int, reward_scale: int | None) -> None:
+    def __init__(self, rom: str, copies: int) -> None:
         ALEInterface.setLoggerMode(LoggerMode.Error)
         self.games = AtariVectorEnv(
             rom,
@@ -27,7 +24,6 @@ class Arcade(VecEnv):
             reward_clipping=False,
             autoreset_mode=AutoresetMode.SAME_STEP,
         )
-        self.reward_scale = reward_scale
         self.scores = np.zeros(copies)
         super().__init__(
             copies, self.games.single_observation_space, self.games.single_action_space
@@ -49,8 +45,7 @@ class Arcade(VecEnv):
         self.scores += rewards
         notes = [{"episode": {"r": r}} if o else {} for r, o in zip(self.scores, over, strict=True)]
         self.scores[over] = 0
-        rewards = rewards / self.reward_scale if self.reward_scale else np.sign(rewards)
-        return states, rewards.astype(np.float32), over | died, notes
+        return states, np.sign(rewards).astype(np.float32), over | died, notes
 
     def close(self) -> None:
         self.games.close()

@@ -14,9 +14,6 @@ def train_agent(
     env: Annotated[str, Option(help="An Atari game.")] = "seaquest",
     steps: Annotated[int, Option(min=1, help="Agent steps to train for.")] = 1_300_000,
     seed: Annotated[int, Option(min=0, max=2**30)] = 0,
-    reward_scale: Annotated[
-        int | None, Option(min=1, help="Divide rewards by this, instead of clipping them.")
-    ] = None,
     to: Annotated[
         Path | None, Option(help="The weights to write; by default, GAME.safetensors.")
     ] = None,
@@ -46,9 +43,8 @@ def train_agent(
 
     game.make().close()
     command = f"python -m bench train-agent --env {game.name} --steps {steps} --seed {seed}"
-    command += f" --reward-scale {reward_scale}" if reward_scale else ""
     commands, total, weights = [command], steps, None
-    leg = f"{game.name}-{steps}-{seed}-{reward_scale or 'clipped'}"
+    leg = f"{game.name}-{steps}-{seed}"
     if start:
         leg += f"-{agent_digest(load_agent(game, start))[:8]}"
         weights = read_tensors(start, start.name)
@@ -69,7 +65,7 @@ def train_agent(
             progress.update(training, completed=done)
             console.print(f"{done:,} steps: the latest games averaged {score:,.0f}")
 
-        weights = train(Recipe(game.rom, steps, seed, reward_scale), checkpoint, weights, note)
+        weights = train(Recipe(game.rom, steps, seed), checkpoint, weights, note)
         halves = {name: tensor.half().contiguous() for name, tensor in weights.items()}
         policy = from_state_dict(halves, to.name).eval()
         playing = progress.add_task("playing", total=games)
