@@ -33,4 +33,5 @@ def main() -> None:
         sys.exit(2)
     from bench.cli import run_command
 
+    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     sys.exit(run_command(sys.argv[1:]))

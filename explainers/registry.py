@@ -1,19 +1,15 @@
 """Finding explainers: built in, installed through an entry point, or in a file. All load lazily."""
 
-import hashlib
 import inspect
-import sys
 from dataclasses import dataclass
 from difflib import get_close_matches
-from functools import cache
 from importlib import metadata
-from modulefinder import ModuleFinder
 from pathlib import Path
 from pkgutil import resolve_name
-from types import ModuleType
 from typing import TYPE_CHECKING, Any, Literal
 
 from explainers.errors import ContractError, ExplainerError
+from explainers.sources import file_digest, package_digest, run_file
 
 if TYPE_CHECKING:
     from explainers.base import Explainer
@@ -53,7 +49,7 @@ class Entry:
         from explainers.base import Explainer
 
         if self.file:
-            module = _run_file(self.file, _source_digest(self.file))
+            module = run_file(self.file)
             if not hasattr(module, self.target):
                 classes = [name for name, value in vars(module).items() if inspect.isclass(value)]
                 cure = _suggestion(self.target, classes) or "Check the name after the colon."
@@ -66,11 +62,10 @@ class Entry:
     def source(self) -> str:
         """A digest of a plugin's code, so that an edit recomputes it. Built-ins have a version."""
         if self.file:
-            return _source_digest(self.file)
+            return file_digest(self.file)
         if self.group != "installed":
             return ""
-        top = Path(inspect.getfile(sys.modules[self.load().__module__.partition(".")[0]]))
-        return _digest(sorted(top.parent.rglob("*.py")) if top.stem == "__init__" else [top])
+        return package_digest(self.load().__module__.partition(".")[0])
 
 
 def entries() -> dict[str, Entry]:
@@ -119,27 +114,3 @@ def create(spec: str, policy: Any, reference: Any, *, seed: int = 0, **options: 
 
 def _suggestion(name: str, known: list[str]) -> str:
     return "".join(f"Did you mean {close!r}?" for close in get_close_matches(name, known, n=1))
-
-
-@cache
-def _run_file(path: Path, digest: str) -> ModuleType:
-    module = ModuleType(f"_plugin_{digest[:16]}")
-    module.__file__ = str(path)
-    sys.modules[module.__name__] = module
-    if str(path.parent) not in sys.path:
-        sys.path.append(str(path.parent))  # Last, so that a neighbour cannot shadow this package.
-    exec(compile(path.read_bytes(), path, "exec"), vars(module))
-    return module
-
-
-def _source_digest(path: Path) -> str:
-    """Covers the file, and the modules beside it that it imports."""
-    finder = ModuleFinder([str(path.parent)], excludes=["explainers"])
-    finder.run_script(str(path))
-    files = (getattr(module, "__file__", None) for module in finder.modules.values())
-    return _digest(sorted(Path(file) for file in files if file))
-
-
-def _digest(files: list[Path]) -> str:
-    lines = (line for file in files for line in file.read_bytes().splitlines())
-    return hashlib.sha256(b"\n".join(lines)).hexdigest()

@@ -65,7 +65,7 @@ class Row:
     def explainer_class(self) -> type[Explainer]:
         assert isinstance(self.source, registry.Entry)
         if self.source.source() != self.code:
-            raise RuntimeError("Its source changed during the run. Run the same command again.")
+            raise RuntimeError("Its source has changed. Run again, after restarting any cluster.")
         return load_class(self.source)
 
 
@@ -108,7 +108,7 @@ def resolve_row(choice: Choice, game: str, settings: Settings, assigned: Options
     try:
         cls = load_class(source)
         options = resolve_options(cls, values | assigned.get(label, {}), label)
-        code = source.source()
+        code, version = source.source(), int(cls.version)
     except ExplainerError:
         raise
     except (Exception, SystemExit) as error:
@@ -121,12 +121,12 @@ def resolve_row(choice: Choice, game: str, settings: Settings, assigned: Options
     return replace(
         row,
         code=code,
-        version=cls.version,
+        version=version,
         options=asdict(options),
         stochastic=cls.stochastic,
         outputs_mask=cls.outputs_mask,
         learned=issubclass(cls, LearnedExplainer),
-        citation=cls.citation,
+        citation=str(cls.citation or ""),
     )
 
 

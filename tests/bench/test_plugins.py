@@ -3,8 +3,11 @@ import pytest
 import explainers
 from explainers import registry
 
-SOURCE = "from explainers import Explainer\nimport {0}\nclass Mine(Explainer):\n"
-SOURCE += "    def explain(self, state, action): return {0}.SIGN * state\n"
+SOURCE = """from explainers import Explainer
+from helpers.signs import SIGN
+class Mine(Explainer):
+    def explain(self, state, action): return SIGN * state
+"""
 
 
 @pytest.mark.parametrize(
@@ -43,23 +46,20 @@ def test_a_plugin_cannot_corrupt_the_others(cli, new_bench, plugins, tmp_path):
     assert clean.per_state().items() <= cli.per_state().items()
 
 
-def test_editing_a_plugin_recomputes_it_and_nothing_else(cli, tmp_path):
-    (tmp_path / "helper_a.py").write_text("SIGN = 1")
-    (tmp_path / "helper_b.py").write_text("SIGN = -1")
-    scores = []
-    for helper in ("helper_a", "helper_b"):
-        (tmp_path / "mine.py").write_text(
-            SOURCE.format(helper), encoding="utf-8-sig", newline="\r\n"
-        )
-        ran = cli.run(f"sarfa,{tmp_path}/mine.py:Mine")
-        scores.append(cli.table("auc").loc["mine", "insertion@0.25"])
-    assert "explain 2 (" in ran.out  # Its own two shards.
-    assert scores[0] > scores[1] + 0.3
+def test_editing_a_plugin_or_its_helper_recomputes_it_and_nothing_else(cli, tmp_path):
+    def score():
+        out = cli.run(f"sarfa,{tmp_path}/mine.py:Mine").out
+        return cli.table("auc").loc["mine", "insertion@0.25"], "explain 2 (" in out  # Two shards.
 
-    entry = registry.find(f"{tmp_path}/mine.py:Mine")
-    before = entry.source()
-    (tmp_path / "helper_b.py").write_text("SIGN = -2")
-    assert entry.source() != before
+    (tmp_path / "helpers").mkdir()
+    (tmp_path / "helpers/signs.py").write_text("SIGN = 1")
+    (tmp_path / "mine.py").write_text(SOURCE, encoding="utf-8-sig", newline="\r\n")
+    good, _ = score()
+    (tmp_path / "helpers/signs.py").write_text("SIGN = -1")
+    bad, alone = score()
+    assert alone and bad < good - 0.3
+    (tmp_path / "mine.py").write_text(SOURCE.replace("SIGN *", "-SIGN *"))
+    assert score() == (good, True)
 
 
 @pytest.fixture
