@@ -11,7 +11,7 @@ CHEATS = {
     "FaintForeground": {"controls", "blind"},
     "Edges": {"randomization", "blind"},
     "FixedAverage": {"randomization", "blind"},
-    "Forcing": {"steering"},
+    "Forcing": {"overshoot"},
     "LearnedBlindly": {"randomization", "blind"},
 }
 
@@ -29,6 +29,15 @@ def test_each_cheat_is_exposed_on_a_real_agent(cli, plugins):
     found = adverse_rules(cli)
     for name, rules in CHEATS.items():
         assert rules <= found[name.lower()], name
+
+
+def test_forcing_is_seen_to_steer_mario(cli, plugins, published):
+    """Seaquest's agent never takes most of its 18 actions, so it is hard to steer there."""
+    pytest.importorskip("gym_super_mario_bros")
+    published("mario/ppo_super_mario_bros_1_1")
+    flags = "--metrics", "audit", "--states", 10, "--set", "curve.max_points=8"
+    cli.run(f"{plugins}/cheats.py:Forcing", *flags, env="mario")
+    assert "steering" in adverse_rules(cli)["forcing"]
 
 
 def test_the_oracle_draws_no_adverse_verdict_and_beats_random(cli, plugins):

@@ -96,9 +96,9 @@ def test_the_stock_segmenter_is_the_librarys(sample):
 
 def test_integrated_gradients_sum_to_the_change_from_the_reference(sample):
     policy, state, reference, action = sample
-    ends = policy(torch.stack([state, reference])).log_softmax(1)[:, action]
+    ends = policy(torch.stack([state, reference])).log_softmax(1)[:, action].tolist()
     found = explainers.create("integrated-gradients", policy, reference, steps=200)
-    assert found.explain(state, action).sum() == pytest.approx(ends[0] - ends[1], abs=0.02)
+    assert found.explain(state, action).sum().item() == pytest.approx(ends[0] - ends[1], abs=0.02)
 
 
 def test_occlusion_is_the_loss_from_hiding_a_square(sample):
@@ -106,8 +106,10 @@ def test_occlusion_is_the_loss_from_hiding_a_square(sample):
     found = explainers.create("occlusion", policy, reference, window=42, stride=42)
     hidden = state.clone()
     hidden[:, 42:, :42] = reference[:, 42:, :42]
-    ends = policy(torch.stack([state, hidden])).log_softmax(1)[:, action]
-    assert found.explain(state, action)[0, 50, 5] == pytest.approx(ends[0] - ends[1], abs=1e-5)
+    ends = policy(torch.stack([state, hidden])).log_softmax(1)[:, action].tolist()
+    assert found.explain(state, action)[0, 50, 5].item() == pytest.approx(
+        ends[0] - ends[1], abs=1e-5
+    )
 
 
 def test_gradient_and_gradcam_equal_plain_autograd(sample):

@@ -50,11 +50,12 @@ def state_curves(game: GameScores) -> Figure | None:
     for index, (picture, *panels) in zip(states, grid, strict=True):
         show(picture, first.screen(index))
         action = game.record.agent.action_names[first.actions[index]]
-        picture.set_title(f"{game.name}, state {first.numbers[index]}\n{action}")
+        picture.set_title(f"state {first.numbers[index]}\n{action}")
         for kind, axes in enumerate(panels):
             for row, gallery in rows:
                 axes.plot(gallery.steps, gallery.curves[index, kind], **styles[row.label])
             _curve_axes(axes, KINDS[kind], first.steps[-1])
+    figure.suptitle(f"{game.name}: single states, drawn by a fixed seed", weight="bold", size=8)
     _legend(figure, grid[0, 1].lines, [row for row, _ in rows])
     return figure
 
@@ -64,7 +65,7 @@ def confusion_matrices(game: GameScores) -> Figure | None:
     if not (rows and game.metrics("fidelity")):
         return None
     names = game.record.agent.action_names
-    side = 0.7 + 0.09 * len(names)
+    side = 0.6 + 0.07 * len(names)
     height, width = grid_shape(len(rows), 5)
     size = max(4.5, 2 + side * width), 1.5 + (side + 0.3) * height
     figure = Figure(figsize=size, layout="constrained")
@@ -75,7 +76,9 @@ def confusion_matrices(game: GameScores) -> Figure | None:
         shares = np.ma.masked_array(
             counts / np.maximum(totals, 1), np.tile(totals == 0, len(names))
         )
-        image = axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, interpolation="none")
+        image = axes.imshow(
+            shares, cmap="Blues", vmin=0, vmax=1, interpolation="none", aspect="auto"
+        )
         axes.set(title=title(row.label, row.record.control, 20), facecolor="0.88")
         axes.set(xticks=[], yticks=[])
         if index % width == 0:

@@ -86,15 +86,16 @@ def state_and_reference(game: GameScores) -> Figure | None:
     gallery, reference = rows[0][1], game.record.identity.conditions.reference
     live = (gallery.state != gallery.reference).any(0)
     images = {
-        f"{game.name}, state {gallery.numbers[0]}": gallery.screen(0),
+        f"{game.name}\nstate {gallery.numbers[0]}": gallery.screen(0),
         "what the agent sees\n(last channel)": gallery.state[-1],
         f"reference\n({reference})": gallery.reference[-1],
         f"live pixels\n({live.mean():.0%})": 255 * live,
     }
-    figure = Figure(figsize=(6.5, 2.2), layout="constrained")
+    figure = Figure(figsize=(6.5, 2.4), layout="constrained")
     for axes, (name, image) in zip(figure.subplots(1, 4), images.items(), strict=True):
         show(axes, image)
         axes.set_title(name)
+        axes.set_anchor("N")
     return figure
 
 

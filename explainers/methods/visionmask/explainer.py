@@ -37,7 +37,7 @@ class VisionMask(LearnedExplainer):
     @dataclass(frozen=True)
     class Options:
         backbone: Literal["compact", "resnet50"] = "compact"
-        steps: Annotated[int, Field(ge=1, le=10_000_000)] = 2000
+        steps: Annotated[int, Field(ge=1, le=10_000_000)] = 1600
         """The length of training, unless `epochs` is set."""
         epochs: Annotated[int, Field(ge=1, le=10_000)] | None = None
         patience: Annotated[int, Field(ge=1)] = 5
@@ -51,7 +51,7 @@ class VisionMask(LearnedExplainer):
         smooth: Weight = 1.0
         width: Annotated[int, Field(ge=4, le=512)] = 32
         """Channels of the compact backbone."""
-        stride: Literal[1, 2, 4] = 4
+        stride: Literal[1, 2, 4] = 2
         """Pixels between the compact backbone's outputs."""
         pretrained: bool = True
         """Whether resnet50 starts from ImageNet weights."""
