@@ -76,7 +76,7 @@ class _ReusedImages:
 
 
 class _FirstConvolution:
-    """Applies the first layer to the masks, and never builds the images.
+    """Applies the first convolution and its ReLU to the masks, and never builds the images.
 
     A convolution of r + m·(s−r) is that of r, plus a term that is linear in m. The term is zero
     where a patch holds no live pixel, and costs 1/C of the convolution elsewhere.
@@ -91,15 +91,18 @@ class _FirstConvolution:
             and type(first) is nn.Conv2d
             and (first.groups, first.dilation, first.padding) == (1, (1, 1), (0, 0))
             and min(first.kernel_size) >= 5  # Smaller kernels are as fast on whole images.
-            and any(type(layer) is nn.Flatten for layer in policy)
+            and len(policy) > 2
+            and type(policy[1]) is nn.ReLU
             and all(type(layer) in (nn.Conv2d, nn.ReLU, nn.Flatten, nn.Linear) for layer in policy)
             and not any(getattr(layer, "inplace", False) for layer in policy)
-            and not any(m._forward_hooks or m._forward_pre_hooks for m in (policy, first))
+            and not any(
+                m._forward_hooks or m._forward_pre_hooks for m in (policy, *list(policy)[:2])
+            )
         )
 
     @torch.no_grad()
     def __init__(self, policy: nn.Sequential, state: Tensor, reference: Tensor) -> None:
-        conv, *self.rest = policy
+        conv, _, *self.rest = policy
         assert isinstance(conv, nn.Conv2d)
         channels, height, width = state.shape
 
@@ -120,11 +123,11 @@ class _FirstConvolution:
 
     def __call__(self, masks: Tensor) -> Tensor:
         if len(self.outputs) < len(masks):
-            self.outputs = self.base.repeat(len(masks), 1, 1, 1)
+            self.outputs = self.base.relu().repeat(len(masks), 1, 1, 1)
         outputs = self.outputs[: len(masks)]
         seen = masks.index_select(1, self.sources.flatten()).unflatten(1, self.sources.shape)
         base = self.base.flatten(0, 2)[self.touched, None]
-        fresh = torch.baddbmm(base, seen.transpose(0, 1), self.kernels)  # (T,B,O)
+        fresh = torch.baddbmm(base, seen.transpose(0, 1), self.kernels).relu_()  # (T,B,O)
         outputs.flatten(1, 2).index_copy_(1, self.touched, fresh.transpose(0, 1))
         features = outputs.permute(0, 3, 1, 2)
         for layer in self.rest:
