@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from joblib import parallel_config
+from joblib.externals.loky import process_executor
 
 from bench.errors import InputError
 
@@ -36,6 +37,8 @@ def workers(jobs: int, scheduler: str | None) -> Iterator[None]:
 def _serve() -> None:
     """In a local worker: leave Ctrl-C to the main process, and never outlive it."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    # loky takes growth of 300 MB for a leak and restarts the worker, but a fit needs more.
+    process_executor._MAX_MEMORY_LEAK_SIZE = 1_500_000_000
     parent = os.getppid()
 
     def watch() -> None:

@@ -45,7 +45,10 @@ def _controls(row: Scores, standings: Standings) -> Iterator[Verdict]:
     elif rivals and all(standings.ahead(row, control, m) for m, control in rivals.items()):
         yield Verdict("note", "controls", "Is ahead of the controls, but not significantly.")
     elif rivals:
-        text = f"Does no better than a control that ignores the agent, on {_listed(rest)}{basis}."
+        text = (
+            "Does no better than a control that ignores the agent: it has no significant lead on "
+            f"any of {_listed(rest)}{basis}."
+        )
         yield Verdict("adverse", "controls", text)
 
 
