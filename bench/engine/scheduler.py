@@ -82,8 +82,10 @@ class Scheduler:
 
 
 def _ready(waiting: dict[str, Unit], failures: dict[str, Failure]) -> list[Unit]:
-    return [
+    ready = [
         unit
         for unit in waiting.values()
         if unit.owner not in failures and not any(need.key in waiting for need in unit.needs)
     ]
+    # A long fit should start beside the other explainers, so the data that it needs comes first.
+    return [unit for unit in ready if unit.stage == "collect"] or ready
