@@ -20,11 +20,14 @@ BLUR_SIGMA = 3
 
 def scenery(game: Game, training_states: np.ndarray) -> dict[str, np.ndarray]:
     """The (C,H,W) `median` of (n,C,H,W) training states, and the `backdrop` made from it."""
-    rows = [np.median(row, axis=0) for row in training_states.transpose(2, 0, 1, 3)]
-    median = np.stack(rows, axis=1).round().astype(np.uint8)
+    by_row = [np.median(row, axis=0) for row in training_states.transpose(2, 0, 1, 3)]
+    median = np.stack(by_row, axis=1).round().astype(np.uint8)
     if game.kind in ("atari", "mario"):  # The channels are frames: give them all one scenery.
         median[:] = median[-1]
     backdrop = median.copy()
+    if game.open_space:
+        rows, columns = game.open_space.within(*median.shape[1:])
+        backdrop[:, rows, columns] = np.median(median[:, rows, columns], axis=2, keepdims=True)
     if game.gauge:
         from agents.games.atari import first_frame
 

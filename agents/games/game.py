@@ -39,6 +39,9 @@ class Game:
     """The background replaces this part of the screen; None means all of it."""
     background: Literal["median", "mode"] | int = "median"
     """The median training frame, the state's most common grey, or one fixed grey."""
+    open_space: Area | None = None
+    """Where each row of the background is one grey. An agent that keeps to one spot would
+    otherwise leave its ghost in the median."""
     gauge: Area | None = None
     """A bar that the background shows empty, as it is when the console is switched on."""
     patience: int = 1000

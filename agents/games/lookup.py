@@ -18,6 +18,7 @@ KNOWN = {
             "atari",
             rom="seaquest",
             play_area=Area((56, 187), (8, 159), ATARI_SCREEN),
+            open_space=Area((56, 159), (8, 159), ATARI_SCREEN),
             gauge=Area((170, 174), (46, 115), ATARI_SCREEN),
         ),
         Game(

@@ -82,7 +82,7 @@ def latex_table(table: str, games: list[Standings]) -> str:
     for index, body in enumerate(floats):
         caption = rf"Table~\ref{{tab:{table}}}, continued." if index else _caption(table, games)
         label = "" if index else rf"\label{{tab:{table}}}"
-        lines += [r"\begin{table*}[tp]", r"\centering\scriptsize\setlength{\tabcolsep}{2pt}", *body]
+        lines += [r"\begin{table*}[tp]", r"\centering\scriptsize\setlength{\tabcolsep}{4pt}", *body]
         lines += [rf"\caption{{{caption}}}{label}", r"\end{table*}"]
     return "\n".join(lines) + "\n"
 

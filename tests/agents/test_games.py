@@ -92,6 +92,9 @@ def test_seaquests_background_has_an_empty_oxygen_bar_and_few_live_pixels():
     images = scenery(game, states)
     assert (images["median"][:, 68, 26:40] == 214).all()
     assert (images["backdrop"][:, 68, 26:58] == 85).all()
+    resting = scenery(game, states[-10:])  # The submarine has reached the sea floor.
+    assert np.ptp(resting["median"][:, 23:64, 5:], axis=2).max() > 50
+    assert np.ptp(resting["backdrop"][:, 23:64, 5:], axis=2).max() == 0
     state = to_float(states[-1])
     assert (
         0 < (Reference("background", game, **images)(state) != state).any(0).float().mean() < 0.06

@@ -20,7 +20,7 @@ from bench.results.scores import GameScores
 
 OKABE_ITO = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#000000")
 DASHES = ("-", "--", "-.", ":")
-MARKERS = "osD^v<>PX"
+MARKERS = "osD^v<>*X"
 HEAT = matplotlib.colormaps["viridis"]
 OPACITY = 0.6
 SETTINGS: Any = {
