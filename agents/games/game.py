@@ -74,6 +74,6 @@ class Game:
         count = int(env.action_space.n)  # type: ignore[attr-defined]
         if env.has_wrapper_attr("get_action_meanings"):
             names = list(env.get_wrapper_attr("get_action_meanings")())
-            if len(names) == count:  # A wrapper that offers fewer may also have reordered them.
+            if len(names) == count:  # Otherwise a wrapper has changed the actions.
                 return names
         return [str(action) for action in range(count)]

@@ -40,7 +40,7 @@ HUB = {
 
 
 def default_cache() -> Path:
-    return user_cache_path("rl-saliency-bench")
+    return Path(os.environ.get("BENCH_CACHE") or user_cache_path("rl-saliency-bench"))
 
 
 @dataclass(frozen=True)

@@ -57,7 +57,7 @@ def run(
     cache, weights = shared.cache_folder(cache), shared.weights_folder(weights)
     jobs = shared.job_count(jobs)
 
-    from bench.cli.session import Session
+    from bench.cli.benchmark import Benchmark
     from bench.engine.rows import choose
     from bench.settings import parse_assignments, resolve_settings
 
@@ -73,13 +73,15 @@ def run(
         metrics=None if metrics is None else comma_list(metrics.lower()),
         precision=precision and precision.lower(),
     )
-    session = Session(settings, results, reports, cache, weights, device, overwrite, context.obj)
-    runs = session.start(games, choices, assigned)
+    benchmark = Benchmark(
+        settings, results, reports, cache, weights, device, overwrite, context.obj
+    )
+    runs = benchmark.start(games, choices, assigned)
     if dry_run:
-        session.forecast(runs, jobs)
+        benchmark.forecast(runs, jobs)
     else:
-        session.execute(runs, jobs, scheduler)
-    raise Exit(1 if session.failed else 0)
+        benchmark.execute(runs, jobs, scheduler)
+    raise Exit(1 if benchmark.failed else 0)
 
 
 def report(

@@ -28,7 +28,7 @@ Set = Annotated[
 Out = Annotated[Path, Option(help="The folder that holds results/ and reports/.")]
 CacheFolder = Annotated[
     Path | None,
-    Option("--cache", envvar="BENCH_CACHE", help="Where finished work is kept."),
+    Option("--cache", help="Where finished work is kept; or set BENCH_CACHE."),
 ]
 Weights = Annotated[
     Path | None, Option(envvar="BENCH_WEIGHTS", help="A folder to look in before any download.")

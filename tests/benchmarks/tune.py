@@ -4,10 +4,8 @@ python tests/benchmarks/tune.py seaquest lime 100 '{}' '{"segmenter": "stock"}'
 """
 
 import json
-import os
 import sys
 import time
-from pathlib import Path
 
 import pandas as pd
 
@@ -27,7 +25,7 @@ from explainers.maps import as_map
 
 
 def main(env, name, count, *trials):
-    cache = Cache(Path(os.environ.get("BENCH_CACHE", default_cache())))
+    cache = Cache(default_cache())
     subject, scheduler = (
         Subject.load(agents.find_game(env), None, None, cache.folder),
         Scheduler(cache),

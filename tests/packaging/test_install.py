@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 ROOT = Path(__file__).parents[2]
-INSTALL = "python", "-m", "pip", "install", "--no-deps", "--no-index", "--no-build-isolation"
+INSTALL = "python", "-m", "pip", "install", "--no-deps", "--no-index", "--no-build-isolation", "-I"
 PLUGIN = """from explainers import Explainer
 from agents.tools import SCALE
 class Mine(Explainer):

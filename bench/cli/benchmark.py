@@ -29,7 +29,7 @@ from explainers import registry
 
 
 @dataclass
-class Session:
+class Benchmark:
     settings: Settings
     results: Path
     reports: Path
