@@ -115,7 +115,7 @@ def _draw_one(
 def _draw_objects(axes: Axes, analysis: Analysis) -> None:
     show(axes, analysis.scene.state[-1])
     height, width = analysis.objects.shape[1:]
-    axes.set(title="objects, in what the agent sees", xticks=[0, width - 1], yticks=[0, height - 1])
+    axes.set(title="objects (orange: 5% or more)", xticks=[0, width - 1], yticks=[0, height - 1])
     leading = leading_objects(analysis.shares)
     for index in range(len(analysis.objects)) if len(analysis.objects) <= 20 else leading:
         colour = OKABE_ITO[1] if index in leading else OKABE_ITO[5]
