@@ -6,7 +6,7 @@ bench: .venv/user
 	.venv/bin/python -m bench run --explainers all --env seaquest
 
 test: .venv/developer
-	.venv/bin/tox
+	.venv/bin/tox run-parallel --parallel 2 --parallel-no-spinner
 
 baseline: .venv/developer
 	.venv/bin/tox -e regression -- refresh
@@ -16,9 +16,9 @@ speed: .venv/developer
 
 .venv/user: pyproject.toml
 	test -d .venv || $(PYTHON) -m venv .venv
-	.venv/bin/pip install -e '.[mario,torchray]'
+	.venv/bin/pip install --no-compile -e '.[mario,torchray]'
 	touch $@
 
 .venv/developer: .venv/user
-	.venv/bin/pip install -e '.[dask,dev]'
+	.venv/bin/pip install --no-compile -e '.[dask,dev]'
 	touch $@
