@@ -89,7 +89,7 @@ def state_and_reference(game: GameScores) -> Figure | None:
         f"{game.name}\nstate {gallery.numbers[0]}": gallery.screen(0),
         "what the agent sees\n(last channel)": gallery.state[-1],
         f"reference\n({reference})": gallery.reference[-1],
-        f"live pixels\n({live.mean():.0%})": 255 * live,
+        f"live pixels\n({live.mean():.0%})": 200 * live,  # White would merge with the page.
     }
     figure = Figure(figsize=(6.5, 2.4), layout="constrained")
     for axes, (name, image) in zip(figure.subplots(1, 4), images.items(), strict=True):
