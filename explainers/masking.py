@@ -85,6 +85,7 @@ class _FirstConvolution:
     @staticmethod
     def suits(policy: nn.Sequential) -> bool:
         first = policy[0]
+        skipped = [policy, first, *(layer for layer in policy if type(layer) is nn.ReLU)]
         return (
             type(policy).__call__ is nn.Module.__call__
             and getattr(policy.forward, "__func__", None) is nn.Sequential.forward
@@ -95,9 +96,7 @@ class _FirstConvolution:
             and type(policy[1]) is nn.ReLU
             and all(type(layer) in (nn.Conv2d, nn.ReLU, nn.Flatten, nn.Linear) for layer in policy)
             and not any(getattr(layer, "inplace", False) for layer in policy)
-            and not any(
-                m._forward_hooks or m._forward_pre_hooks for m in (policy, *list(policy)[:2])
-            )
+            and not any(m._forward_hooks or m._forward_pre_hooks for m in skipped)
         )
 
     @torch.no_grad()
@@ -131,5 +130,5 @@ class _FirstConvolution:
         outputs.flatten(1, 2).index_copy_(1, self.touched, fresh.transpose(0, 1))
         features = outputs.permute(0, 3, 1, 2)
         for layer in self.rest:
-            features = layer(features)
+            features = features.relu_() if type(layer) is nn.ReLU else layer(features)
         return features

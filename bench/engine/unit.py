@@ -1,5 +1,7 @@
 """A unit of work, and running one."""
 
+import ctypes
+import platform
 import time
 import traceback
 from abc import ABC, abstractmethod
@@ -87,6 +89,7 @@ def execute(unit: Unit, store: Cache) -> Outcome:
 @contextmanager
 def isolated() -> Iterator[None]:
     """One thread and torch's defaults, whatever `--jobs` is and whatever a plugin did before."""
+    _reuse_freed_memory()
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     torch.set_default_dtype(torch.float32)
@@ -98,6 +101,15 @@ def isolated() -> Iterator[None]:
     finally:
         torch.set_default_dtype(torch.float32)
         torch.set_num_threads(threads)
+
+
+@cache
+def _reuse_freed_memory() -> None:
+    """glibc hands each batch's activations back to the system, which can double a query's time."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3  # See mallopt(3).
+        ctypes.CDLL(None).mallopt(trim_threshold, 256 * 2**20)
+        ctypes.CDLL(None).mallopt(mmap_threshold, 32 * 2**20)
 
 
 @cache
