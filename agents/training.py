@@ -21,6 +21,10 @@ LEARNING_RATE = 7e-4
 # all-positive frames do. The shipped weights have this folded into that layer.
 CENTRE, GAIN = 0.2, 4.0
 
+# Logits that a new agent starts from. A uniform player brakes in Enduro as often as it accelerates,
+# and never passes a car to be rewarded for, so the three actions with FIRE start out favoured.
+FIRST_LOGITS = {"enduro": (0.0, 2.0, 0.0, 0.0, 0.0, 0.0, 0.0, 2.0, 2.0)}
+
 LAYERS = {  # Weights are shipped under CleanRL's names. These are SB3's for the same layers.
     "network.0": "features_extractor.cnn.0",
     "network.2": "features_extractor.cnn.2",
@@ -82,6 +86,8 @@ def train(
         centred = unfold({name: tensor.float() for name, tensor in start.items()})
         for name, parameter in _weights(model).items():
             parameter.copy_(centred[name])
+    elif recipe.rom in FIRST_LOGITS:
+        _weights(model)["actor.bias"].copy_(torch.tensor(FIRST_LOGITS[recipe.rom]))
     model.num_timesteps = done
     model.lr_schedule = lambda _: LEARNING_RATE * max(0, 1 - model.num_timesteps / recipe.steps)
     while model.num_timesteps < recipe.steps:
