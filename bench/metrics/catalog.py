@@ -58,5 +58,8 @@ METRICS = {
     )
 }
 
+SECONDS = ("seconds_per_state", "fit_seconds", "total_seconds")
+"""They depend on the machine."""
+
 HEADLINES = ("insertion@0.25", "deletion@0.25", "agreement@25", "distance@25")
 """One metric of each kind that is judged against the controls."""

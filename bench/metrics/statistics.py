@@ -6,6 +6,7 @@ Student's t with one degree of freedom fewer than the episodes gives the interva
 """
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
 
@@ -64,6 +65,23 @@ def estimate_ratio(sums: np.ndarray, counts: np.ndarray) -> Estimate:
     """The same, from each episode's sum and number of states."""
     weights = resamples(len(counts))
     return Estimate(weights @ sums / (weights @ counts), len(counts))
+
+
+def average(estimates: Iterable[Estimate]) -> Estimate:
+    """Of estimates from the same states."""
+    listed = list(estimates)
+    return Estimate(np.mean([e.values for e in listed], axis=0), min(e.episodes for e in listed))
+
+
+def average_of_independent(estimates: list[Estimate]) -> Estimate:
+    """Of estimates from different games, with the degrees of freedom of the smallest.
+
+    Every game is resampled from one seed, so each one's resamples are shifted to unpair them.
+    """
+    return average(
+        Estimate(np.append(e.mean, np.roll(e.values[1:], shift)), e.episodes)
+        for shift, e in enumerate(estimates)
+    )
 
 
 def holm(p_values: np.ndarray) -> np.ndarray:

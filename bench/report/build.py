@@ -1,13 +1,18 @@
 """Writes `reports/<name>/` from `results/<name>/`."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict
 from pathlib import Path
 from typing import get_args
 
 from bench.files import write_whole
 from bench.report import tidy
 from bench.report.latex import latex_table
+from bench.report.paper.cells import cells
+from bench.report.paper.claims import findings
+from bench.report.paper.latex import latex_tables
+from bench.report.paper.study import comparable
 from bench.report.standings import Standings
 from bench.results.scores import read_results
 from bench.settings import Family
@@ -32,29 +37,38 @@ def build_report(results: Path, reports: Path, redraw: bool = True) -> list[Stan
 
 
 def write_tables(games: list[Standings], reports: Path) -> None:
-    def write_csv(name: str, by_game: Iterable[Iterable[tidy.Line]]) -> None:
-        lines = [line for game in by_game for line in game]
-        _write_or_remove(reports / f"{name}.csv", tidy.to_csv(lines) if lines else None)
+    for name, text in _tables(games):
+        if text:
+            write_whole(reports / name, text)
+        else:
+            (reports / name).unlink(missing_ok=True)
 
+
+def _tables(games: list[Standings]) -> Iterator[tuple[str, str]]:
+    """Each file's name and text, which is empty if there is nothing to say."""
+    scores = [standings.game for standings in games]
     for table in TABLES:
         having = [standings for standings in games if standings.game.metrics(table)]
-        write_csv(table, (tidy.table_lines(standings.game, table) for standings in having))
-        latex = latex_table(table, having) if having else None
-        _write_or_remove(reports / f"{table}.tex", latex)
-    write_csv("references", (tidy.reference_lines(standings.game) for standings in games))
-    write_csv("rankings", (tidy.ranking_lines(standings.game) for standings in games))
-    write_csv("comparisons", map(tidy.comparison_lines, games))
+        yield f"{table}.csv", _csv(tidy.table_lines(standings.game, table) for standings in having)
+        yield f"{table}.tex", latex_table(table, having) if having else ""
+    yield "references.csv", _csv(map(tidy.reference_lines, scores))
+    yield "rankings.csv", _csv(map(tidy.ranking_lines, scores))
+    yield "comparisons.csv", _csv(map(tidy.comparison_lines, games))
+    yield "hardware.csv", _csv(map(tidy.hardware_lines, scores))
+    study = comparable(scores)
+    found = findings(study)
+    yield "paper.csv", _csv(map(asdict, cells(game)) for game in study)
+    yield "claims.csv", _csv([map(asdict, found)])
+    yield "paper.tex", latex_tables(study, found) if found else ""
 
 
-def _write_or_remove(path: Path, text: str | None) -> None:
-    if text:
-        write_whole(path, text)
-    else:
-        path.unlink(missing_ok=True)
+def _csv(by_game: Iterable[Iterable[tidy.Line]]) -> str:
+    lines = [line for game in by_game for line in game]
+    return tidy.to_csv(lines) if lines else ""
 
 
 def _digest(results: Path) -> str:
     """Of the results, and of the code that draws them."""
     code = Path(__file__).parent
-    files = [*results.glob("*/*.*"), *code.rglob("*.py"), *code.glob("templates/*")]
+    files = [*results.glob("*/*.*"), *(p for p in code.rglob("*.*") if p.suffix != ".pyc")]
     return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(files))).hexdigest()

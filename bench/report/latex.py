@@ -1,34 +1,19 @@
-"""LaTeX tables, laid out like the paper's Tables 2, 3 and 5. They need only booktabs."""
+"""LaTeX tables, laid out like the paper's Tables 2, 3 and 5."""
 
 import math
-import unicodedata
 from collections.abc import Iterator
 from itertools import groupby
 
 from bench.metrics.catalog import FRACTIONS, METRICS
 from bench.report import wording
 from bench.report.standings import Standings
+from bench.report.tex import Tabular, document, escape, floats, line, tabular
 from bench.results.scores import Scores
 
-COLUMNS, LINES_PER_FLOAT = 5, 56
-"""What fits the width and the height of an article's page."""
+COLUMNS = 5
+"""What fits the width of an article's page."""
 FIDELITY = ("accuracy", "precision", "recall", "f1", "mask_area", "degenerate")
 ARROWS = {1: r"$\uparrow$\,", -1: r"$\downarrow$\,", 0: ""}
-ESCAPES = {
-    **{character: f"\\{character}" for character in "&%$#_{}"},
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "–": "--",
-    "-": "-{}",
-    "[": "{[}",
-    "*": "{*}",
-    "`": r"\textasciigrave{}",
-    '"': r"\texttt{\char34}",
-}
 CAPTIONS = {
     "fidelity": (
         "Fidelity: how well the action on the soft overlay matches the action on the state. "
@@ -46,50 +31,23 @@ CAPTIONS = {
     ),
 }
 
-Tabular = list[str]
-
-
-def escape(text: str) -> str:
-    """Text that pdflatex prints as it stands. What its default fonts lack becomes a code point."""
-
-    def one(character: str) -> str:
-        if character in ESCAPES:
-            return ESCAPES[character]
-        if " " <= character <= "~" or ("À" <= character <= "ÿ" and character not in "ÐðÞþ"):
-            return character
-        return f"{{[}}U+{ord(character):04X}]"
-
-    escaped = "".join(map(one, unicodedata.normalize("NFC", text)))
-    return escaped if "--" in text else escaped.replace("-{}", "-")
-
 
 def latex_table(table: str, games: list[Standings]) -> str:
     """One or more `table*` floats."""
     if table == "auc":
         tabulars = [_auc(game) for game in games]
     elif table == "audit":
-        tabulars = [tabular for game in games for tabular in _audit(game)]
+        tabulars = [each for game in games for each in _audit(game)]
     else:
         metrics = FIDELITY if table == "fidelity" else games[0].game.metrics(table)
         tabulars = list(_explainers_in_columns(games, list(metrics)))
-    floats: list[list[str]] = []
-    for tabular in tabulars:
-        if floats and len(floats[-1]) + len(tabular) <= LINES_PER_FLOAT:
-            floats[-1] += [r"\par\medskip", *tabular]
-        else:
-            floats.append(tabular)
-    lines = [r"% Needs \usepackage{booktabs}."]
-    for index, body in enumerate(floats):
-        caption = rf"Table~\ref{{tab:{table}}}, continued." if index else _caption(table, games)
-        label = "" if index else rf"\label{{tab:{table}}}"
-        lines += [r"\begin{table*}[tp]", r"\centering\scriptsize\setlength{\tabcolsep}{4pt}", *body]
-        lines += [rf"\caption{{{caption}}}{label}", r"\end{table*}"]
-    return "\n".join(lines) + "\n"
+    return document(floats(table, tabulars, _caption(table, games)))
 
 
 def _explainers_in_columns(games: list[Standings], metrics: list[str]) -> Iterator[Tabular]:
     records = {row.label: row.record for standings in games for row in standings.game.rows}
     ordered = sorted(records.values(), key=lambda r: (r.control, r.position, r.explainer))
+    marks = wording.machine_marks([standings.game for standings in games])
     for control, group in groupby(ordered, key=lambda record: record.control):
         for labels in _chunks([record.explainer for record in group], COLUMNS):
             body = []
@@ -98,29 +56,29 @@ def _explainers_in_columns(games: list[Standings], metrics: list[str]) -> Iterat
                 body.append(r"\midrule")
                 for metric in metrics:
                     game = escape(standings.game.name) if metric == metrics[0] else ""
-                    cells = [_cell(standings, rows.get(label), metric) for label in labels]
-                    body.append(_line(game, METRICS[metric].title, *cells))
-            head = [_line("Env", "Metric", *map(escape, labels))]
+                    cells = [_cell(standings, rows.get(label), metric, marks) for label in labels]
+                    body.append(line(game, METRICS[metric].title, *cells))
+            head = [line("Env", "Metric", *map(escape, labels))]
             if control:
                 span = rf"\multicolumn{{{len(labels)}}}{{c}}{{\emph{{Controls}}}}"
-                head.insert(0, _line("", "", span))
-            yield _tabular(len(labels), [*head, *body])
+                head.insert(0, line("", "", span))
+            yield tabular(len(labels), [*head, *body])
 
 
 def _auc(standings: Standings) -> Tabular:
     metrics = standings.game.metrics("auc")
     spans = (rf"\multicolumn{{2}}{{c}}{{{fraction}}}" for fraction in FRACTIONS)
     kinds = (ARROWS[METRICS[metric].direction] + metric[:3] for metric in metrics)
-    head = [_line("Env", "Method", *spans), _line("", "", *kinds)]
-    return _tabular(len(metrics), head + _explainers_in_rows(standings, metrics))
+    head = [line("Env", "Method", *spans), line("", "", *kinds)]
+    return tabular(len(metrics), head + _explainers_in_rows(standings, metrics))
 
 
 def _audit(standings: Standings) -> Iterator[Tabular]:
     for metrics in _chunks(standings.game.metrics("audit"), COLUMNS + 1):
         titles = (ARROWS[METRICS[m].direction] + METRICS[m].title for m in metrics)
         sizes = (f"$n={max(row.summary(m).n for row in standings.game.rows)}$" for m in metrics)
-        head = [_line("Env", "Method", *titles), _line("", "", *sizes)]
-        yield _tabular(len(metrics), head + _explainers_in_rows(standings, metrics))
+        head = [line("Env", "Method", *titles), line("", "", *sizes)]
+        yield tabular(len(metrics), head + _explainers_in_rows(standings, metrics))
 
 
 def _explainers_in_rows(standings: Standings, metrics: list[str]) -> list[str]:
@@ -128,12 +86,12 @@ def _explainers_in_rows(standings: Standings, metrics: list[str]) -> list[str]:
     for title, rows in ((escape(game.name), game.explainers), (r"\emph{Controls}", game.controls)):
         lines += [r"\midrule"] if rows else []
         for row in rows:
-            cells = [_cell(standings, row, metric) for metric in metrics]
-            lines.append(_line(title if row is rows[0] else "", escape(row.label), *cells))
+            cells = [_cell(standings, row, metric, {}) for metric in metrics]
+            lines.append(line(title if row is rows[0] else "", escape(row.label), *cells))
     return lines
 
 
-def _cell(standings: Standings, row: Scores | None, metric: str) -> str:
+def _cell(standings: Standings, row: Scores | None, metric: str, marks: dict[str, str]) -> str:
     if row is None:
         return "--"
     summary = row.summary(metric)
@@ -144,6 +102,8 @@ def _cell(standings: Standings, row: Scores | None, metric: str) -> str:
         text = rf"\textbf{{{text}}}"
     if standings.trails_controls(row, metric):
         text += r"$^\dagger$"
+    if mark := wording.machine_mark(row, metric, marks):
+        text += rf"\textsuperscript{{{mark}}}"
     if not math.isnan(summary.std):
         text += rf"{{\tiny$\pm${summary.std:.3f}}}".replace("$0.", "$.")
     return text
@@ -169,15 +129,6 @@ def _caption(table: str, games: list[Standings]) -> str:
                 escape(f"{record.explainer} {what} on {record.env}: {record.reason[:160]}")
             )
     return " ".join(filter(None, parts))
-
-
-def _tabular(columns: int, lines: list[str]) -> Tabular:
-    opening = rf"\begin{{tabular}}{{ll{'c' * columns}}}"
-    return [opening, r"\toprule", *lines, r"\bottomrule", r"\end{tabular}"]
-
-
-def _line(*cells: str) -> str:
-    return " & ".join(cells) + r" \\"
 
 
 def _chunks(items: list[str], size: int) -> list[list[str]]:

@@ -1,7 +1,7 @@
 """A methods paragraph and its BibTeX, for pasting into a paper."""
 
 from bench.metrics.statistics import MIN_EPISODES, RESAMPLES
-from bench.report.latex import escape
+from bench.report.tex import escape
 from bench.results.records import Record
 from bench.results.scores import GameScores
 

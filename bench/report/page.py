@@ -13,6 +13,7 @@ from bench.report import wording
 from bench.report.figures import charts, style
 from bench.report.figures.frames import pictured
 from bench.report.methods import citations, methods_paragraph
+from bench.report.paper import cells, claims, study
 from bench.report.standings import Standings
 from bench.report.sweep import rankings
 from bench.report.verdicts import verdicts
@@ -37,6 +38,7 @@ def render_page(name: str, games: list[Standings]) -> str:
     )
     records = [r.record for s in games for row in s.game.rows for r in row.results]
     origins = {record.provenance.model_dump_json(): record.provenance for record in records}
+    beside = study.comparable([standings.game for standings in games])
     with style.styled():
         return templates.get_template("index.html").render(
             name=name,
@@ -46,6 +48,13 @@ def render_page(name: str, games: list[Standings]) -> str:
             wording=wording,
             verdicts=verdicts,
             rankings=rankings,
+            paper={
+                "findings": claims.findings(beside),
+                "grids": {game.name: cells.grid(game) for game in beside},
+                "explainers": study.EXPLAINERS,
+                "claims": claims,
+                "cells": cells,
+            },
             curves=_curves,
             gallery={s.game.name: _gallery(s.game) for s in games if pictured(s.game)},
             opacity=round(100 * style.OPACITY),

@@ -6,7 +6,7 @@ from itertools import combinations
 
 import numpy as np
 
-from bench.metrics.catalog import METRICS
+from bench.metrics.catalog import METRICS, SECONDS
 from bench.metrics.statistics import ALPHA, MIN_EPISODES, holm
 from bench.results.scores import FROM_CONFUSION, GameScores, Scores
 
@@ -69,6 +69,8 @@ class Standings:
     def leads(self, row: Scores, metric: str) -> bool:
         """Set in bold: the best explainer, and those that it does not beat."""
         if row.record.control or not (METRICS[metric].direction and row.summary(metric).known):
+            return False
+        if metric in SECONDS and len(self.game.machines) > 1:
             return False
         best = self.best(self.game.explainers, metric)
         return best is not None and not self.beats(best, row, metric)

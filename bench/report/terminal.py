@@ -28,6 +28,8 @@ def print_summary(standings: Standings, console: Console) -> None:
     if shown:
         console.print(_table(standings, shown))
         console.print("† does not beat the best control. Controls never look at the agent.")
+    if len(game.machines) > 1:
+        console.print(wording.about_timing([game]))
     if not standings.has_intervals:
         console.print(f"{game.name} {wording.NO_INTERVALS}")
     for row in game.explainers:
@@ -48,12 +50,15 @@ def _table(standings: Standings, shown: dict[str, str]) -> Table:
     table.add_column("explainer", overflow="fold")
     for title in shown.values():
         table.add_column(title, no_wrap=True)
+    marks = wording.machine_marks([standings.game])
     for row in standings.game.rows:
         if row in standings.game.controls[:1]:
             table.add_row(Text("controls:", "italic"))
         cells = (
             Text(
-                wording.cell(row.summary(m), m) + "†" * standings.trails_controls(row, m),
+                wording.cell(row.summary(m), m)
+                + "†" * standings.trails_controls(row, m)
+                + (f" ({mark})" if (mark := wording.machine_mark(row, m, marks)) else ""),
                 "bold" if standings.leads(row, m) else "",
             )
             for m in shown

@@ -54,6 +54,13 @@ def comparison_lines(standings: Standings) -> Iterator[Line]:
                 yield {"env": game.name, "metric": metric} | asdict(comparison)
 
 
+def hardware_lines(game: GameScores) -> Iterator[Line]:
+    for row in game.rows:
+        if row.timing:
+            machine = {"hardware": row.timing.hardware, "threads": row.timing.threads}
+            yield {"env": game.name, "explainer": row.label} | machine
+
+
 def to_csv(lines: list[Line]) -> str:
     writer = csv.writer(text := io.StringIO(), lineterminator="\n")
     writer.writerow(lines[0])

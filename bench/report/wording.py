@@ -1,8 +1,11 @@
 """Words and numbers that the terminal, LaTeX and the page share."""
 
-from bench.metrics.catalog import METRICS
+from itertools import cycle
+from string import ascii_lowercase
+
+from bench.metrics.catalog import METRICS, SECONDS
 from bench.metrics.statistics import MIN_EPISODES
-from bench.results.scores import GameScores, Summary
+from bench.results.scores import GameScores, Scores, Summary
 
 MARKS = (
     "Bold marks the best explainer and those not distinguishable from it (paired bootstrap over "
@@ -50,17 +53,29 @@ def about_agent(game: GameScores) -> str:
     )
 
 
+def machine_marks(games: list[GameScores]) -> dict[str, str]:
+    """A letter for each machine that rows were timed on, if there are several."""
+    machines = sorted({machine for game in games for machine in game.machines})
+    return dict(zip(machines, cycle(ascii_lowercase))) if len(machines) > 1 else {}
+
+
+def machine_mark(row: Scores, metric: str, marks: dict[str, str]) -> str:
+    return marks.get(row.timing.hardware, "") if row.timing and metric in SECONDS else ""
+
+
 def about_timing(games: list[GameScores]) -> str:
-    records = [result.record for game in games for row in game.rows for result in row.results]
-    timed = sorted(
-        {f"{r.timing.threads} thread of {r.timing.hardware}" for r in records if r.timing}
-    )
-    reduced = {r.explainer: r.identity.explainer.precision for r in records}
+    rows, marks = [row for game in games for row in game.rows], machine_marks(games)
+    timed = {
+        f"({marks.get(t.hardware)}) " * bool(marks) + f"{t.threads} thread of {t.hardware}"
+        for row in rows
+        if (t := row.timing)
+    }
+    reduced = {row.label: row.record.identity.explainer.precision for row in rows}
     notes = "".join(
         f" {n} queried the policy in {p}." for n, p in reduced.items() if p != "float32"
     )
-    mixed = " These are different machines, so seconds do not compare." if len(timed) > 1 else ""
-    return f"Measured on {'; '.join(timed) or 'no explainer'}.{mixed}{notes}"
+    mixed = " Seconds from different machines do not compare; queries do." * bool(marks)
+    return f"Measured on {'; '.join(sorted(timed)) or 'no explainer'}.{mixed}{notes}"
 
 
 def about_audit(game: GameScores) -> str:

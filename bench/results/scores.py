@@ -14,7 +14,7 @@ from bench.metrics.catalog import METRICS
 from bench.metrics.fidelity import confusion, fidelity
 from bench.metrics.statistics import Estimate, estimate_mean, resamples
 from bench.results.gallery import Gallery
-from bench.results.records import Record
+from bench.results.records import Record, Timing
 from bench.results.store import GameFolder, Result, game_folders
 
 FROM_CONFUSION = tuple(fidelity(np.ones((1, 1))))
@@ -60,6 +60,10 @@ class Scores:
     @cached_property
     def gallery(self) -> Gallery | None:
         return self.folder.gallery(self.label)
+
+    @property
+    def timing(self) -> Timing | None:
+        return next((r.record.timing for r in self.results if r.record.timing), None)
 
     def tables(self, metric: str) -> list[pd.DataFrame]:
         """The tables of the seeds on which `metric` was measured."""
@@ -132,8 +136,7 @@ class Scores:
         return Summary(estimate.mean, spread.std(), over, low, high, len(values), len(tables), "ok")
 
     def _timing(self, metric: str) -> Summary:
-        timing = next((r.record.timing for r in self.results if r.record.timing), None)
-        if timing is None:
+        if (timing := self.timing) is None:
             return Summary()
         if metric != "total_seconds":
             return Summary(getattr(timing, metric), n=timing.states, seeds=1, status="ok")
@@ -164,6 +167,14 @@ class GameScores:
     @property
     def controls(self) -> list[Scores]:
         return [row for row in self.rows if row.record.control]
+
+    @property
+    def machines(self) -> set[str]:
+        """Those that its rows were timed on."""
+        return {row.timing.hardware for row in self.rows if row.timing}
+
+    def row(self, label: str) -> Scores:
+        return next(row for row in self.rows if row.label == label)
 
     @cached_property
     def states(self) -> pd.DataFrame | None:

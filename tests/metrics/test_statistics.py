@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.stats import ttest_1samp
 
-from bench.metrics.statistics import estimate_mean, holm
+from bench.metrics.statistics import average_of_independent, estimate_mean, holm
 
 
 @pytest.mark.parametrize("episodes", [5, 20])
@@ -32,6 +32,13 @@ def test_pairing_finds_a_small_gap_between_noisy_scores():
     gap = estimate_mean(scores + 0.01 + 0.001 * random.randn(100), groups)
     assert (gap - estimate_mean(scores, groups)).p_value() < 1e-6
     assert (gap - gap).p_value() == 1
+
+
+def test_four_games_that_vary_alike_halve_the_interval():
+    one = estimate_mean(np.random.RandomState(0).randn(100), np.arange(100) // 5)
+    four = average_of_independent([one] * 4)
+    assert four.mean == pytest.approx(one.mean)
+    assert np.ptp(four.interval()) == pytest.approx(np.ptp(one.interval()) / 2, rel=0.1)
 
 
 def test_four_episodes_give_no_interval():

@@ -1,3 +1,6 @@
+import shutil
+import subprocess
+
 import pytest
 
 HOSTILE = r"<img src\onerror alert(1)></script>_%&#$x$~^{"
@@ -13,3 +16,24 @@ def reported(new_bench, plugins):
     flags = "--metrics", "fidelity,auc,timing,audit", "--set", "curve.max_points=8"
     cli.run(f"{rows},{simple}:Average", *flags, env="toy,seaquest", status=1)
     return cli
+
+
+@pytest.fixture
+def pdflatex(tmp_path):
+    """Compiles tables on a page 7 inches wide, and returns the log."""
+    if not shutil.which("pdflatex"):
+        pytest.skip("pdflatex is not installed")
+
+    def run(tables):
+        (tmp_path / "all.tex").write_text(
+            r"\documentclass{article}\usepackage{booktabs}\setlength{\textwidth}{7in}"
+            rf"\begin{{document}}{tables}\end{{document}}"
+        )
+        command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "all.tex"]
+        ran = subprocess.run(
+            command, cwd=tmp_path, capture_output=True, text=True, errors="replace"
+        )
+        assert ran.returncode == 0, ran.stdout[-2000:]
+        return ran.stdout
+
+    return run

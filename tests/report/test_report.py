@@ -1,15 +1,14 @@
 """One file, so that one worker builds the report that all of these read."""
 
 import shutil
-import subprocess
 
 import pandas as pd
 import pytest
 from scipy.stats import kendalltau
 
 from bench.report.figures import FIGURES
-from bench.report.latex import escape
 from bench.report.sweep import Rankings
+from bench.report.tex import escape
 from tests.report.conftest import FORMULA, HOSTILE
 
 COLUMNS = "env,explainer,metric,mean,std,std_over,ci_low,ci_high,n,seeds,status"
@@ -71,18 +70,10 @@ def test_too_few_episodes_give_no_interval_and_say_so(cli):
     assert "too few for an interval" in (cli.reports() / "auc.tex").read_text()
 
 
-@pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
-def test_the_tables_compile_and_fit_the_page(reported, tmp_path):
+def test_the_tables_compile_and_fit_the_page(reported, pdflatex):
     tables = "".join(path.read_text() for path in sorted(reported.reports().glob("*.tex")))
-    (tmp_path / "all.tex").write_text(
-        r"\documentclass{article}\usepackage{booktabs}\setlength{\textwidth}{7in}"
-        rf"\begin{{document}}{tables}\end{{document}}"
-    )
-    command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "all.tex"]
-    ran = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace")
-    assert ran.returncode == 0, ran.stdout[-2000:]
     assert tables.count(r"\label") == 4
-    assert "Float too large" not in ran.stdout
+    assert "Float too large" not in pdflatex(tables)
 
 
 def test_every_figure_is_drawn_as_pdf_and_png(reported):

@@ -100,7 +100,8 @@ def quality_against_cost(game: GameScores) -> Figure | None:
     if not rows:
         return None
     repaid, styles = [repays(row, game) for row in game.explainers], looks(game)
-    notes = "\n".join(filter(None, repaid))
+    mixed = "Timed on different machines, so seconds do not compare: see the timing table."
+    notes = "\n".join(filter(None, [*repaid, mixed * (len(game.machines) > 1)]))
     figure = Figure(figsize=(8, 3.2 + 0.14 * notes.count("\n")), layout="constrained")
     for axes, (metric, better) in zip(figure.subplots(1, 2), QUALITY.items(), strict=True):
         handles = []
@@ -121,8 +122,14 @@ def quality_against_cost(game: GameScores) -> Figure | None:
 
 def repays(row: Scores, game: GameScores) -> str:
     """After how many states a learned explainer has cost less than each slower one."""
-    fit, own = row.summary("fit_seconds").mean, row.summary("seconds_per_state").mean
-    savings = {r.label: r.summary("seconds_per_state").mean - own for r in game.explainers}
+    if (own := row.timing) is None:
+        return ""
+    fit = own.fit_seconds
+    savings = {
+        other.label: other.timing.seconds_per_state - own.seconds_per_state
+        for other in game.explainers
+        if other.timing and other.timing.hardware == own.hardware
+    }
     counts = sorted((math.ceil(fit / s), label) for label, s in savings.items() if fit > 0 < s)
     listed = ", ".join(f"{count:,} against {label}" for count, label in counts[:4])
     return listed and f"States after which {row.label} repays its {fit:,.0f} s fit: {listed}."

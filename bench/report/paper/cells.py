@@ -1,0 +1,58 @@
+"""Each cell of the study's tables, beside our measurement under the matching definition."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from bench.metrics.catalog import METRICS
+from bench.report import wording
+from bench.report.paper.study import EXPLAINERS, TABLES
+from bench.results.scores import GameScores
+
+ABOUT = (
+    "Each cell is the value published by Zuo et al. (arXiv 2411.16120v1, Tables 2, 3 and 5), then "
+    "the one measured here. The agents, states and hardware may differ. As their figures imply, "
+    "Acc. is one-vs-rest and F1 a mean over actions in the first three columns; in the other two "
+    "they are plain agreement and the harmonic mean. Seconds are for their number of test states, "
+    "without training, and theirs are on a GPU."
+)
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One line of `paper.csv`."""
+
+    env: str
+    explainer: str
+    table: int
+    published_metric: str
+    published_mean: float
+    published_std: float
+    metric: str
+    measured_mean: float
+    measured_std: float
+    ci_low: float
+    ci_high: float
+    n: int
+
+    @property
+    def text(self) -> str:
+        means = self.published_mean, self.measured_mean
+        return " / ".join(wording.number(mean, self.metric) for mean in means)
+
+
+def cells(game: GameScores) -> Iterator[Cell]:
+    for line in TABLES[TABLES["env"] == game.name].itertuples():
+        ours = game.row(line.explainer).summary(line.metric)
+        if ours.known and game.metrics(METRICS[line.metric].table):
+            states = 1 if math.isnan(line.published_states) else line.published_states
+            theirs = line.table, line.published_metric, line.published_mean, line.published_std
+            measured = line.metric, ours.mean * states, ours.std, ours.ci_low, ours.ci_high, ours.n
+            yield Cell(*(game.name, line.explainer, *theirs, *measured))
+
+
+def grid(game: GameScores) -> list[tuple[str, ...]]:
+    """A line for each metric: the study's name for it, then its explainers' cells."""
+    texts = {(cell.published_metric, cell.explainer): cell.text for cell in cells(game)}
+    names = dict.fromkeys(name for name, _ in texts)
+    return [(name, *(texts.get((name, label), "–") for label in EXPLAINERS)) for name in names]

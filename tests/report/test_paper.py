@@ -1,0 +1,124 @@
+"""The comparison with the study, on made-up records whose answers are known."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from bench.launch import ROOT
+from bench.report.build import write_tables
+from bench.report.page import render_page
+from bench.report.paper.study import CLAIMS, EXPLAINERS, GAMES, TABLES
+from bench.report.standings import Standings
+from bench.results.records import Record
+from bench.results.scores import read_results
+from bench.results.store import GameFolder, Result
+
+STATES = 40
+# Correct answers of the 40, insertion, deletion, seconds per state, and seconds to fit.
+SCORES = {
+    "visionmask": (40, 0.7, 0.3, 0.01, 50),
+    "lime": (10, 0.4, 0.2, 1.0, 0),
+    "rise": (10, 0.6, 0.4, 2.0, 0),
+    "greydanus": (20, 0.1, 0.5, 0.1, 0),
+    "sarfa": (38, 0.2, 0.5, 0.1, 0),
+}
+
+
+def made_up(game, label, reference="background", hardware="one"):
+    correct, insertion, deletion, seconds, fit = SCORES[label]
+    path = ROOT / "tests/regression/baseline/seaquest/rise.seed-42.json"
+    record = Record.model_validate_json(path.read_bytes())
+    record.env, record.explainer, record.identity.explainer.name = game, label, label
+    record.tables, record.identity.conditions.reference = ["auc", "fidelity", "timing"], reference
+    timing = {"seconds_per_state": seconds, "fit_seconds": fit, "hardware": hardware}
+    record.timing = record.timing.model_copy(update=timing)
+    state = np.arange(STATES)
+    wobble = 0.01 * EXPLAINERS.index(label) * (-1) ** state
+    columns = {"episode": state % 10, "action": 0, "predicted": 1 * (state >= correct)}
+    for fraction in (0.25, 0.5, 1.0):
+        columns[f"insertion@{fraction}"] = insertion + wobble
+        columns[f"deletion@{fraction}"] = deletion + wobble
+    return Result(record, pd.DataFrame(columns | {"confidence": 0.5}))
+
+
+def report(folder, results):
+    for result in results:
+        GameFolder(folder / "results" / result.record.env).save([result], None)
+    games = [Standings(game) for game in read_results(folder / "results")]
+    write_tables(games, folder)
+    return games
+
+
+@pytest.fixture(scope="module")
+def four(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("paper")
+    return folder, report(folder, [made_up(game, label) for game in GAMES for label in SCORES])
+
+
+def test_the_data_file_gives_the_margins_that_the_paper_states():
+    def margin(name):
+        lines = TABLES[TABLES["metric"].isin(CLAIMS["margins"]["claims"][name]["metrics"])]
+        means = lines.groupby("explainer")["published_mean"].mean()
+        return means["visionmask"] - means[CLAIMS["margins"]["rivals"]].mean()
+
+    assert len(TABLES) == 4 * (5 * 4 + 5 * 6 + 3)
+    assert (margin("insertion"), margin("deletion")) == pytest.approx((0.149, -0.088), abs=1e-3)
+    assert margin("f1") == pytest.approx(0.2943, abs=1e-4)  # The paper's text says 0.3008.
+
+
+def test_cells_use_the_matching_definition(four):
+    cells = pd.read_csv(four[0] / "paper.csv").set_index(["env", "explainer", "published_metric"])
+    assert len(cells) == len(TABLES)
+    expected = {
+        ("seaquest", "lime", "Acc."): [0.9094, 1 - 2 * 0.75 / 18],
+        ("seaquest", "greydanus", "Acc."): [0.4463, 0.5],
+        ("enduro", "rise", "del@0.5"): [0.3970, 0.4],
+        ("mario", "lime", "Seconds"): [25 * 3600 + 45 * 60 + 2, 970],
+    }
+    for cell, means in expected.items():
+        found = cells.loc[cell, ["published_mean", "measured_mean"]].tolist()
+        assert found == pytest.approx(means, rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("env", "metric", "rival", "difference", "outcome"),
+    [
+        ("mario", "accuracy", "sarfa", 0.05, "undecided"),
+        ("mario", "insertion@0.5", "rise", 0.1, "holds"),
+        ("mario", "deletion@0.5", "lime", 0.1, "fails"),
+        ("mario", "total_seconds", "lime", -39.6, "holds"),
+        ("mario", "total_seconds + fit_seconds", "lime", 10.4, "fails"),
+        ("all", "insertion", "mean of lime, rise", 0.2, "holds"),
+        ("all", "deletion", "mean of lime, rise", 0, "fails"),
+    ],
+)
+def test_claims_by_hand(four, env, metric, rival, difference, outcome):
+    found = pd.read_csv(four[0] / "claims.csv").set_index(["env", "metric"]).loc[env, metric]
+    assert (found["rival"], found["outcome"]) == (rival, outcome)
+    assert found["difference"] == pytest.approx(difference, abs=1e-6)
+
+
+def test_latex_and_the_page_show_both_figures(four, pdflatex):
+    folder, games = four
+    latex, page = (folder / "paper.tex").read_text(), render_page("made up", games)
+    for text in ("0.909 / 0.917", "92,702 / 970", "margin of +0.149"):
+        assert text in latex and text in page
+    log = pdflatex(latex)
+    assert "too large" not in log and "Overfull" not in log
+
+
+def test_one_game_on_two_machines_has_no_margin_and_no_verdict_on_speed(tmp_path):
+    report(tmp_path, [made_up("mario", label, hardware=label) for label in SCORES])
+    claims = pd.read_csv(tmp_path / "claims.csv")
+    assert "margin" not in set(claims["claim"])
+    assert set(claims[claims["claim"].str.contains("speed")]["outcome"]) == {"undecided"}
+
+
+@pytest.mark.parametrize(
+    ("game", "labels", "reference"),
+    [("pong", SCORES, "background"), ("mario", SCORES, "blur"), ("mario", ["rise"], "background")],
+)
+def test_results_unlike_the_study_are_not_set_beside_it(tmp_path, game, labels, reference):
+    report(tmp_path, [made_up(game, label, reference) for label in labels])
+    assert (tmp_path / "auc.csv").exists()
+    assert not [*tmp_path.glob("paper.*"), *tmp_path.glob("claims.*")]
