@@ -4,7 +4,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from agents import load_agent, training
+from agents import find_game, load_agent, training
 from agents.policies.networks import from_state_dict
 from agents.policies.sources import BUNDLED
 
@@ -17,6 +17,13 @@ def test_shipped_weights_act_on_plain_frames_as_the_trained_policy_does(seaquest
     found = from_state_dict(training.fold(weights), "test")(states).log_softmax(1)
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=0)
     torch.testing.assert_close(training.unfold(training.fold(weights)), weights)
+
+
+def test_a_new_enduro_agent_favours_the_actions_that_accelerate(tmp_path):
+    game = find_game("enduro")
+    bias = training.train(training.Recipe(game.rom, steps=0), tmp_path / "unused")["actor.bias"]
+    with game.make() as env:
+        assert (bias > 0).tolist() == ["FIRE" in name for name in game.action_names(env)]
 
 
 def test_training_continues_from_weights_and_resumes_after_an_interruption(
