@@ -1,12 +1,18 @@
 PYTHON ?= python3
+GAMES ?= seaquest enduro mspacman mario
 
-.PHONY: bench test baseline speed
+.PHONY: bench test tables baseline speed
 
 bench: .venv/user
 	.venv/bin/python -m bench run --explainers all --env seaquest
 
 test: .venv/developer
 	.venv/bin/tox run-parallel --parallel 2 --parallel-no-spinner
+
+tables: .venv/user
+	set -e; for game in $(GAMES); do \
+		.venv/bin/python -m bench run --preset standard --explainers all --env $$game; \
+	done
 
 baseline: .venv/developer
 	.venv/bin/tox -e regression -- refresh

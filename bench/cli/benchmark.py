@@ -12,6 +12,7 @@ from rich.table import Table
 
 from agents import AgentError, Game
 from bench.cli import shared
+from bench.engine.baselines import Baselines
 from bench.engine.cache import Cache
 from bench.engine.estimate import Forecast
 from bench.engine.provenance import provenance
@@ -24,6 +25,7 @@ from bench.engine.workers import workers
 from bench.errors import InputError, RunError, unknown
 from bench.report.build import build_report
 from bench.report.terminal import print_summary
+from bench.results.published import published_game
 from bench.settings import Options, Settings
 from explainers import registry
 
@@ -37,6 +39,7 @@ class Benchmark:
     weights: Path | None
     device: str
     overwrite: bool
+    published: bool
     arguments: Sequence[str]
     console: Console = field(default_factory=shared.console)
     problems: list[str] = field(default_factory=list)
@@ -49,6 +52,7 @@ class Benchmark:
         """Check all that can be checked before the long work."""
         settings, device = self.settings, require_device(self.device)
         self._check_preset_names(choices)
+        published = {g.name: Baselines(published_game(g.name)) for g in games if self.published}
         rows = {
             g.name: [resolve_row(c, g.name, settings, assigned) for c in choices] for g in games
         }
@@ -67,10 +71,11 @@ class Benchmark:
                     raise
                 self._lose(game.name, error)
                 continue
-            own = rows[game.name]
-            runs.append(
-                GameRun(subject, own, settings, device, origin, self.results, self.overwrite)
-            )
+            own, baselines = rows[game.name], published.get(game.name)
+            if baselines:
+                own = baselines.lacking(own, settings.precision)
+            stored = self.results, self.overwrite, baselines
+            runs.append(GameRun(subject, own, settings, device, origin, *stored))
             runs[-1].check()
         return runs
 

@@ -21,7 +21,13 @@ def run(
             help="With commas: names, paper, all, file.py:Class, maps.npz, or label=any of them."
         ),
     ] = "all",
-    preset: shared.Preset = "quick",
+    preset: Annotated[
+        str | None, Option(help="smoke, quick (the default), standard, paper, or a TOML file.")
+    ] = None,
+    published: Annotated[
+        bool,
+        Option("--published", help="Take the built-in rows from the published `standard` tables."),
+    ] = False,
     agent: shared.Agent = None,
     states: shared.States = None,
     seeds: Annotated[str | None, Option(help="The explainers' seeds, as in 42,13,62.")] = None,
@@ -50,8 +56,12 @@ def run(
     from bench.settings import comma_list
 
     games = _games(comma_list(env))
-    name = _checked_name(name or (Path(preset).stem if Path(preset).suffix else preset.lower()))
+    preset = preset or ("standard" if published else "quick")
+    usual = Path(preset).stem if Path(preset).suffix else preset.lower()
+    name = _checked_name(name or ("published" if published else usual))
     results, reports = (out.expanduser() / kind / name for kind in ("results", "reports"))
+    if published:
+        _keep_published(results)
     for folder in (results, reports):
         require_writable(folder, "--out")
     cache, weights = shared.cache_folder(cache), shared.weights_folder(weights)
@@ -74,7 +84,7 @@ def run(
         precision=precision and precision.lower(),
     )
     benchmark = Benchmark(
-        settings, results, reports, cache, weights, device, overwrite, context.obj
+        settings, results, reports, cache, weights, device, overwrite, published, context.obj
     )
     runs = benchmark.start(games, choices, assigned)
     if dry_run:
@@ -117,6 +127,13 @@ def _games(specs: list[str]) -> list[Game]:
         if games.setdefault(game.name, game) != game:
             raise InputError(f"Two games would be called {game.name!r}. Rename one's function.")
     return list(games.values())
+
+
+def _keep_published(results: Path) -> None:
+    from bench.results.published import FOLDER
+
+    if results.resolve() == FOLDER.resolve():
+        raise InputError(f"{results} holds the published records. Choose another --name.")
 
 
 def _checked_name(name: str) -> str:

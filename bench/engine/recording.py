@@ -31,20 +31,31 @@ def conditions(settings: Settings, agent: str, testset: str, reference: str) -> 
     )
 
 
-def clashes(results: Path, game: str, new: Conditions, own: bool = True) -> dict[GameFolder, str]:
-    """Stored games that `new` cannot share tables with, and why.
+def method(row: Row, precision: str) -> Method:
+    return Method(
+        name=row.source.name,
+        version=row.version,
+        source=row.code,
+        options=without_folders(row.options),
+        outputs_mask=row.outputs_mask,
+        precision=precision,
+    )
 
-    A digest that is not known yet is empty, and matches any.
-    """
+
+def unlike(folder: GameFolder, new: Conditions, same_game: bool = True) -> str:
+    """What keeps `new` out of the folder's tables. A digest not yet known is empty, and matches."""
+    old = folder.records()[0].identity.conditions
+    known = old.model_copy(update={k: v for k, v in new.model_dump().items() if v != ""})
+    return " and ".join(old.differences(known, same_game))
+
+
+def clashes(results: Path, game: str, new: Conditions, own: bool = True) -> dict[GameFolder, str]:
+    """Stored games that `new` cannot share tables with, and why."""
     found = {}
     for folder in game_folders(results):
         same_game = folder.path.name == game
-        if same_game and not own:
-            continue
-        old = folder.records()[0].identity.conditions
-        known = old.model_copy(update={k: v for k, v in new.model_dump().items() if v != ""})
-        if unlike := old.differences(known, same_game):
-            found[folder] = f"{folder.path} holds results with another {' and '.join(unlike)}"
+        if (own or not same_game) and (differences := unlike(folder, new, same_game)):
+            found[folder] = f"{folder.path} holds results with another {differences}"
     return found
 
 
@@ -86,14 +97,6 @@ class Recorder:
 
     def _record(self, row: Row, **outcome: Any) -> Record:
         subject, trace = self.data.subject, self.data.trace
-        method = Method(
-            name=row.source.name,
-            version=row.version,
-            source=row.code,
-            options=without_folders(row.options),
-            outputs_mask=row.outputs_mask,
-            precision=self.settings.precision,
-        )
         agent = Agent(
             name=subject.name,
             score=trace.score,
@@ -107,7 +110,9 @@ class Recorder:
             control=row.control,
             position=row.position,
             tables=sorted(set(self.settings.metrics)),
-            identity=Identity(conditions=self.conditions(), explainer=method),
+            identity=Identity(
+                conditions=self.conditions(), explainer=method(row, self.settings.precision)
+            ),
             agent=agent,
             citation=row.citation,
             provenance=self.provenance,

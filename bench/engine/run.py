@@ -4,13 +4,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import quote
 
+from bench.engine.baselines import Baselines
 from bench.engine.plan import Plan, plans
 from bench.engine.recording import Recorder, clashes, conditions, refuse_clashes
 from bench.engine.rows import Row
 from bench.engine.scheduler import Scheduler
 from bench.engine.subject import Subject
 from bench.files import write_whole
-from bench.results.records import Provenance
+from bench.results.records import Conditions, Provenance
 from bench.results.store import TRACE, GameFolder
 from bench.settings import Settings
 from bench.testsets.collect import known_trace
@@ -29,6 +30,7 @@ class GameRun:
     results: Path
     """The folder `results/<name>`."""
     overwrite: bool
+    baselines: Baselines | None = None
 
     @property
     def name(self) -> str:
@@ -40,9 +42,7 @@ class GameRun:
 
     def check(self) -> None:
         """Refuse, before any work, what could not join the stored results."""
-        if not self.overwrite:
-            so_far = conditions(self.settings, self.subject.digest, testset="", reference="")
-            refuse_clashes(self.results, self.name, so_far)
+        self._require(conditions(self.settings, self.subject.digest, testset="", reference=""))
 
     def preview(self, scheduler: Scheduler) -> StateSet:
         """The test set without collecting it. If it is not known, its trace has no episodes."""
@@ -64,8 +64,7 @@ class GameRun:
         """Do the work and store it. Returns the rows that failed."""
         data = prepare(self.subject, self.settings, scheduler, self._stored_trace)
         recorder = Recorder(data, self.settings, scheduler.cache, self.provenance)
-        if not self.overwrite:
-            refuse_clashes(self.results, self.name, recorder.conditions())
+        self._require(recorder.conditions())
         for row in self.rows:
             if row.imported:
                 export = data.exported(scheduler.cache, self.settings.states)
@@ -96,12 +95,20 @@ class GameRun:
     def _stored_trace(self) -> Path | None:
         return None if self.overwrite else self.folder.path / TRACE
 
+    def _require(self, new: Conditions) -> None:
+        if self.baselines:
+            self.baselines.require(new)
+        if not self.overwrite:
+            refuse_clashes(self.results, self.name, new)
+
     def _store(self, rows: list[Row], planned: dict[str, list[Plan]], recorder: Recorder) -> None:
         if self.overwrite:
             others = clashes(self.results, self.name, recorder.conditions(), own=False)
             for folder in (self.folder, *others):
                 folder.clear()
         write_whole(self.folder.path / TRACE, recorder.data.trace.to_json())
+        if self.baselines:
+            self.folder.add(self.baselines.folder)
         for row in rows:
             self.log(row).unlink(missing_ok=True)
             if row.failure:

@@ -5,6 +5,7 @@ import zipfile
 import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
 from urllib.parse import quote
 
@@ -84,6 +85,13 @@ class GameFolder:
             )
         if gallery and ("curves" in gallery or not self._gallery(new.explainer).exists()):
             write_whole(self._gallery(new.explainer), to_npz(gallery))
+
+    def add(self, other: "GameFolder") -> None:
+        """Store every row of `other`."""
+        for label, records in groupby(other.records(), key=lambda record: record.explainer):
+            gallery = other.gallery(label)
+            arrays = {k: v for k, v in vars(gallery).items() if v is not None} if gallery else None
+            self.save([other.result(record) for record in records], arrays)
 
     def clear(self) -> None:
         """Remove what runs stored here, and nothing that a user added."""

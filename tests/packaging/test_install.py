@@ -1,5 +1,6 @@
 """Real installs, outside the checkout. The dependencies are borrowed from this environment."""
 
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -56,6 +57,22 @@ def test_the_wheel_runs_the_main_job_with_a_new_plugin(shell, tmp_path):
     assert {"visionmask", "lime", "rise", "my-method", "mine"} < set(lines["explainer"])
     assert set(lines["status"]) == {"ok"}
     assert (tmp_path / "work/reports/smoke/index.html").exists()
+
+
+def test_the_wheel_carries_the_published_records_and_no_other_results(shell, tmp_path):
+    source = tmp_path / "source"
+    for package in ("agents", "bench", "explainers"):
+        shutil.copytree(ROOT / package, source / package)
+    for name in ("pyproject.toml", "README.md", ".gitignore"):
+        shutil.copy(ROOT / name, source)
+    for name, game in (("standard", "seaquest"), ("quick", "other")):
+        shutil.copytree(
+            ROOT / "tests/regression/baseline/seaquest", source / "results" / name / game
+        )
+    shell(*INSTALL, "--no-compile", source)
+    code = "from bench.results.published import FOLDER; print(*FOLDER.glob('*/rise.*.csv'))"
+    (found,) = shell("python", "-I", "-c", code).split()
+    assert found.endswith("site-packages/bench/published/seaquest/rise.seed-42.csv")
 
 
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="this is not a git checkout")

@@ -1,0 +1,73 @@
+import pandas as pd
+import pytest
+
+from bench.launch import ROOT
+from bench.report.build import write_tables
+from bench.report.standings import Standings
+from bench.results.scores import read_results
+
+
+@pytest.fixture
+def theirs(cli, new_bench, monkeypatch):
+    """Tables on the toy game, timed on another machine, that stand in for the published ones."""
+    publisher = new_bench()
+    with monkeypatch.context() as patch:
+        patch.setattr("bench.engine.provenance.hardware", lambda device: "Another machine")
+        publisher.run("sarfa,gradient")
+    monkeypatch.setattr("bench.results.published.FOLDER", publisher.results())
+    return publisher
+
+
+def test_only_the_new_explainer_is_computed_and_the_tables_are_whole(
+    cli, theirs, new_bench, plugins, tmp_path
+):
+    mine, from_scratch = f"{plugins}/simple.py:Oracle", new_bench()
+    from_scratch.run(f"sarfa,gradient,{mine}")
+    cli.cache = tmp_path
+    out = cli.run(f"sarfa,{mine}", "--published").out
+
+    assert "explain 2 " in out  # Twelve states of one explainer are two shards.
+    for name in ("fidelity.csv", "auc.csv", "audit.tex", "comparisons.csv"):
+        found, expected = cli.reports("published") / name, from_scratch.reports() / name
+        assert found.read_bytes() == expected.read_bytes()
+    assert (cli.results("published") / "toy/sarfa.gallery.npz").exists()
+
+
+def test_timings_from_another_machine_are_marked(cli, theirs, plugins):
+    assert "Another machine" in cli.run(f"{plugins}/simple.py:Oracle", "--published").out
+    reports = cli.reports("published")
+    machines = pd.read_csv(reports / "hardware.csv").set_index("explainer")["hardware"]
+    assert machines["sarfa"] == "Another machine" != machines["oracle"]
+    lines = (reports / "timing.tex").read_text().splitlines()
+    seconds, queries = (next(x for x in lines if name in x) for name in ("Seconds", "Queries"))
+    assert all(rf"\textsuperscript{{{mark}}}" in seconds for mark in "ab")
+    assert r"\textbf" in queries and r"\textbf" not in seconds
+
+
+@pytest.mark.parametrize(
+    ("flags", "env", "words"),
+    [
+        (["--states", 5], "toy", "another state count (12, not 5)"),
+        (["--set", "collect.max_steps=30"], "toy", "another test set"),
+        (["--set", "sarfa.stride=7"], "toy", "a name of its own"),
+        ([], "seaquest", "no published records for seaquest. Choose --env from toy"),
+    ],
+)
+def test_what_cannot_join_the_published_tables_is_refused(cli, theirs, flags, env, words):
+    assert words in cli.run("sarfa", "--published", *flags, env=env, status=2).err
+    assert not cli.results("published").exists()
+
+
+def test_the_published_records_are_not_written_over(theirs):
+    before = theirs.per_state()
+    error = theirs.run("ones", "--published", "--name", "smoke", "--overwrite", status=2).err
+    assert "--name" in error
+    assert theirs.per_state() == before
+
+
+@pytest.mark.skipif(not (ROOT / "results/standard").is_dir(), reason="no game is published yet")
+def test_the_committed_tables_follow_from_the_committed_records(tmp_path):
+    write_tables([Standings(game) for game in read_results(ROOT / "results/standard")], tmp_path)
+    committed = [*ROOT.glob("reports/standard/*.csv"), *ROOT.glob("reports/standard/*.tex")]
+    rebuilt = {path.name: path.read_bytes() for path in tmp_path.iterdir()}
+    assert rebuilt == {path.name: path.read_bytes() for path in committed}
