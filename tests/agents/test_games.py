@@ -36,16 +36,20 @@ def test_atari_states_are_byte_identical_to_sb3s(game):
         state, *_ = theirs.step([step.action])
 
 
-def test_greedy_mario_reaches_the_flag_in_322_steps(published):
+@pytest.mark.parametrize(("world", "stage", "steps"), [(1, 1, 322), (1, 2, 328), (2, 1, 342)])
+def test_greedy_mario_reaches_the_flag(published, world, stage, steps):
     pytest.importorskip("gym_super_mario_bros")
-    policy = agents.load_agent("mario", weights=published("mario/ppo_super_mario_bros_1_1").parent)
-    env, actions, over = Mario(1, 1, noop_max=0), [], False
+    folder = published(f"mario/ppo_super_mario_bros_{world}_{stage}").parent
+    policy = agents.load_agent(f"mario-{world}-{stage}", weights=folder)
+    env, actions, over = Mario(world, stage, noop_max=0), [], False
     state, _ = env.reset(seed=0)
     while not over:
         actions.append(int(action_probabilities(policy, state).argmax()))
         state, _, over, _, info = env.step(actions[-1])
     assert info["flag_get"]
-    assert np.bincount(actions).tolist() == [43, 18, 44, 77, 111, 26, 3]
+    assert len(actions) == steps
+    if (world, stage) == (1, 1):
+        assert np.bincount(actions).tolist() == [43, 18, 44, 77, 111, 26, 3]
 
 
 def test_mario_counts_as_stalled_when_he_stands_still():
