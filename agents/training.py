@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from gymnasium import Space
 from safetensors.torch import load_file, save_file
 from stable_baselines3 import PPO
 from stable_baselines3.common.torch_layers import NatureCNN
@@ -42,14 +43,21 @@ class Recipe:
     rom: str
     steps: int
     seed: int = 0
+    bfloat16: bool = False
+    """Run the layers below the heads in bfloat16. The weights stay float32."""
 
 
 class CentredCNN(NatureCNN):
     """The NatureCNN on centred frames, in the memory layout that is fastest on a CPU."""
 
+    def __init__(self, observation_space: Space, normalized_image: bool, bfloat16: bool) -> None:
+        super().__init__(observation_space, normalized_image=normalized_image)
+        self.bfloat16 = bfloat16
+
     def forward(self, observations: Tensor) -> Tensor:
         frames = observations.to(memory_format=torch.channels_last, copy=True)
-        return super().forward(frames.mul_(GAIN / 255).sub_(GAIN * CENTRE))
+        with torch.autocast("cpu", torch.bfloat16, enabled=self.bfloat16):
+            return super().forward(frames.mul_(GAIN / 255).sub_(GAIN * CENTRE)).float()
 
 
 def fold(weights: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -120,6 +128,7 @@ def _build(recipe: Recipe, seed: int) -> PPO:
         stats_window_size=30,
         policy_kwargs={
             "features_extractor_class": CentredCNN,
+            "features_extractor_kwargs": {"bfloat16": recipe.bfloat16},
             "net_arch": [],  # SB3 would add two hidden layers to any subclass of NatureCNN.
             "normalize_images": False,
             "optimizer_kwargs": {"eps": 1e-5, "fused": True},

@@ -21,6 +21,9 @@ def train_agent(
         Path | None, Option("--from", help="Weights from this command to continue from.")
     ] = None,
     games: Annotated[int, Option(min=1, max=1000, help="Whole games to play for the card.")] = 30,
+    bfloat16: Annotated[
+        bool, Option("--bfloat16", help="Train faster, on a CPU that has this type.")
+    ] = False,
 ) -> None:
     """Train a PPO agent as the bundled ones were. Run it again to resume."""
     game = find_game(env)
@@ -43,8 +46,10 @@ def train_agent(
 
     game.make().close()
     command = f"python -m bench train-agent --env {game.name} --steps {steps} --seed {seed}"
-    commands, total, weights = [command], steps, None
     leg = f"{game.name}-{steps}-{seed}"
+    if bfloat16:
+        command, leg = f"{command} --bfloat16", f"{leg}-bfloat16"
+    commands, total, weights = [command], steps, None
     if start:
         leg += f"-{agent_digest(load_agent(game, start))[:8]}"
         weights = read_tensors(start, start.name)
@@ -65,7 +70,7 @@ def train_agent(
             progress.update(training, completed=done)
             console.print(f"{done:,} steps: the latest games averaged {score:,.0f}")
 
-        weights = train(Recipe(game.rom, steps, seed), checkpoint, weights, note)
+        weights = train(Recipe(game.rom, steps, seed, bfloat16), checkpoint, weights, note)
         halves = {name: tensor.half().contiguous() for name, tensor in weights.items()}
         policy = from_state_dict(halves, to.name).eval()
         playing = progress.add_task("playing", total=games)

@@ -19,6 +19,16 @@ def test_shipped_weights_act_on_plain_frames_as_the_trained_policy_does(seaquest
     torch.testing.assert_close(training.unfold(training.fold(weights)), weights)
 
 
+def test_bfloat16_changes_the_features_by_rounding_alone(seaquest):
+    full, reduced = (
+        training._build(training.Recipe("seaquest", 1, bfloat16=flag), seed=0)
+        .policy.features_extractor(255 * seaquest[1].states[:2])
+        .detach()
+        for flag in (False, True)
+    )
+    assert 0 < (reduced - full).abs().max() < 0.02 * full.max()
+
+
 def test_a_new_enduro_agent_favours_the_actions_that_accelerate(tmp_path):
     game = find_game("enduro")
     bias = training.train(training.Recipe(game.rom, steps=0), tmp_path / "unused")["actor.bias"]
