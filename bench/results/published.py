@@ -1,11 +1,13 @@
 """The records of the published tables, which `run --published` adds rows to."""
 
+from pathlib import Path
+
 from bench.errors import InputError
-from bench.launch import ROOT
 from bench.results.store import GameFolder, game_folders
 
-IN_WHEEL = ROOT / "bench" / "published"
-FOLDER = IN_WHEEL if IN_WHEEL.is_dir() else ROOT / "results" / "standard"
+PACKAGE = Path(__file__).resolve().parents[1]
+IN_WHEEL = PACKAGE / "published"
+FOLDER = IN_WHEEL if IN_WHEEL.is_dir() else PACKAGE.parent / "results" / "standard"
 
 
 def published_game(name: str) -> GameFolder:
