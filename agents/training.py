@@ -52,11 +52,11 @@ class CentredCNN(NatureCNN):
 
     def __init__(self, observation_space: Space, normalized_image: bool, bfloat16: bool) -> None:
         super().__init__(observation_space, normalized_image=normalized_image)
-        self.bfloat16 = bfloat16
+        self.reduced = bfloat16
 
     def forward(self, observations: Tensor) -> Tensor:
         frames = observations.to(memory_format=torch.channels_last, copy=True)
-        with torch.autocast("cpu", torch.bfloat16, enabled=self.bfloat16):
+        with torch.autocast("cpu", torch.bfloat16, enabled=self.reduced):
             return super().forward(frames.mul_(GAIN / 255).sub_(GAIN * CENTRE)).float()
 
 
