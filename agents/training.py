@@ -83,7 +83,7 @@ def train(
     """Train, resuming from `checkpoint` if it exists, and return NatureCNN weights.
 
     `start` holds NatureCNN weights to continue from. After each checkpoint, `report` gets the
-    steps taken and the mean score of the latest games.
+    steps taken and the mean score of the latest games, which is NaN until one has ended.
     """
     saved = load_file(checkpoint) if checkpoint.exists() else {}
     done = int(saved.get("steps", 0))

@@ -1,5 +1,6 @@
 """`train-agent`."""
 
+from math import isnan
 from pathlib import Path
 from typing import Annotated
 
@@ -68,7 +69,8 @@ def train_agent(
 
         def note(done: int, score: float) -> None:
             progress.update(training, completed=done)
-            console.print(f"{done:,} steps: the latest games averaged {score:,.0f}")
+            played = f"the latest games averaged {score:,.0f}"
+            console.print(f"{done:,} steps: {'no game has ended yet' if isnan(score) else played}")
 
         weights = train(Recipe(game.rom, steps, seed, bfloat16), checkpoint, weights, note)
         halves = {name: tensor.half().contiguous() for name, tensor in weights.items()}
