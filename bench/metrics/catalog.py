@@ -32,6 +32,7 @@ METRICS = {
         Metric("f1", "fidelity", "F1", HIGHER),
         Metric("precision_all", "fidelity", "Precision, all actions", HIGHER),
         Metric("recall_all", "fidelity", "Recall, all actions", HIGHER),
+        Metric("f1_all", "fidelity", "F1, all actions", HIGHER),
         Metric("f1_harmonic", "fidelity", "F1, harmonic", HIGHER),
         Metric("accuracy_ovr", "fidelity", "Accuracy, one vs rest", HIGHER),
         Metric("mask_area", "fidelity", "Mask area", NEITHER),

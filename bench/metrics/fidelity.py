@@ -24,6 +24,7 @@ def fidelity(counts: np.ndarray) -> dict[str, np.ndarray]:
         "f1": f1.sum(-1) / occurring,
         "precision_all": precision_all,
         "recall_all": recall_all,
+        "f1_all": f1.mean(-1),
         "f1_harmonic": _ratio(2 * precision_all * recall_all, precision_all + recall_all),
         "accuracy_ovr": 1 - 2 * (1 - accuracy) / counts.shape[-1],
     }

@@ -19,6 +19,7 @@ def test_a_hand_worked_confusion_matrix():
             "f1": (6 / 7 + 1 / 2) / 2,
             "precision_all": 3 / 8,
             "recall_all": 5 / 16,
+            "f1_all": (6 / 7 + 1 / 2) / 4,
             "f1_harmonic": 15 / 44,
             "accuracy_ovr": (5 / 6 + 4 / 6 + 5 / 6 + 1) / 4,
         }
@@ -31,9 +32,9 @@ def test_scores_equal_scikit_learns(pairs):
     found = fidelity(confusion(labels, predicted, 5))
     for classes, names in (
         (np.unique(labels), ["precision", "recall", "f1"]),
-        (range(5), ["precision_all", "recall_all"]),
+        (range(5), ["precision_all", "recall_all", "f1_all"]),
     ):
         expected = precision_recall_fscore_support(
             labels, predicted, labels=classes, average="macro", zero_division=0
         )
-        assert [found[name] for name in names] == pytest.approx(expected[: len(names)])
+        assert [found[name] for name in names] == pytest.approx(expected[:3])

@@ -13,8 +13,9 @@ ABOUT = (
     "Each cell is the value published by Zuo et al. (arXiv 2411.16120v1, Tables 2, 3 and 5), then "
     "the one measured here. The agents, states and hardware may differ. As their figures imply, "
     "Acc. is one-vs-rest and F1 a mean over actions in the first three columns; in the other two "
-    "they are plain agreement and the harmonic mean. Seconds are for their number of test states, "
-    "without training, and theirs are on a GPU."
+    "they are plain agreement and the harmonic mean. An action that the agent never takes counts "
+    "as 0 in precision, recall and F1. Seconds are for their number of test states, without "
+    "training, and theirs are on a GPU."
 )
 
 
