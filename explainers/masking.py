@@ -1,10 +1,13 @@
 """Showing a policy many masked versions of one state, quickly."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+
+from explainers.precision import Reduced
 
 BATCH = 128
 
@@ -27,9 +30,10 @@ class Overlays:
 
     def __init__(self, policy: nn.Module, state: Tensor, reference: Tensor) -> None:
         state, reference = state.detach(), reference.detach().to(state)
+        inner, dtype = (policy.policy, policy.dtype) if type(policy) is Reduced else (policy, None)
         self._forward: Callable[[Tensor], Tensor] = (
-            _FirstConvolution(policy, state, reference)
-            if isinstance(policy, nn.Sequential) and _FirstConvolution.suits(policy)
+            _FirstConvolution(inner, state, reference, dtype)
+            if isinstance(inner, nn.Sequential) and _FirstConvolution.suits(inner)
             else _ReusedImages(policy, state, reference)
         )
         self._like = state
@@ -100,8 +104,11 @@ class _FirstConvolution:
         )
 
     @torch.no_grad()
-    def __init__(self, policy: nn.Sequential, state: Tensor, reference: Tensor) -> None:
+    def __init__(
+        self, policy: nn.Sequential, state: Tensor, reference: Tensor, reduced: torch.dtype | None
+    ) -> None:
         conv, _, *self.rest = policy
+        self.reduced = reduced  # Of the later layers.
         assert isinstance(conv, nn.Conv2d)
         channels, height, width = state.shape
 
@@ -122,13 +129,14 @@ class _FirstConvolution:
 
     def __call__(self, masks: Tensor) -> Tensor:
         if len(self.outputs) < len(masks):
-            self.outputs = self.base.relu().repeat(len(masks), 1, 1, 1)
+            self.outputs = self.base.relu().to(dtype=self.reduced).repeat(len(masks), 1, 1, 1)
         outputs = self.outputs[: len(masks)]
         seen = masks.index_select(1, self.sources.flatten()).unflatten(1, self.sources.shape)
         base = self.base.flatten(0, 2)[self.touched, None]
         fresh = torch.baddbmm(base, seen.transpose(0, 1), self.kernels).relu_()  # (T,B,O)
-        outputs.flatten(1, 2).index_copy_(1, self.touched, fresh.transpose(0, 1))
+        outputs.flatten(1, 2).index_copy_(1, self.touched, fresh.to(outputs).transpose(0, 1))
         features = outputs.permute(0, 3, 1, 2)
-        for layer in self.rest:
-            features = features.relu_() if type(layer) is nn.ReLU else layer(features)
-        return features
+        with torch.autocast(masks.device.type, self.reduced) if self.reduced else nullcontext():
+            for layer in self.rest:
+                features = features.relu_() if type(layer) is nn.ReLU else layer(features)
+        return features.to(masks)

@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from explainers.precision import Reduced
+
 
 class Blinded(nn.Module):
     """Sees `scenery` wherever the (H,W) `hidden` is true, so those pixels have no effect."""
@@ -22,18 +24,6 @@ class Blinded(nn.Module):
 
     def forward(self, states: Tensor) -> Tensor:
         return self.policy(torch.where(self.hidden, self.scenery, states))
-
-
-class Reduced(nn.Module):
-    """Computes in a lower precision, and answers in float32."""
-
-    def __init__(self, policy: nn.Module, precision: str) -> None:
-        super().__init__()
-        self.policy, self.dtype = policy, getattr(torch, precision)
-
-    def forward(self, states: Tensor) -> Tensor:
-        with torch.autocast(states.device.type, self.dtype):
-            return self.policy(states).float()
 
 
 def randomized(policy: nn.Module, seed: int = 0) -> nn.Module:
@@ -57,5 +47,6 @@ def count_queries(policy: nn.Module) -> Callable[[], int]:
         batches.append(len(outputs))
 
     # `Overlays` may enter a plain chain after its first layer, but always leaves by its last.
+    policy = policy.policy if isinstance(policy, Reduced) else policy
     (policy[-1] if isinstance(policy, nn.Sequential) else policy).register_forward_hook(note)
     return lambda: sum(batches)

@@ -14,7 +14,7 @@ from torch.utils.data import Dataset
 
 from agents.references import to_float
 from bench.engine.cache import Cache
-from bench.engine.policies import Blinded, Reduced, randomized
+from bench.engine.policies import Blinded, randomized
 from bench.engine.rows import Row
 from bench.engine.unit import Unit
 from bench.files import Arrays
@@ -23,6 +23,7 @@ from bench.testsets.states import StateSet
 from explainers import Explainer
 from explainers.base import Reference
 from explainers.options import resolve_options
+from explainers.precision import Reduced
 
 Agent = Literal["intact", "left", "right", "randomized"]
 """The agent as it is, blind on one side, or with new weights."""

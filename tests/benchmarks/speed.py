@@ -13,9 +13,9 @@ import agents
 import bench
 import explainers
 from bench.engine.measures import Scene
-from bench.engine.policies import Reduced
 from bench.engine.unit import isolated
 from bench.metrics.curves import curves
+from explainers.precision import Reduced
 from tests import peers
 
 STATES = 3

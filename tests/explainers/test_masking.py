@@ -6,6 +6,7 @@ from torch import nn
 
 from bench.engine.policies import count_queries
 from explainers import Overlays
+from explainers.precision import Reduced
 
 
 def chain(channels):
@@ -47,8 +48,23 @@ def test_overlays_equal_the_formula_for_any_module(build, seed, share, channels)
 
 
 @pytest.mark.parametrize("build", [nn.Sequential, Views])
-def test_every_query_is_counted_once_on_either_path(build):
-    policy = build(*chain(2))
+@pytest.mark.parametrize("precision", ["bfloat16", "float16"])
+def test_reduced_precision_rounds_and_answers_in_float32_on_either_path(build, precision):
+    torch.manual_seed(0)
+    policy, (state, reference) = build(*chain(2)), torch.rand(2, 2, 13, 16)
+    masks = torch.rand(140, 13, 16)
+    exact = Overlays(policy, state, reference).logits(masks)
+    rounded = Overlays(Reduced(policy, precision), state, reference).logits(masks)
+    torch.testing.assert_close(rounded, exact, atol=0.01, rtol=0)
+    assert torch.equal(rounded, rounded.to(getattr(torch, precision)).float())
+
+
+@pytest.mark.parametrize("build", [nn.Sequential, Views])
+@pytest.mark.parametrize(
+    "wrap", [lambda policy: policy, lambda policy: Reduced(policy, "bfloat16")]
+)
+def test_every_query_is_counted_once_on_either_path(build, wrap):
+    policy = wrap(build(*chain(2)))
     queries = count_queries(policy)
     Overlays(policy, torch.rand(2, 13, 16), torch.rand(2, 13, 16)).logits(torch.rand(300, 13, 16))
     assert queries() == 300
