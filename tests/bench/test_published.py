@@ -65,7 +65,6 @@ def test_the_published_records_are_not_written_over(theirs):
     assert theirs.per_state() == before
 
 
-@pytest.mark.skipif(not (ROOT / "results/standard").is_dir(), reason="no game is published yet")
 def test_the_committed_tables_follow_from_the_committed_records(tmp_path):
     write_tables([Standings(game) for game in read_results(ROOT / "results/standard")], tmp_path)
     committed = [*ROOT.glob("reports/standard/*.csv"), *ROOT.glob("reports/standard/*.tex")]
