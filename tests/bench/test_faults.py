@@ -33,6 +33,12 @@ class Waits(LearnedExplainer):
         wait("explain")
         return state * self.noise + torch.rand(48, 48)
 """
+LAUNCH = """
+import signal, bench.report.figures, bench.launch
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background jobs ignore it.
+bench.report.figures.FIGURES.clear()
+bench.launch.main()
+"""
 
 
 @pytest.fixture(scope="module")
@@ -55,13 +61,12 @@ def undisturbed(cli, new_bench, spec, tmp_path):
 
 
 @pytest.fixture
-def start(cli, spec):
+def start(cli, plugin, spec):
     """Runs the command in a process of its own, without the slow figures."""
     started = []
-    code = "import bench.report.figures as f, bench.launch; f.FIGURES.clear(); bench.launch.main()"
 
     def launch(*more):
-        command = [sys.executable, "-c", code, *cli.arguments(spec, *more)]
+        command = [sys.executable, "-c", LAUNCH, *cli.arguments(spec, *more)]
         pipes = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True}
         started.append(subprocess.Popen(command, start_new_session=True, **pipes))
         return started[-1]
@@ -69,6 +74,8 @@ def start(cli, spec):
     yield launch
     for process in started:
         process.kill()
+    for stage in ("fit", "explain"):  # A trap left by a failed test would hang the next one.
+        plugin.with_name(stage).unlink(missing_ok=True)
 
 
 def until(condition):
