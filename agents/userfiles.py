@@ -82,5 +82,5 @@ def imports_from(folder: Path) -> Iterator[None]:
 
 
 def _unload_agents() -> dict[str, ModuleType]:
-    names = [name for name in sys.modules if name.partition(".")[0] == "agents"]
+    names = [name for name in sys.modules.copy() if name.partition(".")[0] == "agents"]
     return {name: sys.modules.pop(name) for name in names}

@@ -32,11 +32,11 @@ def package_digest(name: str) -> str:
 @cache
 def _run(path: Path, digest: str) -> ModuleType:
     neighbours = {str(file) for file in _with_imports(path)}
-    for name, loaded in list(sys.modules.items()):  # A cluster's worker may hold older ones.
-        ours = name.partition(".")[0] in ("agents", "bench", "__main__") or name.startswith(
-            "_plugin"
-        )
-        if not ours and getattr(loaded, "__dict__", {}).get("__file__") in neighbours:
+    # A cluster's worker may hold older ones, and its other threads may be importing: so a copy.
+    for name, loaded in sys.modules.copy().items():
+        ours = name.partition(".")[0] in ("agents", "bench", "__main__")
+        file = getattr(loaded, "__dict__", {}).get("__file__")
+        if file in neighbours and not ours and not name.startswith("_plugin"):
             del sys.modules[name]
     module = sys.modules[f"_plugin_{digest[:16]}"] = ModuleType(f"_plugin_{digest[:16]}")
     module.__file__ = str(path)

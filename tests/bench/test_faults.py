@@ -12,16 +12,16 @@ import psutil
 import pytest
 
 WAITS = """
-import os, pathlib, time
+import contextlib, os, pathlib, time
 from explainers import Explainer, LearnedExplainer
 import torch
 
 def wait(stage):
     trap = pathlib.Path(__file__).with_name(stage)
-    if trap.exists():
-        trap.write_text(str(os.getpid()))
-        while trap.exists():
-            time.sleep(0.05)
+    with contextlib.suppress(FileNotFoundError), trap.open("r+") as file:  # Never creates it.
+        print(os.getpid(), file=file)
+    while trap.exists():
+        time.sleep(0.05)
 
 class Waits(LearnedExplainer):
     def fit(self, train, valid):
@@ -172,9 +172,7 @@ def test_dask_gives_the_same_records_though_a_worker_is_killed(cli, undisturbed,
     with distributed.LocalCluster(**layout, dashboard_address=None, silence_logs=50) as cluster:
         run = start("--scheduler", cluster.scheduler_address)
         until(trap.read_text)
-        victim = 0
-        while not victim:
-            victim = int(trap.read_text() or 0)
+        victim = int(trap.read_text().split()[0])
         assert victim in [nanny.pid for nanny in cluster.workers.values()]
         os.kill(victim, signal.SIGKILL)
         trap.unlink()

@@ -1,6 +1,10 @@
+import gc
+import sys
+
 import pytest
 
 import explainers
+from bench.engine.rows import load_class
 from explainers import registry
 
 SOURCE = """from explainers import Explainer
@@ -87,3 +91,30 @@ def test_a_duplicate_name_is_an_error(install):
     install("rise", "")
     with pytest.raises(explainers.ExplainerError, match="Two explainers are called 'rise'"):
         registry.find("lime")
+
+
+def test_a_plugin_loads_while_another_thread_imports(tmp_path, monkeypatch):
+    """As on a Dask worker. Threads can switch at each garbage collection, so one imports there."""
+    (tmp_path / "agents").mkdir()
+    (tmp_path / "agents/__init__.py").touch()
+    (tmp_path / "busy.py").write_text(
+        "from explainers import Explainer\nclass Busy(Explainer): ..."
+    )
+    entry, added = registry.find(f"{tmp_path}/busy.py:Busy"), []
+
+    def imports(*_):
+        added.append(name := f"imported_meanwhile_{len(added)}")
+        sys.modules[name] = sys
+
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    threshold = gc.get_threshold()
+    gc.collect()
+    gc.set_threshold(1)
+    gc.callbacks.append(imports)
+    try:
+        assert load_class(entry).__name__ == "Busy"
+    finally:
+        gc.callbacks.remove(imports)
+        gc.set_threshold(*threshold)
+        for name in added:
+            del sys.modules[name]
