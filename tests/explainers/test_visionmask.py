@@ -6,6 +6,7 @@ import torch
 from torch import nn
 
 import explainers
+from bench.settings import resolve_settings
 from explainers.methods.visionmask.backbones import ResNet50
 from explainers.methods.visionmask.loss import loss_terms
 
@@ -29,17 +30,20 @@ def test_each_loss_term_by_hand():
     )
 
 
-def test_the_whole_loss_weighs_the_terms_as_the_paper_does():
+@pytest.mark.parametrize(("preset", "area", "smooth"), [("paper", 0.3, 1), ("standard", 0.1, 0.3)])
+def test_the_whole_loss_weighs_the_terms_as_the_preset_says(preset, area, smooth):
     # One pixel pair; the policy's logits are (sum of the pixels, 0, 0).
     layer = nn.Linear(2, 3, bias=False)
     layer.weight.data = torch.tensor([[1.0, 1], [0, 0], [0, 0]])
-    explainer = explainers.create("visionmask", nn.Sequential(nn.Flatten(), layer), torch.zeros(1))
+    policy = nn.Sequential(nn.Flatten(), layer)
+    options = resolve_settings(preset).explainers.get("visionmask", {})
+    explainer = explainers.create("visionmask", policy, torch.zeros(1), **options)
     masks = torch.tensor([[0.9, 0.5], [0.1, 0.4], [0.3, 0.2]]).view(1, 3, 1, 2)
     explainer.network = lambda states, references: masks.logit()
 
     p, q = math.exp(1.4) / (math.exp(1.4) + 2), math.exp(0.6) / (math.exp(0.6) + 2)
     entropy = q * math.log(q) + (1 - q) * math.log((1 - q) / 2)
-    expected = -math.log(p) / 3 + entropy / 3 + 0.3 * (0.7 + 0.35) + (0.4 + 0.1) / 2
+    expected = -math.log(p) / 3 + entropy / 3 + area * (0.7 + 0.35) + smooth * (0.4 + 0.1) / 2
     found = explainer.loss(torch.ones(1, 1, 1, 2), torch.tensor([0]))
     assert found.item() == pytest.approx(expected, abs=1e-6)
 

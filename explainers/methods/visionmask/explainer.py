@@ -1,7 +1,8 @@
 """Fitting and using the mask network.
 
-Departures from the paper: the default backbone is a compact one, and the mask covers what the
-agent sees (one for the stack of frames), not the game's native colour frames.
+Departures from the paper: the default backbone is a compact one, the mask covers what the agent
+sees (one for the stack of frames) and not the game's native colour frames, and the default weights
+of area and smoothness are about a third of the paper's. docs/explainers.md gives the evidence.
 """
 
 import time
@@ -47,8 +48,10 @@ class VisionMask(LearnedExplainer):
         """By default 1e-5 for resnet50, and a peak of 3e-3 for compact."""
         weight_decay: Weight = 0.01
         entropy: Weight = 1.0
-        area: Weight = 0.3
-        smooth: Weight = 1.0
+        area: Weight = 0.1
+        """The paper has 0.3."""
+        smooth: Weight = 0.3
+        """The paper has 1."""
         width: Annotated[int, Field(ge=4, le=512)] = 32
         """Channels of the compact backbone."""
         stride: Literal[1, 2, 4] = 2
