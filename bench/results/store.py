@@ -120,7 +120,12 @@ def game_folders(results: Path) -> Iterable[GameFolder]:
 def _merged(old: Result, new: Result) -> Result:
     assert old.table is not None and new.table is not None
     columns = list(dict.fromkeys([*new.table, *old.table]))
+    origin = new.record.provenance
+    if set(old.record.tables) - set(new.record.tables):
+        commands = dict.fromkeys([*old.record.provenance.command.splitlines(), origin.command])
+        origin = origin.model_copy(update={"command": "\n".join(commands)})
     update = {
+        "provenance": origin,
         "tables": sorted({*old.record.tables, *new.record.tables}),
         "timing": new.record.timing or old.record.timing,
     }

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 
 import numpy as np
@@ -75,6 +76,18 @@ def test_a_later_run_adds_explainers_and_metrics(cli):
         "skipped",
     ]
     assert cli.table("timing").loc["sarfa", "queries_per_state"] == 101
+
+
+def test_a_record_names_the_commands_that_it_takes_to_reproduce_it(cli):
+    def metrics_named_after(metrics):
+        cli.run("gradient", "--metrics", metrics)
+        record = json.loads((cli.results() / "toy/gradient.seed-any.json").read_text())
+        return re.findall(r"--metrics (\S+)", record["provenance"]["command"])
+
+    assert metrics_named_after("auc") == ["auc"]
+    assert metrics_named_after("fidelity") == ["auc", "fidelity"]
+    assert metrics_named_after("fidelity") == ["auc", "fidelity"]
+    assert metrics_named_after("auc,fidelity") == ["auc,fidelity"]
 
 
 @pytest.mark.parametrize(
