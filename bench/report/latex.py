@@ -118,6 +118,7 @@ def _caption(table: str, games: list[Standings]) -> str:
         parts += [f"The test split has $n={max(sizes)}$ states. Bold marks the lowest, untested."]
     else:
         parts += [f"$n={max(sizes)}$ states per game; {seeds} seed{'s' * (seeds > 1)}."]
+        parts += map(escape, wording.missing_seeds([standings.game for standings in games]))
         parts += [escape(wording.MARKS), wording.DAGGER if table != "fidelity" else ""]
         few = (standings.game.name for standings in games if not standings.has_intervals)
         parts += [escape(f"{name} {wording.NO_INTERVALS}") for name in few]

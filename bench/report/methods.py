@@ -2,6 +2,7 @@
 
 from bench.metrics.statistics import MIN_EPISODES, RESAMPLES
 from bench.report.tex import escape
+from bench.report.wording import missing_seeds
 from bench.results.records import Record
 from bench.results.scores import GameScores
 
@@ -38,6 +39,7 @@ def methods_paragraph(games: list[GameScores]) -> str:
     if seeds:
         listed = ", ".join(map(str, sorted(seed or 0 for seed in seeds)))
         sentences.append(f"Stochastic explainers used the seed{'s' * (len(seeds) > 1)} {listed}.")
+        sentences += map(escape, missing_seeds(games))
     if conditions.max_points and any(game.metrics("auc") for game in games):
         sentences.append(
             f"Insertion and deletion curves are exact for up to {conditions.max_points} pixels "

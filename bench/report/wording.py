@@ -53,6 +53,22 @@ def about_agent(game: GameScores) -> str:
     )
 
 
+def missing_seeds(games: list[GameScores]) -> list[str]:
+    """A sentence for each stochastic explainer that lacks a seed which another has."""
+    used = {
+        (row.label, game.name): [r.record.seed for r in row.results]
+        for game in games
+        for row in game.rows
+        if row.record.seed is not None
+    }
+    every = {seed for seeds in used.values() for seed in seeds}
+    return [
+        f"On {game}, {label} has only seed{'s' * (len(seeds) > 1)} {', '.join(map(str, seeds))}."
+        for (label, game), seeds in used.items()
+        if set(seeds) != every
+    ]
+
+
 def machine_marks(games: list[GameScores]) -> dict[str, str]:
     """A letter for each machine that rows were timed on, if there are several."""
     machines = sorted({machine for game in games for machine in game.machines})

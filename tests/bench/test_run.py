@@ -8,6 +8,8 @@ import pytest
 import torch
 
 import bench
+from bench.report.methods import methods_paragraph
+from bench.results.scores import read_results
 
 FIVE = ["visionmask", "lime", "rise", "greydanus", "sarfa"]
 CONTROLS = ["random", "ones", "foreground", "contrast"]
@@ -65,6 +67,18 @@ def test_seeds_and_labels(cli):
         assert cli.table("auc", column).loc["small", "insertion@0.5"] == pytest.approx(
             expected, 1e-4
         )
+
+
+def test_an_explainer_with_fewer_seeds_than_the_others_is_named(cli):
+    def reports():
+        paragraph = methods_paragraph(read_results(cli.results()))
+        return paragraph, (cli.reports() / "auc.tex").read_text()
+
+    cli.run("sarfa", "--seeds", "1,2")
+    assert not any("has only seed" in text for text in reports())
+    cli.run("rise", "--seeds", "2")
+    for text in reports():
+        assert re.findall(r"On \w+, \w+ has only [^.]+", text) == ["On toy, rise has only seed 2"]
 
 
 def test_a_later_run_adds_explainers_and_metrics(cli):
