@@ -3,8 +3,8 @@
 python tests/benchmarks/tune.py seaquest lime 100 '{}' '{"segmenter": "stock"}'
 """
 
+import argparse
 import json
-import sys
 import time
 
 import pandas as pd
@@ -24,7 +24,7 @@ from bench.testsets.export import prepare
 from explainers.maps import as_map
 
 
-def main(env, name, count, *trials):
+def main(env, name, count, trials, device):
     cache = Cache(default_cache())
     subject, scheduler = (
         Subject.load(agents.find_game(env), None, None, cache.folder),
@@ -33,10 +33,10 @@ def main(env, name, count, *trials):
     data = prepare(subject, resolve_settings("quick"), scheduler)
     scheduler.run([data.train, data.valid], env)
     train, valid = (
-        Samples(split["states"], split["actions"], "cpu")
+        Samples(split["states"], split["actions"], device)
         for split in (cache.read(data.train.key), cache.read(data.valid.key))
     )
-    policy, reference = subject.policy(), data.reference(cache)
+    policy, reference = subject.policy(device), data.reference(cache)
     for trial in trials:
         explainer = explainers.create(name, policy, reference, seed=42, **json.loads(trial))
         found, rows = {}, []
@@ -46,11 +46,12 @@ def main(env, name, count, *trials):
             found["fit_seconds"] = time.process_time() - start
         if hasattr(explainer, "validation_loss"):
             found["loss"] = explainer.validation_loss(valid)
-        for state, action in zip(valid.states[: int(count)], valid.actions, strict=False):
+        for state, action in zip(valid.states[:count], valid.actions, strict=False):
             mask = explainer.outputs_mask
-            saliency = as_map(explainer.explain(to_float(state), int(action)), state.shape, mask)
+            drawn = explainer.explain(to_float(state).to(device), int(action))
+            saliency = as_map(drawn, state.shape, mask)
             hidden = reference.of_pixels(state)
-            scene = measures.Scene(policy, "cpu", state, hidden, action, saliency, mask)
+            scene = measures.Scene(policy, device, state, hidden, action, saliency, mask)
             row = measures.fidelity(scene) | measures.auc(scene, max_points=48)
             row["accuracy"] = row["predicted"] == action
             if hasattr(explainer, "segment"):
@@ -62,5 +63,11 @@ def main(env, name, count, *trials):
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("env")
+    parser.add_argument("name", help="an explainer")
+    parser.add_argument("count", type=int, help="how many validation states to score")
+    parser.add_argument("trials", nargs="+", help="options, as JSON")
+    parser.add_argument("--device", default="cpu")
     with isolated():
-        main(*sys.argv[1:])
+        main(**vars(parser.parse_args()))

@@ -112,7 +112,7 @@ class VisionMask(LearnedExplainer):
 
     @torch.no_grad()
     def validation_loss(self, valid: Any) -> float:
-        self._fitted().eval()
+        self._fitted().to(valid[0][0].device).eval()
         batches = DataLoader(valid, self.options.batch)
         return sum(float(self.loss(s, a)) * len(a) for s, a in batches) / len(valid)
 
