@@ -7,6 +7,7 @@ of area and smoothness are about a third of the paper's. docs/explainers.md give
 
 import time
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
 from typing import Annotated, Any, Literal
@@ -54,7 +55,7 @@ class VisionMask(LearnedExplainer):
         """The paper has 1."""
         width: Annotated[int, Field(ge=4, le=512)] = 32
         """Channels of the compact backbone."""
-        stride: Literal[1, 2, 4] = 2
+        stride: Literal[1, 2, 4] = 1
         """Pixels between the compact backbone's outputs."""
         pretrained: bool = True
         """Whether resnet50 starts from ImageNet weights."""
@@ -68,7 +69,7 @@ class VisionMask(LearnedExplainer):
 
     def fit(self, train: Any, valid: Any) -> None:
         state = train[0][0]
-        with torch.random.fork_rng():
+        with torch.random.fork_rng(), _repeatable(state.device):
             torch.manual_seed(self.seed)
             actions = self.policy(state[None]).shape[1]
             network = self._build(len(state), actions, self.options.pretrained).to(state.device)
@@ -171,3 +172,16 @@ class VisionMask(LearnedExplainer):
 
 def _masks(logits: Tensor, like: Tensor) -> Tensor:
     return F.interpolate(logits, like.shape[-2:], mode="bilinear").sigmoid()
+
+
+@contextmanager
+def _repeatable(device: torch.device) -> Iterator[None]:
+    """By default a GPU sums the gradient of bilinear upsampling in no fixed order."""
+    if device.type == "cpu" or torch.are_deterministic_algorithms_enabled():
+        yield
+        return
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    try:
+        yield
+    finally:
+        torch.use_deterministic_algorithms(False)
