@@ -60,6 +60,20 @@ def test_fitting_lowers_the_loss_and_leaves_the_policy_alone(toy, samples):
     assert all(parameter.grad is None for parameter in policy.parameters())
 
 
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+def test_two_fits_on_a_gpu_give_the_same_weights(seaquest):
+    policy, data = seaquest
+    policy, reference = copy.deepcopy(policy).cuda(), data.references[0].cuda()
+    samples = list(zip(data.states.cuda(), data.actions.tolist(), strict=True))
+    weights = []
+    for _ in range(2):
+        explainer = explainers.create("visionmask", policy, reference, steps=40)
+        explainer.fit(samples, samples)
+        weights.append(explainer.state_dict())
+    torch.testing.assert_close(*weights, rtol=0, atol=0)
+    assert not torch.are_deterministic_algorithms_enabled()
+
+
 def test_the_best_epoch_is_kept_and_patience_ends_training(toy, samples):
     explainer = explainers.create("visionmask", toy[0], torch.zeros_like, epochs=9, patience=2)
     losses, seen = [3, 1, 2, 2, 0], []
