@@ -2,14 +2,17 @@
 
 from collections.abc import Callable
 from contextlib import nullcontext
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from explainers.chains import has_hooks, is_plain, sliced, through
 from explainers.precision import Reduced
 
 BATCH = 128
+Forward = Callable[[Tensor], Tensor]
 
 
 def overlay(state: Tensor, mask: Tensor, reference: Tensor) -> Tensor:
@@ -31,11 +34,13 @@ class Overlays:
     def __init__(self, policy: nn.Module, state: Tensor, reference: Tensor) -> None:
         state, reference = state.detach(), reference.detach().to(state)
         inner, dtype = (policy.policy, policy.dtype) if type(policy) is Reduced else (policy, None)
-        self._forward: Callable[[Tensor], Tensor] = (
-            _FirstConvolution(inner, state, reference, dtype)
-            if isinstance(inner, nn.Sequential) and _FirstConvolution.suits(inner)
-            else _ReusedImages(policy, state, reference)
-        )
+        self._forward: Forward
+        if is_plain(inner) and _FirstConvolution.suits(inner):
+            self._forward = _FirstConvolution(inner, state, reference, dtype)
+        elif is_plain(policy) and state.is_cpu:
+            self._forward = _ReusedImages(partial(sliced, list(policy)), state, reference)
+        else:
+            self._forward = _ReusedImages(policy, state, reference)
         self._like = state
 
     @torch.no_grad()
@@ -48,7 +53,7 @@ class Overlays:
 class _ReusedImages:
     """Writes each batch's live pixels into one buffer, channels last if the policy takes that."""
 
-    def __init__(self, policy: nn.Module, state: Tensor, reference: Tensor) -> None:
+    def __init__(self, policy: Forward, state: Tensor, reference: Tensor) -> None:
         self.policy, self.reference = policy, reference
         self.live = live_pixels(state, reference).flatten().nonzero()[:, 0]
         self.hidden = reference.flatten(1)[:, self.live].T.contiguous()  # (L,C)
@@ -89,18 +94,13 @@ class _FirstConvolution:
     @staticmethod
     def suits(policy: nn.Sequential) -> bool:
         first = policy[0]
-        skipped = [policy, first, *(layer for layer in policy if type(layer) is nn.ReLU)]
         return (
-            type(policy).__call__ is nn.Module.__call__
-            and getattr(policy.forward, "__func__", None) is nn.Sequential.forward
-            and type(first) is nn.Conv2d
+            type(first) is nn.Conv2d
             and (first.groups, first.dilation, first.padding) == (1, (1, 1), (0, 0))
             and min(first.kernel_size) >= 5  # Smaller kernels are as fast on whole images.
             and len(policy) > 2
             and type(policy[1]) is nn.ReLU
-            and all(type(layer) in (nn.Conv2d, nn.ReLU, nn.Flatten, nn.Linear) for layer in policy)
-            and not any(getattr(layer, "inplace", False) for layer in policy)
-            and not any(m._forward_hooks or m._forward_pre_hooks for m in skipped)
+            and not has_hooks(first)
         )
 
     @torch.no_grad()
@@ -137,6 +137,4 @@ class _FirstConvolution:
         outputs.flatten(1, 2).index_copy_(1, self.touched, fresh.to(outputs).transpose(0, 1))
         features = outputs.permute(0, 3, 1, 2)
         with torch.autocast(masks.device.type, self.reduced) if self.reduced else nullcontext():
-            for layer in self.rest:
-                features = features.relu_() if type(layer) is nn.ReLU else layer(features)
-        return features.to(masks)
+            return through(self.rest, features).to(masks)

@@ -34,7 +34,13 @@ def hooked(*layers):
     return nn.Sequential(*layers)
 
 
-@pytest.mark.parametrize("build", [nn.Sequential, Views, WritesInput, ReturnsInput, hooked])
+def padded(first, *rest):
+    """Too unlike the NatureCNN for its first layer to be applied to the masks."""
+    front = nn.Conv2d(first.in_channels, first.in_channels, 3, padding=1)
+    return nn.Sequential(front, nn.ReLU(), first, *rest)
+
+
+@pytest.mark.parametrize("build", [nn.Sequential, Views, WritesInput, ReturnsInput, hooked, padded])
 @given(seed=st.integers(0, 2**31), share=st.sampled_from([0, 0.02, 1]), channels=st.integers(1, 4))
 def test_overlays_equal_the_formula_for_any_module(build, seed, share, channels):
     torch.manual_seed(seed)
@@ -47,9 +53,9 @@ def test_overlays_equal_the_formula_for_any_module(build, seed, share, channels)
         torch.testing.assert_close(overlays.logits(masks), expected.detach())
 
 
-@pytest.mark.parametrize("build", [nn.Sequential, Views])
+@pytest.mark.parametrize("build", [nn.Sequential, Views, padded])
 @pytest.mark.parametrize("precision", ["bfloat16", "float16"])
-def test_reduced_precision_rounds_and_answers_in_float32_on_either_path(build, precision):
+def test_reduced_precision_rounds_and_answers_in_float32_on_every_path(build, precision):
     torch.manual_seed(0)
     policy, (state, reference) = build(*chain(2)), torch.rand(2, 2, 13, 16)
     masks = torch.rand(140, 13, 16)
@@ -59,11 +65,11 @@ def test_reduced_precision_rounds_and_answers_in_float32_on_either_path(build, p
     assert torch.equal(rounded, rounded.to(getattr(torch, precision)).float())
 
 
-@pytest.mark.parametrize("build", [nn.Sequential, Views])
+@pytest.mark.parametrize("build", [nn.Sequential, Views, padded])
 @pytest.mark.parametrize(
     "wrap", [lambda policy: policy, lambda policy: Reduced(policy, "bfloat16")]
 )
-def test_every_query_is_counted_once_on_either_path(build, wrap):
+def test_every_query_is_counted_once_on_every_path(build, wrap):
     policy = wrap(build(*chain(2)))
     queries = count_queries(policy)
     Overlays(policy, torch.rand(2, 13, 16), torch.rand(2, 13, 16)).logits(torch.rand(300, 13, 16))
