@@ -118,18 +118,21 @@ def game_folders(results: Path) -> Iterable[GameFolder]:
 
 
 def _merged(old: Result, new: Result) -> Result:
-    assert old.table is not None and new.table is not None
-    columns = list(dict.fromkeys([*new.table, *old.table]))
-    origin = new.record.provenance
+    """The new run's scores win, unless it only took the time: its fit may be another CPU's."""
+    first, second = (old, new) if new.record.tables == ["timing"] else (new, old)
+    assert first.table is not None and second.table is not None
+    columns = list(dict.fromkeys([*first.table, *second.table]))
+    origin = first.record.provenance
     if set(old.record.tables) - set(new.record.tables):
-        commands = dict.fromkeys([*old.record.provenance.command.splitlines(), origin.command])
-        origin = origin.model_copy(update={"command": "\n".join(commands)})
+        commands = [*old.record.provenance.command.splitlines(), new.record.provenance.command]
+        origin = origin.model_copy(update={"command": "\n".join(dict.fromkeys(commands))})
     update = {
         "provenance": origin,
         "tables": sorted({*old.record.tables, *new.record.tables}),
         "timing": new.record.timing or old.record.timing,
     }
-    return Result(new.record.model_copy(update=update), new.table.combine_first(old.table)[columns])
+    table = first.table.combine_first(second.table)[columns]
+    return Result(new.record.model_copy(update=update), table)
 
 
 def _read_record(path: Path) -> Record:

@@ -92,6 +92,23 @@ def test_a_later_run_adds_explainers_and_metrics(cli):
     assert cli.table("timing").loc["sarfa", "queries_per_state"] == 101
 
 
+def test_timing_again_keeps_the_scores_of_another_machine(cli):
+    cli.run("gradient", "--metrics", "fidelity,auc")
+    path = cli.results() / "toy/gradient.seed-any.json"
+    record = json.loads(path.read_text())
+    record["provenance"]["hardware"] = "another CPU"
+    path.write_text(json.dumps(record))
+    table = path.with_suffix(".csv")
+    pd.read_csv(table).assign(mask_area=0.125).to_csv(table, index=False)
+
+    cli.run("gradient", "--metrics", "timing")
+
+    assert cli.table("fidelity").loc["gradient", "mask_area"] == 0.125
+    assert cli.table("timing").loc["gradient", "queries_per_state"] == 1
+    record = json.loads(path.read_text())
+    assert record["provenance"]["hardware"] == "another CPU" != record["timing"]["hardware"]
+
+
 def test_a_record_names_the_commands_that_it_takes_to_reproduce_it(cli):
     def metrics_named_after(metrics):
         cli.run("gradient", "--metrics", metrics)
