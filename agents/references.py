@@ -65,7 +65,7 @@ class Reference:
                 return blurred.round().astype(np.uint8)
             case "noise":
                 random = np.random.RandomState(zlib.crc32(states.tobytes()))
-                return random.randint(0, 256, states.shape, np.uint8)
+                return random.randint(0, 256, states.shape, dtype=np.uint8)
         raise ValueError(f"Unknown reference {self.name!r}.")
 
     def _background(self, state: np.ndarray) -> np.ndarray:
