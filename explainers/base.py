@@ -25,14 +25,19 @@ class Explainer:
     logits or Q-values. `reference(states)` is what one state or a batch shows when masked out.
     """
 
+    title: ClassVar[str] = ""
+    """The name for readers, such as `Grad-CAM`. Without one, tables show the label."""
     version: ClassVar[int] = 1
     """Raise it when the maps change."""
     stochastic: ClassVar[bool] = True
     """False if the seed has no effect, so that one seed serves for all."""
     outputs_mask: ClassVar[bool] = False
     """True if the map is a mask in [0,1], which is then not rescaled."""
+    signed: ClassVar[bool] = False
+    """True if zero means no effect, and a negative value is evidence against the action. The soft
+    mask is then the positive part over its maximum. It excludes `outputs_mask`."""
     citation: ClassVar[str] = ""
-    """BibTeX."""
+    """One or more BibTeX entries, the method's own paper first."""
     check_options: ClassVar[Mapping[str, Any]] = {}
     """Smaller budgets under which `check` takes seconds."""
 

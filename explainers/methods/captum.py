@@ -29,12 +29,17 @@ class CaptumExplainer(Explainer):
 class Gradient(CaptumExplainer):
     """The absolute gradient (Simonyan et al., 2014)."""
 
+    title = "Gradient"
+
     def explain(self, state: Tensor, action: int) -> Tensor:
         return self.method("Saliency").attribute(state[None].clone().requires_grad_(), action)[0]
 
 
 class IntegratedGradients(CaptumExplainer):
     """Gradients summed along the line from the reference (Sundararajan et al., 2017)."""
+
+    title = "Integrated Gradients"
+    signed = True
 
     @dataclass(frozen=True)
     class Options:
@@ -52,6 +57,9 @@ class IntegratedGradients(CaptumExplainer):
 
 class Occlusion(CaptumExplainer):
     """The loss when a square of all frames shows the reference (Zeiler and Fergus, 2014)."""
+
+    title = "Occlusion"
+    signed = True
 
     @dataclass(frozen=True)
     class Options:
@@ -77,6 +85,8 @@ class Occlusion(CaptumExplainer):
 
 class GradCam(CaptumExplainer):
     """A convolution's outputs, weighted by their mean gradients (Selvaraju et al., 2017)."""
+
+    title = "Grad-CAM"
 
     @dataclass(frozen=True)
     class Options:

@@ -11,12 +11,15 @@ from explainers.masking import live_pixels
 
 
 class Random(Explainer):
+    title = "Random"
+
     def explain(self, state: Tensor, action: int) -> np.ndarray:
         seeds = [self.seed, zlib.crc32(state.cpu().numpy().tobytes())]
         return np.random.RandomState(seeds).rand(*state.shape[1:]).astype(np.float32)
 
 
 class Ones(Explainer):
+    title = "Ones"
     stochastic = False
     outputs_mask = True
 
@@ -25,6 +28,7 @@ class Ones(Explainer):
 
 
 class Foreground(Explainer):
+    title = "Foreground"
     stochastic = False
     outputs_mask = True
 
@@ -33,6 +37,7 @@ class Foreground(Explainer):
 
 
 class Contrast(Explainer):
+    title = "Contrast"
     stochastic = False
 
     def explain(self, state: Tensor, action: int) -> Tensor:

@@ -8,6 +8,7 @@ from explainers.probes import ProbeExplainer
 class Greydanus(ProbeExplainer):
     """Half the squared change of the logits. It ignores the action."""
 
+    title = "Greydanus"
     citation = """@inproceedings{greydanus2018visualizing,
   title={Visualizing and Understanding {Atari} Agents},
   author={Greydanus, Samuel and Koul, Anurag and Dodge, Jonathan and Fern, Alan},

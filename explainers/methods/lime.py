@@ -21,6 +21,8 @@ from explainers.masking import BATCH, Overlays
 class Lime(Explainer):
     """Gives each pixel its segment's coefficient in a local linear model of the probability."""
 
+    title = "LIME"
+    signed = True
     citation = """@inproceedings{ribeiro2016why,
   title={``Why Should {I} Trust You?'': Explaining the Predictions of Any Classifier},
   author={Ribeiro, Marco Tulio and Singh, Sameer and Guestrin, Carlos},

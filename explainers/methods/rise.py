@@ -22,6 +22,7 @@ from explainers.masking import BATCH, Overlays
 class Rise(Explainer):
     """Averages random masks, each weighted by the action's probability under it."""
 
+    title = "RISE"
     citation = """@inproceedings{petsiuk2018rise,
   title={{RISE}: Randomized Input Sampling for Explanation of Black-box Models},
   author={Petsiuk, Vitali and Das, Abir and Saenko, Kate},

@@ -9,6 +9,7 @@ from explainers.probes import ProbeExplainer
 class Sarfa(ProbeExplainer):
     """Rewards a probe that lowers the action (specific) and spares the others (relevant)."""
 
+    title = "SARFA"
     citation = """@inproceedings{puri2020explain,
   title={Explain Your Move: Understanding Agent Actions Using Specific and Relevant Feature
     Attribution},

@@ -28,6 +28,7 @@ Weight = Annotated[float, Field(ge=0, le=1000)]
 class VisionMask(LearnedExplainer):
     """One mask per action, trained so that the agent acts alike on it and is lost without it."""
 
+    title = "VisionMask"
     outputs_mask = True
     citation = """@misc{zuo2024why,
   title={Why the Agent Made that Decision: Explaining Deep Reinforcement Learning with
