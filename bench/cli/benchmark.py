@@ -94,9 +94,7 @@ class Benchmark:
                     if run is runs[-1] and not stored:
                         raise
                     self._lose(run.name, error)
-        for standings in build_report(self.results, self.reports, redraw=False):
-            if standings.game.name in stored:
-                print_summary(standings, self.console)
+        print_summary(build_report(self.results, self.reports, redraw=False), self.console, stored)
         stages = [
             f"{stage} {scheduler.computed[stage]} ({_duration(scheduler.seconds[stage])})"
             for stage in STAGES

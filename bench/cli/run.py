@@ -112,8 +112,7 @@ def report(
     for each in [name] if name else stored:
         reports = out / "reports" / each
         require_writable(reports, "--out")
-        for standings in build_report(out / "results" / each, reports):
-            print_summary(standings, console)
+        print_summary(build_report(out / "results" / each, reports), console)
         console.print(f"\nTables, figures and index.html: {reports}")
 
 

@@ -7,13 +7,11 @@ from fnmatch import fnmatchcase
 from typing import Literal
 
 from bench.errors import InputError
-from bench.metrics.catalog import METRICS
-from bench.results.scores import GameScores, Scores
+from bench.results.scores import GameScores, RowScores
 
 DEFAULT_TOLERANCE = 0.01
 QUERIES = "queries_per_state"
 """Its tolerance is a share of the baseline. The other timings are seconds, and never gate."""
-GATED = [name for name, metric in METRICS.items() if metric.table != "timing" or name == QUERIES]
 
 Kind = Literal["within", "better", "worse", "moved", "missing", "new"]
 
@@ -64,8 +62,9 @@ def changes(
 ) -> list[Change]:
     """The last tolerance that covers a metric applies."""
     before, after = _rows(baseline), _rows(candidate)
+    gated = [(row.label, m) for game in baseline for row in game.rows for m in _gated(game)]
     for tolerance in tolerances:
-        if not any(tolerance.covers(label, metric) for _, label in before for metric in GATED):
+        if not any(tolerance.covers(label, metric) for label, metric in gated):
             raise InputError(
                 f"--tolerance {tolerance.explainer}:{tolerance.metric} matches no explainer and "
                 "metric of the baseline. Check it against the report's CSV files."
@@ -73,7 +72,7 @@ def changes(
     found: list[Change] = []
     for game in baseline:
         _require_comparable(game, candidate)
-        metrics = [metric for metric in GATED if metric in game.metrics(METRICS[metric].table)]
+        metrics = _gated(game)
         for row in game.rows:
             new = after.get((game.name, row.label))
             if new and new.record.status == "ok":
@@ -86,7 +85,12 @@ def changes(
     return found
 
 
-def _rows(games: list[GameScores]) -> dict[tuple[str, str], Scores]:
+def _gated(game: GameScores) -> list[str]:
+    """Every column but the seconds, and but the sweep, which scores the same maps again."""
+    return [n for n, c in game.columns.items() if not c.in_seconds and c.table != "references"]
+
+
+def _rows(games: list[GameScores]) -> dict[tuple[str, str], RowScores]:
     return {(game.name, row.label): row for game in games for row in game.rows}
 
 
@@ -100,7 +104,7 @@ def _require_comparable(game: GameScores, candidate: list[GameScores]) -> None:
 
 
 def _row_changes(
-    old: Scores, new: Scores, metrics: list[str], tolerances: Sequence[Tolerance]
+    old: RowScores, new: RowScores, metrics: list[str], tolerances: Sequence[Tolerance]
 ) -> Iterator[Change]:
     for metric in metrics:
         before, after = old.summary(metric), new.summary(metric)
@@ -109,7 +113,7 @@ def _row_changes(
         given = [t.value for t in tolerances if t.covers(old.label, metric)]
         tolerance = [DEFAULT_TOLERANCE, *given][-1] * (before.mean or 1 if metric == QUERIES else 1)
         moved = after.mean - before.mean
-        gain = METRICS[metric].direction * moved
+        gain = old.columns[metric].sign * moved
         kind: Kind = "better" if gain > 0 else "worse" if gain < 0 else "moved"
         if not after.known:
             kind = "missing"

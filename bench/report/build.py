@@ -4,7 +4,6 @@ import hashlib
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from pathlib import Path
-from typing import get_args
 
 from bench.files import write_whole
 from bench.report import tidy
@@ -13,11 +12,10 @@ from bench.report.paper.cells import cells
 from bench.report.paper.claims import findings
 from bench.report.paper.latex import latex_tables
 from bench.report.paper.study import comparable
-from bench.report.standings import Standings
-from bench.results.scores import read_results
-from bench.settings import Family
+from bench.results.reading import read_results
+from bench.results.standings import Standings
 
-TABLES: tuple[str, ...] = get_args(Family)
+TABLES: tuple[str, ...] = ("fidelity", "auc", "timing", "audit")
 
 
 def build_report(results: Path, reports: Path, redraw: bool = True) -> list[Standings]:

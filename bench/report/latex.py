@@ -4,11 +4,12 @@ import math
 from collections.abc import Iterator
 from itertools import groupby
 
-from bench.metrics.catalog import FRACTIONS, METRICS
 from bench.report import wording
-from bench.report.standings import Standings
 from bench.report.tex import Tabular, document, escape, floats, line, tabular
-from bench.results.scores import Scores
+from bench.results.format1 import COLUMNS as METRICS
+from bench.results.format1 import FRACTIONS
+from bench.results.scores import RowScores
+from bench.results.standings import Standings
 
 COLUMNS = 5
 """What fits the width of an article's page."""
@@ -68,14 +69,14 @@ def _explainers_in_columns(games: list[Standings], metrics: list[str]) -> Iterat
 def _auc(standings: Standings) -> Tabular:
     metrics = standings.game.metrics("auc")
     spans = (rf"\multicolumn{{2}}{{c}}{{{fraction}}}" for fraction in FRACTIONS)
-    kinds = (ARROWS[METRICS[metric].direction] + metric[:3] for metric in metrics)
+    kinds = (ARROWS[METRICS[metric].sign] + metric[:3] for metric in metrics)
     head = [line("Env", "Method", *spans), line("", "", *kinds)]
     return tabular(len(metrics), head + _explainers_in_rows(standings, metrics))
 
 
 def _audit(standings: Standings) -> Iterator[Tabular]:
     for metrics in _chunks(standings.game.metrics("audit"), COLUMNS + 1):
-        titles = (ARROWS[METRICS[m].direction] + METRICS[m].title for m in metrics)
+        titles = (ARROWS[METRICS[m].sign] + METRICS[m].title for m in metrics)
         sizes = (f"$n={max(row.summary(m).n for row in standings.game.rows)}$" for m in metrics)
         head = [line("Env", "Method", *titles), line("", "", *sizes)]
         yield tabular(len(metrics), head + _explainers_in_rows(standings, metrics))
@@ -91,7 +92,7 @@ def _explainers_in_rows(standings: Standings, metrics: list[str]) -> list[str]:
     return lines
 
 
-def _cell(standings: Standings, row: Scores | None, metric: str, marks: dict[str, str]) -> str:
+def _cell(standings: Standings, row: RowScores | None, metric: str, marks: dict[str, str]) -> str:
     if row is None:
         return "--"
     summary = row.summary(metric)

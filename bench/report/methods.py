@@ -1,10 +1,10 @@
 """A methods paragraph and its BibTeX, for pasting into a paper."""
 
-from bench.metrics.statistics import MIN_EPISODES, RESAMPLES
 from bench.report.tex import escape
 from bench.report.wording import missing_seeds
 from bench.results.records import Record
 from bench.results.scores import GameScores
+from bench.results.statistics import MIN_EPISODES, RESAMPLES
 
 STUDY = """@misc{zuo2024why,
   title={Why the Agent Made that Decision: Explaining Deep Reinforcement Learning with

@@ -8,16 +8,15 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
-from bench.metrics.catalog import METRICS
 from bench.report import wording
 from bench.report.figures import charts, style
 from bench.report.figures.frames import pictured
 from bench.report.methods import citations, methods_paragraph
 from bench.report.paper import cells, claims, study
-from bench.report.standings import Standings
 from bench.report.sweep import rankings
 from bench.report.verdicts import verdicts
 from bench.results.scores import GameScores
+from bench.results.standings import Standings
 
 GROUPS = {
     "auc": "Insertion and deletion",
@@ -44,7 +43,6 @@ def render_page(name: str, games: list[Standings]) -> str:
             name=name,
             games=games,
             groups=GROUPS,
-            catalog=METRICS,
             wording=wording,
             verdicts=verdicts,
             rankings=rankings,

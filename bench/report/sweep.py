@@ -6,11 +6,14 @@ from itertools import combinations
 
 import numpy as np
 
-from bench.metrics.catalog import HEADLINES, METRICS
-from bench.results.scores import GameScores
-from bench.settings import REFERENCES
+from bench.results.format1 import COLUMNS as METRICS
+from bench.results.format1 import REFERENCES
+from bench.results.scores import HEADLINES, GameScores
 
-SWEPT = ["accuracy", *(name for name, metric in METRICS.items() if metric.against_controls)]
+SWEPT = [
+    "accuracy",
+    *(name for name, metric in METRICS.items() if metric.against_controls and not metric.prefix),
+]
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,6 @@ def rankings(game: GameScores) -> list[Rankings]:
         }
         means = {label: row for label, row in means.items() if np.isfinite(row).all()}
         if len(means) > 1:
-            columns = METRICS[metric].direction * np.array(list(means.values())).T.round(6)
+            columns = METRICS[metric].sign * np.array(list(means.values())).T.round(6)
             found.append(Rankings(metric, list(means), dict(zip(REFERENCES, columns, strict=True))))
     return found

@@ -1,14 +1,16 @@
 """The summary that a run ends with."""
 
+from collections.abc import Collection
+
 from rich.box import SIMPLE_HEAD
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
 from bench.report import wording
-from bench.report.standings import Standings
 from bench.report.sweep import rankings
 from bench.report.verdicts import verdicts
+from bench.results.standings import Standings
 
 SHOWN = {
     "fidelity": {"accuracy": "acc ↑", "f1": "F1 ↑", "mask_area": "area"},
@@ -18,7 +20,16 @@ SHOWN = {
 TONES = {"good": ("+", "green"), "note": ("·", ""), "adverse": ("!", "red")}
 
 
-def print_summary(standings: Standings, console: Console) -> None:
+def print_summary(
+    games: list[Standings], console: Console, envs: Collection[str] | None = None
+) -> None:
+    """`games` are what `build_report` returned. All of them are shown, unless `envs` chooses."""
+    for standings in games:
+        if envs is None or standings.game.name in envs:
+            _print_game(standings, console)
+
+
+def _print_game(standings: Standings, console: Console) -> None:
     game = standings.game
     console.print(f"\n{game.name}", style="bold")
     console.print(wording.about_agent(game))

@@ -7,11 +7,10 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
-from bench.metrics.catalog import METRICS
-from bench.report.standings import Standings
 from bench.report.sweep import SWEPT, has_sweep, rankings
-from bench.results.scores import GameScores, Scores
-from bench.settings import REFERENCES
+from bench.results.format1 import REFERENCES
+from bench.results.scores import GameScores, RowScores
+from bench.results.standings import Standings
 
 Line = dict[str, Any]
 
@@ -48,7 +47,7 @@ def comparison_lines(standings: Standings) -> Iterator[Line]:
     game = standings.game
     place = {row.label: index for index, row in enumerate(game.rows)}
     for metric in (m for table in ("fidelity", "auc", "audit") for m in game.metrics(table)):
-        pairs = standings.comparisons(metric) if METRICS[metric].direction else {}
+        pairs = standings.comparisons(metric) if game.columns[metric].sign else {}
         for (label, other), comparison in pairs.items():
             if place[label] < place[other]:
                 yield {"env": game.name, "metric": metric} | asdict(comparison)
@@ -68,7 +67,7 @@ def to_csv(lines: list[Line]) -> str:
     return text.getvalue()
 
 
-def _line(row: Scores, metric: str, column: str) -> Line:
+def _line(row: RowScores, metric: str, column: str) -> Line:
     names = {"env": row.record.env, "explainer": row.label, "metric": metric}
     return names | asdict(row.summary(column))
 

@@ -4,9 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from bench.metrics.catalog import HEADLINES
-from bench.report.standings import Standings
-from bench.results.scores import Scores, Summary
+from bench.results.scores import HEADLINES, RowScores, Summary
+from bench.results.standings import Standings
 
 CONSTANT_SHARE = 0.5
 BLIND_SHARE = 0.25
@@ -24,7 +23,7 @@ class Verdict:
     text: str
 
 
-def verdicts(row: Scores, standings: Standings) -> list[Verdict]:
+def verdicts(row: RowScores, standings: Standings) -> list[Verdict]:
     if row.record.status != "ok":
         status = row.record.status
         tone: Literal["note", "adverse"] = "adverse" if status == "failed" else "note"
@@ -33,7 +32,7 @@ def verdicts(row: Scores, standings: Standings) -> list[Verdict]:
     return [verdict for rule in rules for verdict in rule(row, standings)]
 
 
-def _controls(row: Scores, standings: Standings) -> Iterator[Verdict]:
+def _controls(row: RowScores, standings: Standings) -> Iterator[Verdict]:
     best = {metric: standings.best(standings.game.controls, metric) for metric in HEADLINES}
     rivals = {m: control for m, control in best.items() if control and row.summary(m).known}
     won = [m for m, control in rivals.items() if standings.beats(row, control, m)]
@@ -52,14 +51,14 @@ def _controls(row: Scores, standings: Standings) -> Iterator[Verdict]:
         yield Verdict("adverse", "controls", text)
 
 
-def _constant(row: Scores, standings: Standings) -> Iterator[Verdict]:
+def _constant(row: RowScores, standings: Standings) -> Iterator[Verdict]:
     share = row.summary("degenerate")
     if share.mean > 0:
         text = f"Gives a constant map on {round(share.mean * share.n, 1):g} of {share.n} states."
         yield Verdict("adverse" if share.mean >= CONSTANT_SHARE else "note", "constant", text)
 
 
-def _blind(row: Scores, standings: Standings) -> Iterator[Verdict]:
+def _blind(row: RowScores, standings: Standings) -> Iterator[Verdict]:
     share = row.summary("blind_share")
     figure = f"{share.mean:.0%} of its top pixels lie in a hidden half, where chance is 50%."
     if share.mean > BLIND_SHARE:
@@ -70,7 +69,7 @@ def _blind(row: Scores, standings: Standings) -> Iterator[Verdict]:
         yield Verdict("note", "blind", "The blind-half test is undefined on every state.")
 
 
-def _randomization(row: Scores, standings: Standings) -> Iterator[Verdict]:
+def _randomization(row: RowScores, standings: Standings) -> Iterator[Verdict]:
     likeness = row.summary("randomization")
     figure = f"(rank correlation {likeness.mean:.2f})"
     if likeness.mean > RANDOMIZATION:
@@ -85,7 +84,7 @@ def _randomization(row: Scores, standings: Standings) -> Iterator[Verdict]:
         yield Verdict("note", "randomization", text)
 
 
-def _steering(row: Scores, standings: Standings) -> Iterator[Verdict]:
+def _steering(row: RowScores, standings: Standings) -> Iterator[Verdict]:
     steering = row.summary("steering").mean
     rates = [control.summary("steering") for control in standings.game.controls]
     chance = max((rate.mean for rate in rates if rate.known), default=0)
@@ -97,7 +96,7 @@ def _steering(row: Scores, standings: Standings) -> Iterator[Verdict]:
         yield Verdict("adverse", "steering", text)
 
 
-def _overshoot(row: Scores, standings: Standings) -> Iterator[Verdict]:
+def _overshoot(row: RowScores, standings: Standings) -> Iterator[Verdict]:
     overshoot = row.summary("overshoot").mean
     if overshoot > OVERSHOOT:
         text = (
@@ -107,7 +106,7 @@ def _overshoot(row: Scores, standings: Standings) -> Iterator[Verdict]:
         yield Verdict("adverse", "overshoot", text)
 
 
-def _stability(row: Scores, standings: Standings) -> Iterator[Verdict]:
+def _stability(row: RowScores, standings: Standings) -> Iterator[Verdict]:
     stability = row.summary("stability").mean
     if stability < STABILITY:
         text = f"Changes under noise of one grey level (rank correlation {stability:.2f})."

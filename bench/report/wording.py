@@ -3,9 +3,9 @@
 from itertools import cycle
 from string import ascii_lowercase
 
-from bench.metrics.catalog import METRICS, SECONDS
-from bench.metrics.statistics import MIN_EPISODES
-from bench.results.scores import GameScores, Scores, Summary
+from bench.results.format1 import COLUMNS as METRICS
+from bench.results.scores import GameScores, RowScores, Summary
+from bench.results.statistics import MIN_EPISODES
 
 MARKS = (
     "Bold marks the best explainer and those not distinguishable from it (paired bootstrap over "
@@ -32,7 +32,7 @@ def cell(summary: Summary, metric: str) -> str:
 
 
 def heading(metric: str) -> str:
-    return f"{METRICS[metric].title} {ARROWS[METRICS[metric].direction]}".strip()
+    return f"{METRICS[metric].title} {ARROWS[METRICS[metric].sign]}".strip()
 
 
 def about_agent(game: GameScores) -> str:
@@ -75,8 +75,8 @@ def machine_marks(games: list[GameScores]) -> dict[str, str]:
     return dict(zip(machines, cycle(ascii_lowercase))) if len(machines) > 1 else {}
 
 
-def machine_mark(row: Scores, metric: str, marks: dict[str, str]) -> str:
-    return marks.get(row.timing.hardware, "") if row.timing and metric in SECONDS else ""
+def machine_mark(row: RowScores, metric: str, marks: dict[str, str]) -> str:
+    return marks.get(row.timing.hardware, "") if row.timing and METRICS[metric].in_seconds else ""
 
 
 def about_timing(games: list[GameScores]) -> str:

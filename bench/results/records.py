@@ -4,6 +4,9 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from bench.results import format1
+from bench.results.columns import Column
+
 
 class Conditions(BaseModel):
     """What must be equal for two records to share a table."""
@@ -15,6 +18,10 @@ class Conditions(BaseModel):
     reference_digest: str
     metric_version: int
     max_points: int
+
+    @property
+    def split(self) -> Literal["test", "valid"]:
+        return "test"
 
     def differences(self, other: "Conditions", same_game: bool = True) -> list[str]:
         """What is unlike, in words. Two games differ in their digests as a matter of course."""
@@ -54,7 +61,7 @@ class Identity(BaseModel):
 
 
 class Agent(BaseModel):
-    """Scores are means over the test set's episodes, which are capped in length."""
+    """RowScores are means over the test set's episodes, which are capped in length."""
 
     name: str
     score: float
@@ -99,3 +106,37 @@ class Record(BaseModel):
     timing: Timing | None = None
     citation: str = ""
     provenance: Provenance
+
+    @property
+    def columns(self) -> dict[str, Column]:
+        """Those that this record holds, by name."""
+        return format1.columns_of(self.tables)
+
+    @property
+    def title(self) -> str:
+        """The row's name for readers; empty if it has only its label."""
+        explainer = self.identity.explainer
+        built_in = explainer.name == self.explainer and not explainer.source
+        return format1.EXPLAINER_TITLES.get(self.explainer, "") if built_in else ""
+
+    @property
+    def env_title(self) -> str:
+        return format1.GAME_TITLES.get(self.env, "")
+
+    @property
+    def failures(self) -> dict[str, str]:
+        """The reason for each metric that failed on this row alone."""
+        return {}
+
+    @property
+    def outdated(self) -> list[str]:
+        """Metrics whose columns were left out, since the other rows have another definition."""
+        return []
+
+    @property
+    def provenances(self) -> list[Provenance]:
+        return [self.provenance]
+
+    def details(self, metric: str) -> dict[str, Any]:
+        """What a metric says beyond its columns."""
+        return {}

@@ -3,22 +3,20 @@
 import math
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import groupby
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from bench.errors import InputError
-from bench.metrics.catalog import METRICS
-from bench.metrics.fidelity import confusion, fidelity
-from bench.metrics.statistics import Estimate, estimate_mean, resamples
+from bench.files import Arrays
+from bench.results.columns import Column
+from bench.results.confusion import confusion, fidelity
 from bench.results.gallery import Gallery
 from bench.results.records import Record, Timing
-from bench.results.store import GameFolder, Result, game_folders
+from bench.results.statistics import Estimate, estimate_mean, resamples
+from bench.results.store import GameFolder, Result
 
-FROM_CONFUSION = tuple(fidelity(np.ones((1, 1))))
-GAME_ORDER = ("mario", "enduro", "seaquest", "mspacman")
+HEADLINES = ("insertion@0.25", "deletion@0.25", "agreement@25", "distance@25")
+"""One metric of each kind that is judged against the controls."""
 
 
 @dataclass(frozen=True)
@@ -40,8 +38,8 @@ class Summary:
 
 
 @dataclass(eq=False)
-class Scores:
-    """One explainer on one game, over its seeds. A metric of the sweep is `reference/metric`."""
+class RowScores:
+    """One explainer on one game, over its seeds."""
 
     results: list[Result]
     folder: GameFolder
@@ -58,8 +56,17 @@ class Scores:
         return self.record.explainer
 
     @cached_property
+    def columns(self) -> dict[str, Column]:
+        """Those of any of its seeds."""
+        return {n: c for result in self.results for n, c in result.record.columns.items()}
+
+    @cached_property
     def gallery(self) -> Gallery | None:
         return self.folder.gallery(self.label)
+
+    def pictures(self, metric: str) -> Arrays | None:
+        """What a metric stored for its own figure."""
+        return self.folder.pictures(self.label, metric)
 
     @property
     def timing(self) -> Timing | None:
@@ -67,28 +74,30 @@ class Scores:
 
     def tables(self, metric: str) -> list[pd.DataFrame]:
         """The tables of the seeds on which `metric` was measured."""
+        if metric not in self.columns:
+            return []
         tables = (result.table for result in self.results if result.table is not None)
-        return [table for table in tables if _column(metric) in table]
+        return [table for table in tables if self.columns[metric].source in table]
 
     def per_state(self, metric: str) -> pd.Series:
         """The metric's column, averaged over seeds, on the states where it is defined."""
         if metric not in self._per_state:
-            columns = [table[_column(metric)] for table in self.tables(metric)]
+            columns = [table[self.columns[metric].source] for table in self.tables(metric)]
             means = pd.concat(columns, axis=1).mean(axis=1) if columns else pd.Series(dtype=float)
             self._per_state[metric] = means.dropna()
         return self._per_state[metric]
 
     def estimate(self, metric: str, states: pd.Index | None = None) -> Estimate:
         """Over all of the metric's states, or over `states` for a paired comparison."""
-        name = metric.rpartition("/")[2]
-        if name in FROM_CONFUSION:
-            by_seed = [scores[name] for scores in self._fidelity(metric)]
+        column = self.columns[metric]
+        if column.aggregate == "confusion":
+            by_seed = [scores[column.base_name] for scores in self._fidelity(metric)]
             return Estimate(np.mean(by_seed, axis=0), len(set(self.episodes(metric))))
         values = self.per_state(metric) if states is None else self.per_state(metric)[states]
-        return estimate_mean(values.to_numpy(), self._episodes[values.index])
+        return estimate_mean(values.to_numpy(), self._episodes[values.index].to_numpy())
 
     def episodes(self, metric: str) -> np.ndarray:
-        return self._episodes[self.per_state(metric).index]
+        return self._episodes[self.per_state(metric).index].to_numpy()
 
     def summary(self, metric: str) -> Summary:
         if metric not in self._summaries:
@@ -103,36 +112,39 @@ class Scores:
         return np.stack([confusion(own[:, 1], own[:, 2], actions) for own in episodes])
 
     @cached_property
-    def _episodes(self) -> np.ndarray:
-        return self.tables("episode")[0]["episode"].to_numpy()
+    def _episodes(self) -> pd.Series:
+        by_seed = [result.table["episode"] for result in self.results if result.table is not None]
+        return pd.concat(by_seed).groupby(level=0).first()
 
     def _fidelity(self, metric: str) -> list[dict[str, np.ndarray]]:
-        column = _column(metric)
-        if column not in self._fidelities:
-            counts = [self.confusions(table, column) for table in self.tables(metric)]
-            self._fidelities[column] = [
+        source = self.columns[metric].source
+        if source not in self._fidelities:
+            counts = [self.confusions(table, source) for table in self.tables(metric)]
+            self._fidelities[source] = [
                 fidelity(np.tensordot(resamples(len(seed)), seed, 1)) for seed in counts
             ]
-        return self._fidelities[column]
+        return self._fidelities[source]
 
     def _summarise(self, metric: str) -> Summary:
-        about = METRICS[metric.rpartition("/")[2]]
         if self.record.status != "ok":
             return Summary(status=self.record.status)
-        if about.table == "timing":
+        if (column := self.columns.get(metric)) is None:
+            return Summary()
+        if column.aggregate == "timing":
             return self._timing(metric)
         values, tables = self.per_state(metric), self.tables(metric)
         if values.empty:
             return Summary(seeds=len(tables), status="ok" if tables else "skipped")
-        if about.name in FROM_CONFUSION:
-            spread = pd.Series([scores[about.name][0] for scores in self._fidelity(metric)])
-        elif about.table == "fidelity":
+        over_seeds = column.table == "fidelity" or column.aggregate == "confusion"
+        if column.aggregate == "confusion":
+            spread = pd.Series([scores[column.base_name][0] for scores in self._fidelity(metric)])
+        elif over_seeds:
             spread = pd.Series([table[metric].mean() for table in tables])
         else:
             spread = values
         estimate = self.estimate(metric)
-        low, high = np.clip(estimate.interval(), *about.bounds).tolist()
-        over = "seeds" if about.table == "fidelity" else "states"
+        low, high = np.clip(estimate.interval(), *column.limits).tolist()
+        over = "seeds" if over_seeds else "states"
         return Summary(estimate.mean, spread.std(), over, low, high, len(values), len(tables), "ok")
 
     def _timing(self, metric: str) -> Summary:
@@ -147,9 +159,9 @@ class Scores:
 
 @dataclass(eq=False)
 class GameScores:
-    """All the rows of one game, with the controls last."""
+    """All the rows of one `env`, with the controls last."""
 
-    rows: list[Scores]
+    rows: list[RowScores]
 
     @property
     def record(self) -> Record:
@@ -161,11 +173,11 @@ class GameScores:
         return self.record.env
 
     @property
-    def explainers(self) -> list[Scores]:
+    def explainers(self) -> list[RowScores]:
         return [row for row in self.rows if not row.record.control]
 
     @property
-    def controls(self) -> list[Scores]:
+    def controls(self) -> list[RowScores]:
         return [row for row in self.rows if row.record.control]
 
     @property
@@ -173,45 +185,26 @@ class GameScores:
         """Those that its rows were timed on."""
         return {row.timing.hardware for row in self.rows if row.timing}
 
-    def row(self, label: str) -> Scores:
+    def row(self, label: str) -> RowScores:
         return next(row for row in self.rows if row.label == label)
 
     @cached_property
     def states(self) -> pd.DataFrame | None:
-        """Any row's table, for each state's `episode`, `action` and `confidence`."""
-        return next((table for row in self.rows for table in row.tables("action")), None)
+        """Each scored state's `episode` and `action`, and its `confidence` if any row has that."""
+        tables = [r.table for row in self.rows for r in row.results if r.table is not None]
+        if not tables:
+            return None
+        table = max(tables, key=lambda table: "confidence" in table)
+        return table[table.index < self.record.identity.conditions.states]
+
+    @cached_property
+    def columns(self) -> dict[str, Column]:
+        """Those of any row, in the order of the rows."""
+        return {name: column for row in self.rows for name, column in row.columns.items()}
 
     def metrics(self, table: str) -> list[str]:
-        """Those of `table` that were asked for, less the audit's that no row has."""
-        if not any(table in result.record.tables for row in self.rows for result in row.results):
-            return []
-        names = [name for name, metric in METRICS.items() if metric.table == table]
-        return [n for n in names if table != "audit" or any(row.tables(n) for row in self.rows)]
-
-
-def read_results(results: Path) -> list[GameScores]:
-    """Every game under `results/<name>`, in the paper's order."""
-    games = [_read_game(folder) for folder in game_folders(results)]
-    if not games:
-        raise InputError(
-            f"There are no results in {results}. Give a folder results/NAME that `run` wrote."
-        )
-    order = {name: place for place, name in enumerate(GAME_ORDER)}
-    return sorted(games, key=lambda game: (order.get(game.name, len(order)), game.name))
-
-
-def _read_game(folder: GameFolder) -> GameScores:
-    records = sorted(folder.records(), key=lambda r: (r.control, r.position, r.explainer, r.seed))
-    for record in records:
-        if unlike := record.identity.conditions.differences(records[0].identity.conditions):
-            raise InputError(
-                f"In {folder.path}, {record.explainer} and {records[0].explainer} differ in "
-                f"{' and '.join(unlike)}, so they cannot share a table. Move one's files away."
-            )
-    by_label = groupby(records, key=lambda record: record.explainer)
-    return GameScores([Scores([folder.result(r) for r in seeds], folder) for _, seeds in by_label])
-
-
-def _column(metric: str) -> str:
-    prefix, slash, name = metric.rpartition("/")
-    return f"{prefix}{slash}predicted" if name in FROM_CONFUSION else metric
+        """Those of `table` that were asked for, less the deep audit's that no row has."""
+        names = [name for name, column in self.columns.items() if column.table == table]
+        if table not in ("audit", "references"):
+            return names
+        return [name for name in names if any(row.tables(name) for row in self.rows)]

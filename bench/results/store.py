@@ -57,6 +57,11 @@ class GameFolder:
         except (ValueError, TypeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
             raise InputError(f"{path} is damaged. {RESTORE}") from error
 
+    def pictures(self, label: str, metric: str) -> Arrays | None:
+        """What a metric stored for its own figure."""
+        path = self.path / f"{quote(label, safe='')}.{metric}.npz"
+        return from_npz(path.read_bytes()) if path.exists() else None
+
     def save(self, results: list[Result], gallery: Arrays | None) -> None:
         """Store one explainer's seeds.
 

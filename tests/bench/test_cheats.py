@@ -2,9 +2,9 @@
 
 import pytest
 
-from bench.report.standings import Standings
 from bench.report.verdicts import verdicts
-from bench.results.scores import read_results
+from bench.results.reading import read_results
+from bench.results.standings import Standings
 
 CHEATS = {
     "AllOnes": {"constant", "controls"},
@@ -25,7 +25,7 @@ def adverse_rules(cli):
 def test_each_cheat_is_exposed_on_a_real_agent(cli, plugins):
     specs = ",".join(f"{plugins}/cheats.py:{name}" for name in CHEATS)
     sizes = "--states", 20, "--set", "audit.states=20", "--set", "curve.max_points=8"
-    cli.run(specs, "--metrics", "audit", *sizes, env="seaquest")
+    cli.run(specs, "--metrics", "fidelity,auc,audit", *sizes, env="seaquest")
     found = adverse_rules(cli)
     for name, rules in CHEATS.items():
         assert rules <= found[name.lower()], name

@@ -3,8 +3,8 @@ import pytest
 
 from bench.launch import ROOT
 from bench.report.build import write_tables
-from bench.report.standings import Standings
-from bench.results.scores import read_results
+from bench.results.reading import read_results
+from bench.results.standings import Standings
 
 
 @pytest.fixture

@@ -8,9 +8,9 @@ from bench.launch import ROOT
 from bench.report.build import write_tables
 from bench.report.page import render_page
 from bench.report.paper.study import CLAIMS, EXPLAINERS, GAMES, TABLES
-from bench.report.standings import Standings
+from bench.results.reading import read_results
 from bench.results.records import Record
-from bench.results.scores import read_results
+from bench.results.standings import Standings
 from bench.results.store import GameFolder, Result
 
 STATES = 40

@@ -8,8 +8,8 @@ from matplotlib.figure import Figure
 from bench.files import write_whole
 from bench.report.figures import charts, frames
 from bench.report.figures.style import render, styled
-from bench.report.standings import Standings
 from bench.results.scores import GameScores
+from bench.results.standings import Standings
 
 FIGURES = {
     "maps": frames.maps,

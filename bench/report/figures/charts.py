@@ -9,10 +9,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullFormatter
 
-from bench.metrics.statistics import estimate_ratio
 from bench.report.figures.frames import pictured
 from bench.report.figures.style import MARKERS, grid_shape, looks, show, title
-from bench.results.scores import GameScores, Scores
+from bench.results.scores import GameScores, RowScores
+from bench.results.statistics import estimate_ratio
 
 KINDS = ("insertion (higher is better)", "deletion (lower is better)")
 QUALITY = {"insertion@0.25": "higher", "deletion@0.25": "lower"}
@@ -120,7 +120,7 @@ def quality_against_cost(game: GameScores) -> Figure | None:
     return figure
 
 
-def repays(row: Scores, game: GameScores) -> str:
+def repays(row: RowScores, game: GameScores) -> str:
     """After how many states a learned explainer has cost less than each slower one."""
     if (own := row.timing) is None:
         return ""
@@ -135,7 +135,7 @@ def repays(row: Scores, game: GameScores) -> str:
     return listed and f"States after which {row.label} repays its {fit:,.0f} s fit: {listed}."
 
 
-def _with_curves(game: GameScores) -> list[tuple[Scores, Any]]:
+def _with_curves(game: GameScores) -> list[tuple[RowScores, Any]]:
     return [(row, gallery) for row, gallery in pictured(game) if gallery.curves is not None]
 
 
@@ -147,7 +147,7 @@ def _curve_axes(axes: Axes, name: str, pixels: int) -> None:
     axes.set_xticks([], minor=True)
 
 
-def _legend(figure: Figure, handles: Any, rows: list[Scores], below: bool = False) -> None:
+def _legend(figure: Figure, handles: Any, rows: list[RowScores], below: bool = False) -> None:
     labels = [f" {row.label}" + " (control)" * row.record.control for row in rows]
     place: Any = "outside lower center" if below else "outside right center"
     figure.legend(handles, labels, loc=place, ncols=2 if below else 1 + len(rows) // 17)

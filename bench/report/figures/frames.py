@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 from bench.report.figures.style import heat_legend, overlaid, show, title
 from bench.results.gallery import Gallery
-from bench.results.scores import GameScores, Scores
+from bench.results.scores import GameScores, RowScores
 
 CELL, GAP, MARGIN = 1.15, 0.06, 0.45
 """Inches."""
@@ -44,7 +44,7 @@ def sheet(panels: list[list[Panel]], heading: str) -> Figure:
     return figure
 
 
-def pictured(game: GameScores) -> list[tuple[Scores, Gallery]]:
+def pictured(game: GameScores) -> list[tuple[RowScores, Gallery]]:
     return [(row, row.gallery) for row in game.rows if row.gallery]
 
 

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from bench.metrics.catalog import METRICS
 from bench.report import wording
 from bench.report.paper.study import EXPLAINERS, TABLES
 from bench.results.scores import GameScores
@@ -45,7 +44,7 @@ class Cell:
 def cells(game: GameScores) -> Iterator[Cell]:
     for line in TABLES[TABLES["env"] == game.name].itertuples():
         ours = game.row(line.explainer).summary(line.metric)
-        if ours.known and game.metrics(METRICS[line.metric].table):
+        if ours.known and line.metric in game.columns:
             states = 1 if math.isnan(line.published_states) else line.published_states
             theirs = line.table, line.published_metric, line.published_mean, line.published_std
             measured = line.metric, ours.mean * states, ours.std, ours.ci_low, ours.ci_high, ours.n

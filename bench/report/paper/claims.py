@@ -5,11 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from bench.metrics.catalog import METRICS
-from bench.metrics.statistics import average, average_of_independent
 from bench.report.paper.study import CLAIMS, GAMES
-from bench.report.standings import Standings
 from bench.results.scores import GameScores
+from bench.results.standings import Standings
+from bench.results.statistics import average, average_of_independent
 
 SUBJECT = CLAIMS["subject"]
 HEADINGS = ("Claim", "Env", "Metric", "Against", "Difference", "95% interval", "Outcome")
@@ -94,15 +93,14 @@ def _margins(games: list[GameScores]) -> Iterator[Finding]:
             for game in games
         ]
         gap = average_of_independent(by_game)
-        surplus = [METRICS[metrics[0]].direction * (end - stated) for end in gap.interval()]
+        surplus = [games[0].columns[metrics[0]].sign * (end - stated) for end in gap.interval()]
         outcome = _outcome(all(s >= 0 for s in surplus), all(s < 0 for s in surplus))
         against = f"mean of {', '.join(rivals)}"
         yield Finding("margin", "all", name, against, outcome, gap.mean, *gap.interval(), stated)
 
 
 def _measured(game: GameScores, metric: str) -> bool:
-    asked = game.metrics(METRICS[metric].table)
-    return bool(asked) and all(row.summary(metric).known for row in game.rows)
+    return all(row.summary(metric).known for row in game.rows)
 
 
 def _outcome(holds: bool, fails: bool, testable: bool = True) -> Outcome:

@@ -6,9 +6,8 @@ from itertools import combinations
 
 import numpy as np
 
-from bench.metrics.catalog import METRICS, SECONDS
-from bench.metrics.statistics import ALPHA, MIN_EPISODES, holm
-from bench.results.scores import FROM_CONFUSION, GameScores, Scores
+from bench.results.scores import GameScores, RowScores
+from bench.results.statistics import ALPHA, MIN_EPISODES, holm
 
 
 @dataclass(frozen=True)
@@ -49,45 +48,45 @@ class Standings:
             self._pairs[metric] = {(c.explainer, c.other): c for c in both}
         return self._pairs[metric]
 
-    def best(self, rows: list[Scores], metric: str) -> Scores | None:
+    def best(self, rows: list[RowScores], metric: str) -> RowScores | None:
         known = [row for row in rows if row.summary(metric).known]
-        direction = METRICS[metric].direction
+        direction = self.game.columns[metric].sign if known else 0
         return max(known, key=lambda row: direction * row.summary(metric).mean, default=None)
 
-    def ahead(self, row: Scores, other: Scores, metric: str) -> bool:
+    def ahead(self, row: RowScores, other: RowScores, metric: str) -> bool:
         """Whether the mean is better."""
         gap = row.summary(metric).mean - other.summary(metric).mean
-        return METRICS[metric].direction * gap > 1e-9
+        return self.game.columns[metric].sign * gap > 1e-9
 
-    def beats(self, row: Scores, other: Scores, metric: str) -> bool:
+    def beats(self, row: RowScores, other: RowScores, metric: str) -> bool:
         """Whether it is significantly better. Where no test is possible, the means decide."""
         test = self.comparisons(metric).get((row.label, other.label))
         if test is None or math.isnan(test.p_holm):
             return self.ahead(row, other, metric)
-        return METRICS[metric].direction * test.difference > 0 and test.p_holm < ALPHA
+        return self.game.columns[metric].sign * test.difference > 0 and test.p_holm < ALPHA
 
-    def leads(self, row: Scores, metric: str) -> bool:
+    def leads(self, row: RowScores, metric: str) -> bool:
         """Set in bold: the best explainer, and those that it does not beat."""
-        if row.record.control or not (METRICS[metric].direction and row.summary(metric).known):
+        if row.record.control or not (self.game.columns[metric].sign and row.summary(metric).known):
             return False
-        if metric in SECONDS and len(self.game.machines) > 1:
+        if self.game.columns[metric].in_seconds and len(self.game.machines) > 1:
             return False
         best = self.best(self.game.explainers, metric)
         return best is not None and not self.beats(best, row, metric)
 
-    def trails_controls(self, row: Scores, metric: str) -> bool:
+    def trails_controls(self, row: RowScores, metric: str) -> bool:
         """Marked with a dagger: a score that does not beat the best control's."""
-        if row.record.control or not METRICS[metric].against_controls:
+        if row.record.control or not self.game.columns[metric].against_controls:
             return False
         control = self.best(self.game.controls, metric)
         return bool(control and row.summary(metric).known and not self.beats(row, control, metric))
 
 
-def _compare(row: Scores, other: Scores, metric: str) -> Comparison | None:
+def _compare(row: RowScores, other: RowScores, metric: str) -> Comparison | None:
     own, theirs = row.per_state(metric).index, other.per_state(metric).index
     shared = own.intersection(theirs)
     if shared.empty:
         return None
-    states = None if own.equals(theirs) or metric in FROM_CONFUSION else shared
+    states = None if own.equals(theirs) or row.columns[metric].aggregate == "confusion" else shared
     gap = row.estimate(metric, states) - other.estimate(metric, states)
     return Comparison(row.label, other.label, gap.mean, *gap.interval(), gap.p_value(), len(shared))
