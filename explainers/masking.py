@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from explainers.chains import has_hooks, is_plain, sliced, through
-from explainers.precision import Reduced
+from explainers.precision import LowPrecision
 
 BATCH = 128
 Forward = Callable[[Tensor], Tensor]
@@ -33,7 +33,9 @@ class Overlays:
 
     def __init__(self, policy: nn.Module, state: Tensor, reference: Tensor) -> None:
         state, reference = state.detach(), reference.detach().to(state)
-        inner, dtype = (policy.policy, policy.dtype) if type(policy) is Reduced else (policy, None)
+        inner, dtype = (
+            (policy.policy, policy.dtype) if type(policy) is LowPrecision else (policy, None)
+        )
         self._forward: Forward
         if is_plain(inner) and _FirstConvolution.suits(inner):
             self._forward = _FirstConvolution(inner, state, reference, dtype)

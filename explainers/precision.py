@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 
-class Reduced(nn.Module):
+class LowPrecision(nn.Module):
     """Computes in a lower precision, and answers in float32."""
 
     def __init__(self, policy: nn.Module, precision: str) -> None:

@@ -73,10 +73,7 @@ def fidelity(scene: Scene) -> Columns:
 
 
 def auc(scene: Scene, max_points: int) -> Columns:
-    def probability(masks: np.ndarray) -> np.ndarray:
-        return scene.probabilities(masks)[:, scene.action]
-
-    both = curves(probability, scene.rank, scene.live, max_points)
+    both = curves(scene.overlays, scene.action, scene.rank, scene.live, max_points)
     return areas(both) | {"curves": both[:, plotted_steps(scene.live.size)]}
 
 

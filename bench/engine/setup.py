@@ -14,7 +14,7 @@ from torch.utils.data import Dataset
 
 from agents.references import to_float
 from bench.engine.cache import Cache
-from bench.engine.policies import Blinded, randomized
+from bench.engine.policies import randomized
 from bench.engine.rows import Row
 from bench.engine.unit import Unit
 from bench.files import Arrays
@@ -22,8 +22,9 @@ from bench.metrics.audit import half
 from bench.testsets.states import StateSet
 from explainers import Explainer
 from explainers.base import Reference
+from explainers.blinding import Blinded
 from explainers.options import resolve_options
-from explainers.precision import Reduced
+from explainers.precision import LowPrecision
 
 Agent = Literal["intact", "left", "right", "randomized"]
 """The agent as it is, blind on one side, or with new weights."""
@@ -72,7 +73,7 @@ class Setup:
     def unfitted(self, cache: Cache, reference: Reference | None = None) -> Any:
         cls, policy = self.row.explainer_class(), self.policy(cache)
         if self.precision != "float32":
-            policy = Reduced(policy, self.precision).eval()
+            policy = LowPrecision(policy, self.precision).eval()
         options = resolve_options(cls, self.row.options)
         seed_globals(self.seed)
         return cls(policy, reference or self.data.reference(cache), seed=self.seed, options=options)

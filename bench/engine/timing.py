@@ -11,10 +11,10 @@ import torch
 from agents.references import to_float
 from bench.engine.cache import Cache
 from bench.engine.explaining import shards
-from bench.engine.policies import count_queries
 from bench.engine.setup import Fit, SetupUnit
 from bench.engine.unit import Unit
 from bench.files import Arrays
+from explainers.queries import count_queries
 
 
 @dataclass(frozen=True)

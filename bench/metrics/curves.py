@@ -1,28 +1,31 @@
 """Insertion and deletion curves, and the areas under them."""
 
-from collections.abc import Callable
-
 import numpy as np
+import torch
 
-from bench.metrics.catalog import FRACTIONS
 from bench.metrics.ranking import live_ranks
+from explainers import Overlays
 
+FRACTIONS = (0.25, 0.5, 1.0)
 CHUNK = 128
 
 
 def curves(
-    probability: Callable[[np.ndarray], np.ndarray],
+    overlays: Overlays,
+    action: int,
     rank: np.ndarray,
     live: np.ndarray,
     max_points: int = 0,
 ) -> np.ndarray:
     """(2,N+1): p_0 … p_N for insertion, then for deletion.
 
-    `probability` maps (B,H,W) masks to the action's (B,) probabilities. A step on a pixel that
-    is not live changes nothing, so the policy is asked only about steps on live ones.
+    A step on a pixel that is not live changes nothing, so the policy is not asked about it.
     """
     order = live_ranks(rank, live).astype(np.int32)
     counts = sample_points(int(live.sum()), max_points).astype(np.int32)
+
+    def probability(masks: np.ndarray) -> np.ndarray:
+        return overlays.logits(torch.from_numpy(masks)).double().softmax(1)[:, action].cpu().numpy()
 
     def ask(keep: np.ufunc, points: np.ndarray) -> list[float]:
         chunks = (points[start : start + CHUNK] for start in range(0, len(points), CHUNK))

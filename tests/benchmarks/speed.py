@@ -15,7 +15,7 @@ import explainers
 from bench.engine.measures import Scene
 from bench.engine.unit import isolated
 from bench.metrics.curves import curves
-from explainers.precision import Reduced
+from explainers.precision import LowPrecision
 from tests import peers
 
 STATES = 3
@@ -44,7 +44,7 @@ ORDER = np.argsort(-SALIENCY, axis=None)
 def our_curves(state, reference, action):
     pixels = ((255 * image).round().byte().numpy() for image in (state, reference))
     scene = Scene(policy(), "cpu", *pixels, action, SALIENCY, False)
-    return curves(lambda m: scene.probabilities(m)[:, action], scene.rank, scene.live)[:, 1:]
+    return curves(scene.overlays, action, scene.rank, scene.live)[:, 1:]
 
 
 def ours(name, step=1):
@@ -104,7 +104,7 @@ def test_path(benchmark, work, path):
 @pytest.mark.skipif(not torch.cpu._is_avx512_bf16_supported(), reason="this CPU has no bfloat16")
 def test_rise_in_bfloat16(benchmark):
     def reduced(state, reference, action):
-        rise = explainers.create("rise", Reduced(policy(), "bfloat16"), reference)
+        rise = explainers.create("rise", LowPrecision(policy(), "bfloat16"), reference)
         return rise.explain(state, action)
 
     benchmark.group = "rise"

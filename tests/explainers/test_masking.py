@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from bench.engine.policies import count_queries
 from explainers import Overlays
-from explainers.precision import Reduced
+from explainers.precision import LowPrecision
+from explainers.queries import count_queries
 
 
 def chain(channels):
@@ -60,14 +60,14 @@ def test_reduced_precision_rounds_and_answers_in_float32_on_every_path(build, pr
     policy, (state, reference) = build(*chain(2)), torch.rand(2, 2, 13, 16)
     masks = torch.rand(140, 13, 16)
     exact = Overlays(policy, state, reference).logits(masks)
-    rounded = Overlays(Reduced(policy, precision), state, reference).logits(masks)
+    rounded = Overlays(LowPrecision(policy, precision), state, reference).logits(masks)
     torch.testing.assert_close(rounded, exact, atol=0.01, rtol=0)
     assert torch.equal(rounded, rounded.to(getattr(torch, precision)).float())
 
 
 @pytest.mark.parametrize("build", [nn.Sequential, Views, padded])
 @pytest.mark.parametrize(
-    "wrap", [lambda policy: policy, lambda policy: Reduced(policy, "bfloat16")]
+    "wrap", [lambda policy: policy, lambda policy: LowPrecision(policy, "bfloat16")]
 )
 def test_every_query_is_counted_once_on_every_path(build, wrap):
     policy = wrap(build(*chain(2)))

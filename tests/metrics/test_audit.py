@@ -10,9 +10,10 @@ from scipy.stats import spearmanr
 
 from bench.engine import measures
 from bench.engine.explaining import with_noise
-from bench.engine.policies import Blinded, randomized
+from bench.engine.policies import randomized
 from bench.metrics import audit
 from bench.metrics.objects import connected_objects, importance_shares, leading_objects
+from explainers.blinding import Blinded
 
 small = arrays(float, (3, 4), elements=st.integers(0, 5))
 
