@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
+from joblib import Parallel, delayed, parallel_config
 from pydantic import BaseModel
 from torch import nn
 
@@ -39,21 +40,20 @@ def make_card(
     steps: int,
     seed: int,
     games: int,
+    jobs: int = 1,
     played: Callable[[], None] = lambda: None,
 ) -> Card:
     with game.make() as env:
         names = game.action_names(env)
+    seeds = range(FIRST_SEED, FIRST_SEED + games)
     scores, random_scores, probabilities = [], [], []
-    for game_seed in range(FIRST_SEED, FIRST_SEED + games):
-        score = 0.0
-        for index, step in enumerate(play(game, sampling(policy, game_seed), game_seed)):
-            score += step.reward
-            if index % LOOK_EVERY == 0:
-                probabilities.append(action_probabilities(policy, step.state))
-        scores.append(score)
-        steps_at_random = play(game, at_random(len(names), game_seed), game_seed)
-        random_scores.append(sum(step.reward for step in steps_at_random))
-        played()
+    with parallel_config("loky", n_jobs=min(jobs, games), inner_max_num_threads=1):
+        plays = (delayed(_play_both)(game, policy, len(names), each) for each in seeds)
+        for score, random_score, seen in Parallel(return_as="generator")(plays):
+            scores.append(score)
+            random_scores.append(random_score)
+            probabilities += seen
+            played()
     counts = np.bincount(np.argmax(probabilities, axis=1), minlength=len(names))
     return Card(
         game=game.name,
@@ -68,3 +68,16 @@ def make_card(
         mean_top_probability=round(float(np.max(probabilities, axis=1).mean()), 3),
         action_counts=dict(zip(names, counts.tolist(), strict=True)),
     )
+
+
+def _play_both(
+    game: Game, policy: nn.Module, actions: int, seed: int
+) -> tuple[float, float, list[np.ndarray]]:
+    """The agent's score, a random player's, and the agent's probabilities along the way."""
+    score, probabilities = 0.0, []
+    for index, step in enumerate(play(game, sampling(policy, seed), seed)):
+        score += step.reward
+        if index % LOOK_EVERY == 0:
+            probabilities.append(action_probabilities(policy, step.state))
+    random_score = sum(step.reward for step in play(game, at_random(actions, seed), seed))
+    return score, random_score, probabilities

@@ -7,6 +7,7 @@ from typing import Annotated
 from typer import Option
 
 from agents import find_game
+from agents.training.recipe import Learner, Recipe
 from bench.cli import shared
 from bench.errors import InputError
 
@@ -22,17 +23,26 @@ def train_agent(
         Path | None, Option("--from", help="Weights from this command to continue from.")
     ] = None,
     games: Annotated[int, Option(min=1, max=1000, help="Whole games to play for the card.")] = 30,
+    learner: Annotated[
+        Learner,
+        Option(case_sensitive=False, help="PPO suits a CPU; Munchausen DQN wants a GPU."),
+    ] = "ppo",
     bfloat16: Annotated[
-        bool, Option("--bfloat16", help="Train faster, on a CPU that has this type.")
+        bool, Option("--bfloat16", help="Train faster, on hardware that has this type.")
     ] = False,
+    device: shared.Device = "cpu",
+    jobs: Annotated[
+        int | None, Option(help="Cores for the emulators and the card; by default, all.")
+    ] = None,
 ) -> None:
-    """Train a PPO agent as the bundled ones were. Run it again to resume."""
+    """Train an Atari agent as the bundled ones were. Run it again to resume."""
     game = find_game(env)
     if game.kind != "atari":
         raise InputError(f"train-agent trains Atari agents, and {game.name} is not an Atari game.")
     to = shared.target_file(to or Path(f"{game.name}.safetensors"), ".safetensors")
     if to.exists():
         raise InputError(f"{to} exists. Choose another --to, and continue from it with --from.")
+    jobs = shared.job_count(jobs)
 
     import torch
     from rich.progress import Progress
@@ -42,14 +52,20 @@ def train_agent(
     from agents.cards import Card, make_card
     from agents.policies.loading import agent_digest
     from agents.policies.networks import from_state_dict, read_tensors
-    from agents.training import Recipe, train
+    from agents.training.loop import train
+    from bench.engine.subject import require_device
     from bench.files import write_whole
 
+    recipe = Recipe(game.rom, steps, seed, learner, bfloat16, require_device(device), jobs)
     game.make().close()
     command = f"python -m bench train-agent --env {game.name} --steps {steps} --seed {seed}"
     leg = f"{game.name}-{steps}-{seed}"
+    if learner != "ppo":
+        command, leg = f"{command} --learner {learner}", f"{leg}-{learner}"
     if bfloat16:
         command, leg = f"{command} --bfloat16", f"{leg}-bfloat16"
+    if recipe.device != "cpu":  # A checkpoint resumes on any device.
+        command += f" --device {recipe.device}"
     commands, total, weights = [command], steps, None
     if start:
         leg += f"-{agent_digest(load_agent(game, start))[:8]}"
@@ -72,12 +88,12 @@ def train_agent(
             played = f"the latest games averaged {score:,.0f}"
             console.print(f"{done:,} steps: {'no game has ended yet' if isnan(score) else played}")
 
-        weights = train(Recipe(game.rom, steps, seed, bfloat16), checkpoint, weights, note)
+        weights = train(recipe, checkpoint, weights, note)
         halves = {name: tensor.half().contiguous() for name, tensor in weights.items()}
         policy = from_state_dict(halves, to.name).eval()
         playing = progress.add_task("playing", total=games)
         card = make_card(
-            game, policy, commands, total, seed, games, lambda: progress.advance(playing)
+            game, policy, commands, total, seed, games, jobs, lambda: progress.advance(playing)
         )
     write_whole(to.with_suffix(".json"), card.model_dump_json(indent=1) + "\n")
     write_whole(to, save(halves))

@@ -4,6 +4,7 @@ ALE's vector environment is faster than SB3's wrappers, but not byte-identical t
 frames grey before it max-pools them. Scores and test sets therefore never come from here.
 """
 
+from collections import deque
 from typing import Any
 
 import numpy as np
@@ -12,19 +13,20 @@ from gymnasium.vector import AutoresetMode
 from stable_baselines3.common.vec_env import VecEnv
 
 
-class Arcade(VecEnv):
-    """Clips rewards and ends an episode at each lost life, but reports whole games' scores."""
+class Emulators(VecEnv):
+    """Clips rewards and ends an episode at each lost life, but keeps whole games' true scores."""
 
-    def __init__(self, rom: str, copies: int) -> None:
+    def __init__(self, rom: str, copies: int, threads: int) -> None:
         ALEInterface.setLoggerMode(LoggerMode.Error)
         self.games = AtariVectorEnv(
             rom,
             copies,
-            num_threads=1,
+            num_threads=min(threads, copies),
             reward_clipping=False,
             autoreset_mode=AutoresetMode.SAME_STEP,
         )
         self.scores = np.zeros(copies)
+        self.latest_scores: deque[float] = deque(maxlen=30)
         super().__init__(
             copies, self.games.single_observation_space, self.games.single_action_space
         )
@@ -35,17 +37,18 @@ class Arcade(VecEnv):
         return states
 
     def step_async(self, actions: np.ndarray) -> None:
-        self.actions = actions
+        """Start the step in the emulators' own threads."""
+        self.games.send(actions)
 
     def step_wait(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[dict[str, Any]]]:
-        states, rewards, terminated, truncated, info = self.games.step(self.actions)
+        states, rewards, terminated, truncated, info = self.games.recv()
         over = terminated | truncated
         died = info["lives"] < self.lives
         self.lives = info["lives"].copy()
         self.scores += rewards
-        notes = [{"episode": {"r": r}} if o else {} for r, o in zip(self.scores, over, strict=True)]
+        self.latest_scores.extend(self.scores[over])
         self.scores[over] = 0
-        return states, np.sign(rewards).astype(np.float32), over | died, notes
+        return states, np.sign(rewards).astype(np.float32), over | died, [{} for _ in over]
 
     def close(self) -> None:
         self.games.close()

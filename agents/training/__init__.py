@@ -1,0 +1,1 @@
+"""Training Atari agents: what `train-agent` runs, and how the bundled ones were made."""
