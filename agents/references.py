@@ -18,22 +18,25 @@ VERSION = 1
 BLUR_SIGMA = 3
 
 
-def scenery(game: Game, training_states: np.ndarray) -> dict[str, np.ndarray]:
-    """The (C,H,W) `median` of (n,C,H,W) training states, and the `backdrop` made from it."""
+def background_images(game: Game, training_states: np.ndarray) -> dict[str, np.ndarray]:
+    """The (C,H,W) `median` of (n,C,H,W) training states, and the `background` made from it.
+
+    The background is the median without the agent's ghost, and with any gauge empty.
+    """
     by_row = [np.median(row, axis=0) for row in training_states.transpose(2, 0, 1, 3)]
     median = np.stack(by_row, axis=1).round().astype(np.uint8)
-    if game.kind in ("atari", "mario"):  # The channels are frames: give them all one scenery.
+    if game.kind in ("atari", "mario"):  # The channels are frames: give them all one image.
         median[:] = median[-1]
-    backdrop = median.copy()
+    background = median.copy()
     if game.open_space:
         rows, columns = game.open_space.within(*median.shape[1:])
-        backdrop[:, rows, columns] = np.median(median[:, rows, columns], axis=2, keepdims=True)
+        background[:, rows, columns] = np.median(median[:, rows, columns], axis=2, keepdims=True)
     if game.gauge:
         from agents.games.atari import first_frame
 
         gauge = game.gauge.within(*median.shape[1:])
-        backdrop[:, *gauge] = first_frame(game.rom)[gauge]
-    return {"median": median, "backdrop": backdrop}
+        background[:, *gauge] = first_frame(game.rom)[gauge]
+    return {"median": median, "background": background}
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +46,7 @@ class Reference:
     name: str
     game: Game
     median: np.ndarray
-    backdrop: np.ndarray
+    background: np.ndarray
 
     def __call__(self, states: Tensor) -> Tensor:
         pixels = (states.detach() * 255).round().clamp(0, 255).byte().cpu().numpy()
@@ -74,7 +77,7 @@ class Reference:
         reference = state.copy()
         match self.game.background:
             case "median":
-                reference[inside] = self.backdrop[inside]
+                reference[inside] = self.background[inside]
             case "mode":
                 reference[inside] = np.bincount(state[inside].ravel()).argmax()
             case grey:

@@ -9,7 +9,7 @@ import numpy as np
 
 from agents import Game
 from agents.play import from_trace, play
-from agents.references import VERSION, scenery
+from agents.references import VERSION, background_images
 from bench.digests import digest
 from bench.engine.cache import Cache
 from bench.engine.unit import Unit
@@ -99,7 +99,7 @@ class Scenery(Unit):
         return [self.train]
 
     def identity(self) -> Any:
-        return self.train.key, VERSION
+        return self.train.key, VERSION, "background"
 
     def compute(self, cache: Cache) -> Arrays:
-        return scenery(self.train.game, cache.read(self.train.key)["states"])
+        return background_images(self.train.game, cache.read(self.train.key)["states"])

@@ -4,7 +4,7 @@ import pytest
 import agents
 from agents.games.mario import Mario
 from agents.play import action_probabilities, at_random, play
-from agents.references import Reference, scenery, to_float
+from agents.references import Reference, background_images, to_float
 
 
 @pytest.mark.parametrize(
@@ -93,12 +93,12 @@ def test_blur_stays_within_a_frame_and_noise_follows_the_state():
 def test_seaquests_background_has_an_empty_oxygen_bar_and_few_live_pixels():
     game = agents.find_game("seaquest")
     states = np.stack([step.state for step in play(game, lambda state: 5, 0, max_steps=120)])
-    images = scenery(game, states)
+    images = background_images(game, states)
     assert (images["median"][:, 68, 26:40] == 214).all()
-    assert (images["backdrop"][:, 68, 26:58] == 85).all()
-    resting = scenery(game, states[-10:])  # The submarine has reached the sea floor.
+    assert (images["background"][:, 68, 26:58] == 85).all()
+    resting = background_images(game, states[-10:])  # The submarine has reached the sea floor.
     assert np.ptp(resting["median"][:, 23:64, 5:], axis=2).max() > 50
-    assert np.ptp(resting["backdrop"][:, 23:64, 5:], axis=2).max() == 0
+    assert np.ptp(resting["background"][:, 23:64, 5:], axis=2).max() == 0
     state = to_float(states[-1])
     assert (
         0 < (Reference("background", game, **images)(state) != state).any(0).float().mean() < 0.06
