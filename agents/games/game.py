@@ -1,12 +1,25 @@
 """What the benchmark knows about a game."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
 from agents.userfiles import UserFunction
 
 if TYPE_CHECKING:
     from gymnasium import Env
+
+TITLES = {
+    "jamesbond": "James Bond",
+    "montezuma_revenge": "Montezuma's Revenge",
+    "ms_pacman": "Ms. Pac-Man",
+    "pacman": "Pac-Man",
+    "qbert": "Q*bert",
+    "riverraid": "River Raid",
+    "up_n_down": "Up'n Down",
+    "wizard_of_wor": "Wizard of Wor",
+    "yars_revenge": "Yars' Revenge",
+}
+"""Of the ALE games whose ROM's name does not give it."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +59,17 @@ class Game:
     """A bar that the background shows empty, as it is when the console is switched on."""
     patience: int = 1000
     """Steps without a positive reward after which a collected episode counts as stalled."""
+    spelling: str = field(default="", compare=False)
+    """The name as the user typed it."""
+
+    @property
+    def title(self) -> str:
+        """The name for readers."""
+        if self.kind == "atari":
+            return TITLES.get(self.rom) or self.rom.replace("_", " ").title()
+        if self.kind == "mario":
+            return "Mario" if self.stage == (1, 1) else "Mario {}-{}".format(*self.stage)
+        return "Toy" if self.kind == "toy" else self.name
 
     @property
     def identity(self) -> str:

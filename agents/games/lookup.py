@@ -1,6 +1,7 @@
 """Finding a game under any of its usual spellings."""
 
 import re
+from dataclasses import replace
 from difflib import get_close_matches
 
 from agents.errors import AgentError
@@ -52,13 +53,13 @@ def find_game(spec: str) -> Game:
         return _mario(int(stage[1] or 1), int(stage[2] or 1))
     name = re.sub(r"[-_. ]", "", name)
     if name in KNOWN:
-        return KNOWN[name]
+        return replace(KNOWN[name], spelling=spec)
 
     from ale_py.roms import get_all_rom_ids
 
     roms = {rom.replace("_", ""): rom for rom in get_all_rom_ids()}
     if name in roms:
-        return Game(name, "atari", rom=roms[name])
+        return Game(name, "atari", rom=roms[name], spelling=spec)
     close = get_close_matches(name, [*KNOWN, "mario", *roms], n=1)
     cure = f"Did you mean {close[0]!r}?" if close else "The `list` command shows the games."
     raise AgentError(f"Unknown game {spec!r}. {cure}")

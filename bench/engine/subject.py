@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from agents import Game, load_agent
-from agents.policies.loading import agent_digest, describe_agent
+from agents.policies.loading import agent_digest, describe_agent, is_path
 from bench.errors import InputError, RunError
 
 
@@ -25,7 +25,7 @@ class Subject:
     def load(cls, game: Game, agent: str | None, weights: Path | None, cache: Path) -> "Subject":
         """Fails at once if the agent is missing or does not fit the game."""
         policy = _load(game, agent, weights, cache)
-        if agent and agent != "hub" and not agent.startswith("hf:"):
+        if agent and is_path(agent):
             agent = str(Path(agent).expanduser().absolute())  # Workers may start elsewhere.
         return cls(game, agent, weights, cache, agent_digest(policy))
 

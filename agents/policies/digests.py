@@ -1,0 +1,76 @@
+"""Digests that tell one policy from another."""
+
+import hashlib
+from collections.abc import Callable
+from numbers import Number
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+
+def agent_digest(policy: nn.Module) -> str:
+    """Identifies a policy by its layers and weights, and by its code if a user wrote it."""
+    digest = hashlib.sha256(getattr(policy, "source", "").encode())
+    for layer in list(policy.modules())[1:]:
+        digest.update(type(layer).__name__.encode())
+    for value in policy.state_dict().values():
+        if isinstance(value, Tensor):
+            digest.update(_bytes_of(value))
+    return digest.hexdigest()
+
+
+def operations_digest(policy: nn.Module, states: Tensor) -> str:
+    """Stands for the code of a module that comes without a file: all that it does to `states`.
+
+    Unlike a digest of the outputs, it does not depend on how a CPU rounds.
+    """
+    with torch.no_grad(), _Operations() as operations:
+        policy(states)
+    for layer in policy.modules():
+        if isinstance(layer, torch.jit.ScriptModule) and hasattr(layer, "forward"):
+            graph: Any = layer.inlined_graph  # TorchScript runs out of Python's sight.
+            operations.log += [node.kind() for node in graph.nodes()]
+            operations.log += [_constant(node) for node in graph.findAllNodes("prim::Constant")]
+    operations.log.append(getattr(policy, "outputs_q_values", False))
+    return hashlib.sha256(repr(operations.log).encode()).hexdigest()
+
+
+class _Operations(TorchFunctionMode):
+    """Logs each torch call. A tensor that an earlier call made appears as that call's number."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.log: list[Any] = []
+        self.made_by: dict[int, tuple[int, int]] = {}
+        self.kept: list[Any] = []  # So that no two tensors share an id.
+
+    def __torch_function__(
+        self, function: Callable, types: Any, args: tuple = (), kwargs: dict | None = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        name = getattr(function, "__name__", "")
+        self.log.append([name, self.describe(args), self.describe(sorted(kwargs.items()))])
+        result = function(*args, **kwargs)
+        self.kept.append(result)
+        for place, part in enumerate(result if isinstance(result, tuple | list) else [result]):
+            self.made_by[id(part)] = len(self.log), place
+        return result
+
+    def describe(self, value: Any) -> Any:
+        if isinstance(value, tuple | list):
+            return [self.describe(part) for part in value]
+        if isinstance(value, Tensor):
+            return self.made_by.get(id(value)) or hashlib.sha256(_bytes_of(value)).hexdigest()
+        is_plain = isinstance(value, Number | str | slice | torch.dtype)
+        return repr(value) if is_plain else type(value).__name__  # Others' reprs hold addresses.
+
+
+def _constant(node: Any) -> Any:
+    value = node.output().toIValue()
+    return _bytes_of(value) if isinstance(value, Tensor) else value
+
+
+def _bytes_of(tensor: Tensor) -> bytes:
+    return tensor.detach().cpu().double().numpy().tobytes()

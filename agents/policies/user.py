@@ -1,0 +1,73 @@
+"""A user's own module, as the benchmark calls it."""
+
+import copy
+from contextlib import suppress
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+
+from agents.errors import AgentError
+
+
+class UserPolicy(nn.Module):
+    """Always answers in (B,K), and lets the module write to its input without harm."""
+
+    def __init__(self, module: nn.Module, source: str = "") -> None:
+        super().__init__()
+        self.module = module.cpu()
+        self.source = source
+        """A digest of the module's code."""
+        self.outputs_q_values = getattr(module, "outputs_q_values", False)
+        self.has_gradients = getattr(module, "has_gradients", True)
+        self.training = False
+        for layer in module.modules():
+            if isinstance(layer, nn.DataParallel):
+                layer.device_ids = []  # It then runs wherever its weights are.
+        with suppress(NotImplementedError):  # An exported module keeps the mode of its export.
+            module.eval()
+
+    def train(self, mode: bool = True) -> Self:
+        """The module stays in eval mode."""
+        self.training = mode
+        return self
+
+    def forward(self, states: Tensor) -> Tensor:
+        if states.requires_grad and torch.is_grad_enabled() and not self.has_gradients:
+            raise AgentError(
+                "This explainer needs gradients, and the agent has none. Leave the explainer out."
+            )
+        outputs = self.module(states.clone())
+        if not isinstance(outputs, Tensor):
+            return outputs  # `check_policy` refuses it.
+        if outputs.ndim == 1 and len(states) == 1:  # The module squeezes.
+            outputs = outputs[None]
+        is_narrow = outputs.dtype in (torch.float16, torch.bfloat16)
+        return outputs.float() if is_narrow else outputs
+
+
+def match_precision(policy: UserPolicy, states: Tensor) -> None:
+    """Give float32 weights to a module of another precision, unless it casts its own input."""
+    if all(weights.dtype == torch.float32 for weights in policy.parameters()):
+        return
+    try:
+        policy(states)
+    except Exception:  # `check_policy` reports it, if the precision was not the cause.
+        policy.float()
+
+
+def copy_of(module: nn.Module, name: str) -> nn.Module:
+    """A deep copy. Results that the module keeps, as `weight_norm` does, lose their history."""
+    results = {}
+    for layer in module.modules():
+        for value in vars(layer).values():
+            if isinstance(value, Tensor) and not value.is_leaf:
+                results[id(value)] = value.detach().clone()
+    try:
+        with torch.no_grad():  # Or TorchScript's copied weights would hang on the originals.
+            return copy.deepcopy(module, results)
+    except Exception as error:
+        raise AgentError(
+            f"{name} cannot be copied ({error}), and each explainer needs a copy of its own. "
+            "Keep files, locks and environments out of the module."
+        ) from error
