@@ -86,7 +86,7 @@ class MDQNLearner:
                 self.update()
             states, rewards, ended, _ = self.emulators.step_wait()
             self.replay.add(self.states, self.actions, torch.tensor(rewards), torch.tensor(ended))
-            self.states.copy_(torch.from_numpy(states))
+            self.states.copy_(torch.from_numpy(states), non_blocking=True)
             self.steps_done += COPIES
 
     @torch.no_grad()

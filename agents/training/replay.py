@@ -47,8 +47,8 @@ class Replay:
         self.frames[row] = states[:, -1]
         self.shown[row] = states.flatten(2).amax(2) > 0
         self.actions[row] = actions
-        self.rewards[row].copy_(rewards)
-        self.ended[row].copy_(ended)
+        self.rewards[row].copy_(rewards, non_blocking=True)
+        self.ended[row].copy_(ended, non_blocking=True)
         self.added += 1
         self.clock.fill_(self.added)
 

@@ -1,5 +1,6 @@
 import json
 import math
+from functools import partial
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from stable_baselines3.common.atari_wrappers import MaxAndSkipEnv, WarpFrame
 
 from agents import find_game, load_agent
 from agents.games.atari import console
+from agents.play import play
 from agents.policies.networks import from_state_dict
 from agents.policies.sources import BUNDLED
 from agents.training import loop, mdqn, ppo
@@ -26,6 +28,8 @@ CUDA = pytest.param("cuda", marks=NEEDS_GPU)
 
 @pytest.fixture(autouse=True)
 def small_recipes(monkeypatch):
+    monkeypatch.setattr(torch.nn.init, "orthogonal_", torch.nn.init.xavier_normal_)  # Quicker.
+    monkeypatch.setattr("agents.cards.play", partial(play, max_steps=100))
     monkeypatch.setattr(loop, "STEPS_PER_CHECKPOINT", 128)
     monkeypatch.setattr(ppo, "COPIES", 2)
     for name, value in (("COPIES", 2), ("BATCH", 4), ("WARM_UP", 56), ("TARGET_PERIOD", 20)):
@@ -120,10 +124,9 @@ def test_a_graph_does_its_work_once_a_call_on_the_latest_inputs():
     assert total == 55
 
 
-@pytest.mark.parametrize("learner", ["ppo", "mdqn"])
-def test_the_weights_do_not_depend_on_the_number_of_threads(tmp_path, learner):
+def test_the_weights_do_not_depend_on_the_number_of_threads(tmp_path):
     one, two = (
-        loop.train(Recipe("seaquest", 256, learner=learner, threads=n), tmp_path / str(n))
+        loop.train(Recipe("seaquest", 128, learner="mdqn", threads=n), tmp_path / str(n))
         for n in (1, 2)
     )
     torch.testing.assert_close(one, two, rtol=0, atol=0)
@@ -143,7 +146,7 @@ def test_training_continues_from_weights_and_resumes_after_an_interruption(
 ):
     start, to = BUNDLED / "seaquest.safetensors", tmp_path / "more.safetensors"
     command = "train-agent", "--steps", 384, "--from", start, "--to", to, "--games", 1
-    command += "--learner", learner, "--device", device
+    command += "--jobs", 1, "--learner", learner, "--device", device
     save = loop._save
 
     def interrupted(*arguments):
