@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from explainers.base import Explainer, LearnedExplainer
     from explainers.contract import check
     from explainers.masking import Overlays, overlay
+    from explainers.targets import log_odds
 
 __all__ = [
     "ContractError",
@@ -19,6 +20,7 @@ __all__ = [
     "Overlays",
     "check",
     "create",
+    "log_odds",
     "overlay",
 ]
 
@@ -28,6 +30,7 @@ _NEED_TORCH = {
     "check": "contract",
     "Overlays": "masking",
     "overlay": "masking",
+    "log_odds": "targets",
 }
 
 

@@ -28,7 +28,7 @@ class Explainer:
     title: ClassVar[str] = ""
     """The name for readers, such as `Grad-CAM`. Without one, tables show the label."""
     version: ClassVar[int] = 1
-    """Raise it when the maps change."""
+    """Raise it when the maps change for a cause outside the source, such as a file of weights."""
     stochastic: ClassVar[bool] = True
     """False if the seed has no effect, so that one seed serves for all."""
     outputs_mask: ClassVar[bool] = False
@@ -63,7 +63,10 @@ class Explainer:
         )
 
     def explain(self, state: Tensor, action: int) -> Any:
-        """A finite (H,W) or (C,H,W) tensor or array for a (C,H,W) state. Higher matters more."""
+        """A finite (H,W) or (C,H,W) tensor or array for a (C,H,W) state. Higher matters more.
+
+        Every built-in returns an (H,W) float64 tensor on the state's device.
+        """
         raise NotImplementedError(f"{type(self).__name__} must define explain(state, action).")
 
     def explain_batch(self, states: Tensor, actions: Tensor) -> Any:

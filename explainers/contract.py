@@ -75,8 +75,18 @@ class Trial:
 
 
 def valid_map(trial: Trial) -> None:
-    """The map has the state's shape, and is finite."""
-    trial.maps(trial.ready(), trial.checked)
+    """The map has the state's shape, is finite, and is of the kind that the class declares."""
+    _require(
+        not (trial.cls.signed and trial.cls.outputs_mask),
+        "Both signed and outputs_mask are set, but a mask has no negative values. Unset one.",
+    )
+    maps = trial.maps(trial.ready(), trial.checked)
+    only_negative = maps.min() < 0 and maps.max() <= 0
+    _require(
+        not (trial.cls.signed and only_negative),
+        "signed is set, but the maps of the actions taken hold only evidence against them, so "
+        "their soft masks are empty. Flip the sign, or set signed = False.",
+    )
 
 
 def every_action(trial: Trial) -> None:

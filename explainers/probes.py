@@ -1,8 +1,8 @@
-"""The local blurs of Greydanus et al., which SARFA also uses."""
+"""The local probes of Greydanus et al., which SARFA also uses."""
 
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Annotated
+from typing import Annotated, Literal
 
 import numpy as np
 import torch
@@ -11,11 +11,12 @@ from scipy.ndimage import gaussian_filter, gaussian_filter1d, map_coordinates
 from torch import Tensor
 
 from explainers.base import Explainer
-from explainers.masking import BATCH, Overlays
+from explainers.batches import batches
+from explainers.masking import Overlays
 
 
 class ProbeExplainer(Explainer):
-    """Blurs the state around each point of a grid, and scores how the outputs change."""
+    """Perturbs the state around each point of a grid, and scores how the outputs change."""
 
     stochastic = False
 
@@ -27,27 +28,37 @@ class ProbeExplainer(Explainer):
         """σ of a probe."""
         blur: Annotated[float, Field(gt=0, le=64)] = 3.0
         """σ of the blur that a probe blends in."""
+        perturb: Literal["blur", "reference"] = "blur"
+        """What a probe blends in: the blurred state, as the authors do, or the reference."""
 
     def score(self, q: Tensor, perturbed: Tensor, action: int) -> Tensor:
         """(K,) clean and (B,K) perturbed outputs to (B,) scores."""
         raise NotImplementedError
 
     @torch.no_grad()
-    def explain(self, state: Tensor, action: int) -> np.ndarray:
+    def explain(self, state: Tensor, action: int) -> Tensor:
         height, width = state.shape[1:]
         stride = self.options.stride
-        blurred = gaussian_filter(state.cpu().numpy(), self.options.blur, axes=(1, 2))
-        overlays = Overlays(self.policy, torch.from_numpy(blurred).to(state), state)
+        overlays = Overlays(self.policy, self.replacement(state), state)
         rows, columns = torch.arange(0, height, stride), torch.arange(0, width, stride)
-        # The clean outputs take the probes' own path, so that rounding adds no false change.
-        q = overlays.logits(torch.zeros(1, height, width))[0]
-        perturbed = [
-            overlays.logits(probes(centres, (height, width), self.options.radius))
-            for centres in torch.cartesian_prod(rows, columns).split(BATCH)
-        ]
-        scores = self.score(q.double(), torch.cat(perturbed).double(), action)
-        grid = scores.view(len(rows), len(columns)).cpu().numpy()
-        return map_coordinates(grid, np.indices((height, width)) / stride, order=1, mode="nearest")
+        scores = []
+        for centres in batches(torch.cartesian_prod(rows, columns), height * width):
+            # The clean outputs share the probes' batch, so that rounding adds no false change.
+            clean = torch.zeros(1, height, width)
+            masks = torch.cat([clean, probes(centres, (height, width), self.options.radius)])
+            outputs = overlays.logits(masks).double()
+            scores.append(self.score(outputs[0], outputs[1:], action))
+        grid = torch.cat(scores).view(len(rows), len(columns)).cpu().numpy()
+        places = np.indices((height, width)) / stride
+        saliency = map_coordinates(grid, places, order=1, mode="nearest")
+        return torch.from_numpy(saliency).to(state.device)
+
+    def replacement(self, state: Tensor) -> Tensor:
+        """(C,H,W): what shows at the centre of a probe."""
+        if self.options.perturb == "reference":
+            return self.reference(state)
+        blurred = gaussian_filter(state.detach().cpu().numpy(), self.options.blur, axes=(1, 2))
+        return torch.from_numpy(blurred).to(state)
 
 
 def probes(centres: Tensor, shape: tuple[int, int], sigma: float) -> Tensor:

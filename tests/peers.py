@@ -1,5 +1,7 @@
 """Slow, obvious implementations and outside libraries, which tests and benchmarks compare with."""
 
+import itertools
+
 import numpy as np
 import torch
 from scipy.ndimage import gaussian_filter
@@ -42,18 +44,21 @@ def sarfa_score(q, perturbed, action):
 
 
 @torch.no_grad()
-def one_probe_at_a_time(policy, state, action, score):
-    """The scores at the probes' centres."""
+def one_probe_at_a_time(policy, state, action, score, reference=None, stride=5):
+    """The scores at the probes' centres. Without a reference, a probe blurs."""
 
     def outputs(image):
         return policy(torch.tensor(image, dtype=torch.float32)[None])[0].double().numpy()
 
     frames = state.numpy()
-    q, scores = outputs(frames), np.zeros(frames[0, ::5, ::5].shape)
+    q, scores = outputs(frames), np.zeros(frames[0, ::stride, ::stride].shape)
     for row, column in np.ndindex(scores.shape):
-        probe = literal_probe(5 * row, 5 * column, frames.shape[1:])
-        blurred = np.stack([gaussian_filter(frame, 3) for frame in frames])
-        scores[row, column] = score(q, outputs(frames * (1 - probe) + blurred * probe), action)
+        probe = literal_probe(stride * row, stride * column, frames.shape[1:])
+        if reference is None:
+            other = np.stack([gaussian_filter(frame, 3) for frame in frames])
+        else:
+            other = reference.numpy()
+        scores[row, column] = score(q, outputs(frames * (1 - probe) + other * probe), action)
     return scores
 
 
@@ -89,3 +94,34 @@ def stock_lime(policy, state, reference, action, segments, samples, seed):
     )
     weights = dict(explanation.local_exp[action])
     return np.vectorize(weights.get)(segments)
+
+
+@torch.no_grad()
+def captum_occlusion(policy, state, reference, action, window=8, stride=4):
+    from captum.attr import Occlusion
+
+    saliency = Occlusion(lambda states: policy(states).log_softmax(1)).attribute(
+        state[None],
+        sliding_window_shapes=(len(state), window, window),
+        strides=(len(state), stride, stride),
+        baselines=reference[None],
+        target=action,
+        perturbations_per_eval=32,
+    )
+    return saliency[0, 0].numpy()
+
+
+@torch.no_grad()
+def shapley_values(policy, state, reference, action, segments):
+    """Each segment's mean gain in probability, over every order of showing the segments."""
+    segments = torch.as_tensor(segments)
+    orders = list(itertools.permutations(segments.unique().tolist()))
+    values = torch.zeros(segments.shape, dtype=torch.float64)
+    for order in orders:
+        images = [reference]
+        for segment in order:
+            images.append(torch.where(segments == segment, state, images[-1]))
+        probabilities = [policy(image[None]).softmax(1)[0, action] for image in images]
+        for segment, gain in zip(order, torch.stack(probabilities).diff(), strict=True):
+            values[segments == segment] += gain
+    return values.numpy() / len(orders)

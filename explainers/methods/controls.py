@@ -13,9 +13,10 @@ from explainers.masking import live_pixels
 class Random(Explainer):
     title = "Random"
 
-    def explain(self, state: Tensor, action: int) -> np.ndarray:
+    def explain(self, state: Tensor, action: int) -> Tensor:
         seeds = [self.seed, zlib.crc32(state.cpu().numpy().tobytes())]
-        return np.random.RandomState(seeds).rand(*state.shape[1:]).astype(np.float32)
+        noise = np.random.RandomState(seeds).rand(*state.shape[1:]).astype(np.float32)
+        return torch.tensor(noise, dtype=torch.float64, device=state.device)
 
 
 class Ones(Explainer):
@@ -24,7 +25,7 @@ class Ones(Explainer):
     outputs_mask = True
 
     def explain(self, state: Tensor, action: int) -> Tensor:
-        return torch.ones_like(state[0])
+        return torch.ones_like(state[0], dtype=torch.float64)
 
 
 class Foreground(Explainer):
@@ -33,7 +34,7 @@ class Foreground(Explainer):
     outputs_mask = True
 
     def explain(self, state: Tensor, action: int) -> Tensor:
-        return live_pixels(state, self.reference(state)).float()
+        return live_pixels(state, self.reference(state)).double()
 
 
 class Contrast(Explainer):
@@ -42,4 +43,5 @@ class Contrast(Explainer):
 
     def explain(self, state: Tensor, action: int) -> Tensor:
         # In whole grey levels, or rounding would order the pixels that ought to tie.
-        return ((state - self.reference(state)).abs().amax(0) * 255).round() / 255
+        levels = ((state - self.reference(state)).abs().amax(0) * 255).round()
+        return (levels / 255).double()

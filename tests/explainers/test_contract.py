@@ -1,16 +1,76 @@
+import re
+
 import pytest
+import torch
 
 import explainers
 from explainers import registry
-from explainers.contract import Case, outcomes
+from explainers.contract import Case, Trial, outcomes
+
+NAMES = [name for name, *_ in registry.BUILT_IN]
+FIRST_AUTHORS = {
+    "visionmask": "Zuo",
+    "lime": "Ribeiro",
+    "rise": "Petsiuk",
+    "greydanus": "Greydanus",
+    "sarfa": "Puri",
+    "gradient": "Simonyan",
+    "integrated-gradients": "Sundararajan",
+    "occlusion": "Zeiler",
+    "gradcam": "Selvaraju",
+    "smoothgrad": "Smilkov",
+    "deeplift": "Shrikumar",
+    "kernel-shap": "Lundberg",
+}
 
 
 @pytest.mark.parametrize("channels", [1, 3, 4])
-@pytest.mark.parametrize("name", [name for name, *_ in registry.BUILT_IN])
+@pytest.mark.parametrize("name", NAMES)
 def test_every_built_in_keeps_the_contract(name, channels):
     results = dict(outcomes(registry.find(name).load(), Case.synthetic(channels), {}))
     assert len(results) >= 7
     assert not any(results.values()), results
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_built_in_gives_one_plain_tensor_that_is_negative_only_if_signed(name):
+    trial = Trial(registry.find(name).load(), Case.synthetic(), {})
+    explainer = trial.ready()
+    maps = [explainer.explain(state, action) for state, action in trial.checked]
+    for saliency in maps:
+        assert type(saliency) is torch.Tensor
+        assert saliency.shape == (32, 40)
+        assert saliency.is_floating_point()
+        assert not saliency.requires_grad
+    assert bool(torch.stack(maps).min() < 0) == explainer.signed
+
+
+@pytest.mark.parametrize("name", [row[0] for row in registry.BUILT_IN if row[2] != "control"])
+def test_a_method_cites_its_own_paper_first(name):
+    citation = registry.find(name).load().citation
+    assert re.findall(r"author=\{(\w+)", citation)[0] == FIRST_AUTHORS[name]
+    assert citation.count("{") == citation.count("}")
+
+
+def test_a_signed_map_must_be_able_to_give_a_soft_mask():
+    class Against(explainers.Explainer):
+        signed = True
+
+        def explain(self, state, action):
+            return -state
+
+    class SignedMask(explainers.Explainer):
+        signed = outputs_mask = True
+
+        def explain(self, state, action):
+            return state
+
+    with pytest.raises(explainers.ContractError, match="Flip the sign"):
+        explainers.check(Against)
+    with pytest.raises(explainers.ContractError, match="Both signed and outputs_mask"):
+        explainers.check(SignedMask)
+    Against.signed = False
+    explainers.check(Against)
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,14 @@
-"""RISE, LIME, Greydanus and SARFA against outside values and implementations."""
+"""The methods that perturb a state, against outside values and implementations."""
 
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch import nn
 
 import explainers
+from explainers.contract import Case
 from explainers.methods.sarfa import sarfa
 from explainers.probes import probes
 from tests import peers
@@ -52,6 +56,18 @@ def test_each_probes_score_lands_on_its_centre(sample, name, score):
     np.testing.assert_allclose(found[::5, 2:80:5], 0.6 * found[::5, :80:5] + 0.4 * found[::5, 5::5])
 
 
+@pytest.mark.parametrize(
+    ("name", "score"), [("greydanus", peers.greydanus_score), ("sarfa", peers.sarfa_score)]
+)
+def test_probes_can_blend_in_the_reference(sample, name, score):
+    policy, state, reference, action = sample
+    expected = peers.one_probe_at_a_time(policy, state, action, score, reference, stride=12)
+    explainer = explainers.create(name, policy, reference, perturb="reference", stride=12)
+    found = explainer.explain(state, action)[::12, ::12]
+    assert expected.max() > 1e-3
+    np.testing.assert_allclose(found, expected, atol=1e-4 * expected.max() + 1e-5)
+
+
 @pytest.mark.parametrize("backend", ["native", "torchray"])
 def test_rise_equals_torchray_on_the_same_masks(sample, backend):
     pytest.importorskip("torchray")
@@ -94,11 +110,22 @@ def test_the_stock_segmenter_is_the_librarys(sample):
     np.testing.assert_array_equal(found, stock(np.dstack([state[-1].double()] * 3)))
 
 
-def test_integrated_gradients_sum_to_the_change_from_the_reference(sample):
-    policy, state, reference, action = sample
-    ends = policy(torch.stack([state, reference])).log_softmax(1)[:, action].tolist()
-    found = explainers.create("integrated-gradients", policy, reference, steps=200)
-    assert found.explain(state, action).sum().item() == pytest.approx(ends[0] - ends[1], abs=0.02)
+@given(
+    height=st.integers(3, 14),
+    width=st.integers(3, 14),
+    window=st.integers(1, 3),
+    overlap=st.integers(0, 2),
+    live_share=st.sampled_from([0, 0.05, 1]),
+)
+def test_occlusion_equals_captums(height, width, window, overlap, live_share):
+    torch.manual_seed(0)
+    policy = nn.Sequential(nn.Flatten(), nn.Linear(2 * height * width, 8), nn.Tanh())
+    reference = torch.rand(2, height, width)
+    state = reference + (torch.rand(height, width) < live_share) * torch.rand(2, height, width)
+    stride = max(1, window - overlap)
+    expected = peers.captum_occlusion(policy, state, reference, 1, window, stride)
+    found = explainers.create("occlusion", policy, reference, window=window, stride=stride)
+    np.testing.assert_allclose(found.explain(state, 1), expected, atol=2e-6)
 
 
 def test_occlusion_is_the_loss_from_hiding_a_square(sample):
@@ -107,19 +134,38 @@ def test_occlusion_is_the_loss_from_hiding_a_square(sample):
     hidden = state.clone()
     hidden[:, 42:, :42] = reference[:, 42:, :42]
     ends = policy(torch.stack([state, hidden])).log_softmax(1)[:, action].tolist()
-    assert found.explain(state, action)[0, 50, 5].item() == pytest.approx(
-        ends[0] - ends[1], abs=1e-5
-    )
+    assert found.explain(state, action)[50, 5].item() == pytest.approx(ends[0] - ends[1], abs=1e-5)
 
 
-def test_gradient_and_gradcam_equal_plain_autograd(sample):
+@pytest.mark.parametrize("blocks", [0, 1, 2, 5])
+def test_kernel_shap_nears_the_exact_shapley_values(blocks):
+    case = Case.synthetic()
+    state, reference = torch.zeros(2, 4, 32, 40)
+    for block in range(blocks):
+        state[:, 4 + 4 * block : 8 + 4 * block, 8 * block : 8 * block + 4] = 1
+    policy = nn.Sequential(*case.policy, nn.Linear(3, 3, bias=False).requires_grad_(False))
+    policy[-1].weight.copy_(20 * torch.eye(3))
+    shap = explainers.create("kernel-shap", policy, reference, segmenter="felzenszwalb")
+    expected = peers.shapley_values(policy, state, reference, 1, shap.segment(state))
+    assert len(np.unique(expected)) == blocks + 1
+    found = shap.explain(state, 1)
+    np.testing.assert_allclose(found, expected, atol=0.06 * np.abs(expected).max())
+
+
+def test_kernel_shaps_values_add_up_to_the_change_from_the_reference(sample):
     policy, state, reference, action = sample
-    layers, inputs = list(policy), state[None].clone().requires_grad_()
-    features = torch.nn.Sequential(*layers[:5])(inputs)
-    score = torch.nn.Sequential(*layers[5:])(features).log_softmax(1)[0, action]
-    at_input, at_features = torch.autograd.grad(score, (inputs, features))
-    cam = (at_features.mean((2, 3), keepdim=True) * features).sum(1, keepdim=True).relu()
-    cam = torch.nn.functional.interpolate(cam, (84, 84), mode="bilinear")[0, 0]
-    for name, expected in (("gradient", at_input[0].abs()), ("gradcam", cam)):
-        found = explainers.create(name, policy, reference).explain(state, action)
-        torch.testing.assert_close(found, expected)
+    shap = explainers.create("kernel-shap", policy, reference, samples=200)
+    _, one_pixel_each = np.unique(shap.segment(state), return_index=True)
+    total = shap.explain(state, action).flatten()[one_pixel_each].sum().item()
+    ends = policy(torch.stack([state, reference])).softmax(1)[:, action].tolist()
+    assert total == pytest.approx(ends[0] - ends[1], abs=1e-3)
+
+
+@pytest.mark.parametrize("name", ["lime", "kernel-shap", "sarfa", "greydanus", "occlusion"])
+def test_a_map_is_the_same_from_small_batches(name, monkeypatch):
+    case = Case.synthetic()
+    explainer = explainers.create(name, case.policy, case.reference)
+    whole = explainer.explain(case.states[0], 1)
+    monkeypatch.setattr("explainers.batches.MASK_VALUES", 25 * 32 * 40)
+    split = explainer.explain(case.states[0], 1)
+    torch.testing.assert_close(split, whole, rtol=0, atol=1e-3 * whole.abs().max())

@@ -1,0 +1,122 @@
+"""Grad-CAM, from Selvaraju et al., "Visual Explanations from Deep Networks via Gradient-based
+Localization".
+
+It explains the action's log-odds, whose gradient is a positive multiple of the log-probability's.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from explainers.base import Explainer
+from explainers.methods.calls import ACTIVATIONS, Intercepted, require_python
+from explainers.targets import log_odds, require_gradients
+
+CONVOLUTIONS = {"conv2d", "convolution"}
+BEFORE_ACTIVATION = {
+    *("batch_norm", "group_norm", "layer_norm", "instance_norm", "max_pool2d", "avg_pool2d"),
+    *("add", "mul", "dropout", "dropout2d", "contiguous", "clone", "flatten", "view", "reshape"),
+}
+ROUNDING = 1e-6
+
+
+class GradCam(Explainer):
+    """A convolution's rectified outputs, weighted by their mean gradients."""
+
+    title = "Grad-CAM"
+    version = 2
+    stochastic = False
+    citation = """@inproceedings{selvaraju2017gradcam,
+  title={{Grad-CAM}: Visual Explanations from Deep Networks via Gradient-based Localization},
+  author={Selvaraju, Ramprasaath R. and Cogswell, Michael and Das, Abhishek and
+    Vedantam, Ramakrishna and Parikh, Devi and Batra, Dhruv},
+  booktitle={ICCV}, year={2017}}"""
+
+    @dataclass(frozen=True)
+    class Options:
+        layer: int = -1
+        """Which of the convolutions that the action depends on, in the order that they run,
+        counted as in a Python list."""
+
+    def explain(self, state: Tensor, action: int) -> Tensor:
+        layers = self._features_and_gradients(state, action)
+        if not -len(layers) <= self.options.layer < len(layers):
+            raise ValueError(
+                f"The action depends on {len(layers)} convolutions, so none is number "
+                f"{self.options.layer}. Set gradcam.layer, or leave gradcam out."
+            )
+        features, gradients = layers[self.options.layer]
+        coarse = (gradients.mean((2, 3), keepdim=True) * features).sum(1, keepdim=True).relu()
+        return F.interpolate(coarse, state.shape[1:], mode="bilinear")[0, 0]
+
+    @torch.enable_grad()
+    def _features_and_gradients(self, state: Tensor, action: int) -> list[tuple[Tensor, Tensor]]:
+        """Two (1,channels,h,w) tensors for each convolution that the action depends on."""
+        require_python(self.policy, "gradcam")
+        inputs = state.detach()[None].requires_grad_().clone()
+        recorder = _Recorder()
+        with Intercepted(recorder):
+            logits = self.policy(inputs)
+        score = log_odds(require_gradients(logits), action)
+        if not recorder.outputs:
+            return []
+        tensors = [output.tensor for output in recorder.outputs]
+        gradients = torch.autograd.grad(score, tensors, allow_unused=True)
+        layers = [
+            (output.unflattened(output.tensor), output.unflattened(gradient))
+            for output, gradient in zip(recorder.outputs, gradients, strict=True)
+            if gradient is not None
+        ]
+        # A branch that adds the same to every logit, as a dueling network's value does, is
+        # connected to the score but has no effect on it.
+        sizes = [float(gradient.abs().sum()) for _, gradient in layers]
+        while layers and sizes[len(layers) - 1] < ROUNDING * max(sizes):
+            layers.pop()
+        return layers
+
+
+@dataclass
+class _Output:
+    """What a convolution's output has become, and its shape when it last had four axes."""
+
+    tensor: Tensor
+    shape: torch.Size
+    rectified: bool = False
+
+    def unflattened(self, values: Tensor) -> Tensor:
+        return values.detach().reshape(self.shape).double()
+
+    def follow(self, name: str, result: Tensor) -> None:
+        """Move on to the result of a call that took `tensor`, if it holds the same channels."""
+        if result.ndim == 4 and result.shape[:2] == self.shape[:2] and _is_spatial(result):
+            self.shape = result.shape
+        elif result.shape != (self.shape[0], self.shape[1:].numel()):
+            return
+        self.tensor, self.rectified = result, name in ACTIVATIONS
+
+
+class _Recorder:
+    """Follows each convolution's output up to its activation, or as far as it goes without one."""
+
+    def __init__(self) -> None:
+        self.outputs: list[_Output] = []
+
+    def __call__(self, name: str, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        result = function(*args, **kwargs)
+        if name in CONVOLUTIONS and result.requires_grad and _is_spatial(result):
+            self.outputs.append(_Output(result, result.shape))
+        elif name in ACTIVATIONS or name in BEFORE_ACTIVATION:
+            for output in self.outputs:
+                taken = any(given is output.tensor for given in (*args, *kwargs.values()))
+                if taken and not output.rectified:
+                    output.follow(name, result)
+        return result
+
+
+def _is_spatial(features: Tensor) -> bool:
+    """A convolution with one output position is a dense layer, and can locate nothing."""
+    return features.ndim == 4 and features.shape[2:].numel() > 1

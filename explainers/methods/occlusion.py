@@ -1,0 +1,65 @@
+"""Occlusion, from Zeiler and Fergus, "Visualizing and Understanding Convolutional Networks".
+
+It gives the map of Captum's `Occlusion`, but asks the policy only about squares that hold a live
+pixel.
+"""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+import torch
+from pydantic import Field
+from torch import Tensor
+from torch.nn import functional as F
+
+from explainers.base import Explainer
+from explainers.batches import batches
+from explainers.masking import Overlays, live_pixels
+from explainers.targets import log_odds
+
+
+class Occlusion(Explainer):
+    """The mean loss of log-probability when a square over the pixel shows the reference."""
+
+    title = "Occlusion"
+    version = 2
+    stochastic = False
+    signed = True
+    citation = """@inproceedings{zeiler2014visualizing,
+  title={Visualizing and Understanding Convolutional Networks},
+  author={Zeiler, Matthew D. and Fergus, Rob},
+  booktitle={ECCV}, year={2014}}"""
+
+    @dataclass(frozen=True)
+    class Options:
+        window: Annotated[int, Field(ge=1, le=256)] = 8
+        """Pixels on a side of the square."""
+        stride: Annotated[int, Field(ge=1, le=256)] = 4
+
+        def __post_init__(self) -> None:
+            if self.stride > self.window:
+                raise ValueError("stride must not exceed window, or pixels would be skipped")
+
+    def explain(self, state: Tensor, action: int) -> Tensor:
+        height, width = state.shape[1:]
+        window = min(self.options.window, height, width)
+        stride = min(self.options.stride, window)
+        down, across = (_spans(size, window, stride).to(state) for size in (height, width))
+        reference = self.reference(state)
+        live_counts = down @ live_pixels(state, reference).to(state) @ across.T
+        overlays = Overlays(self.policy, reference, state)  # A mask of 1 shows the reference.
+        losses = torch.zeros_like(live_counts, dtype=torch.float64)
+        for squares in batches(live_counts.nonzero(), height * width):
+            rows, columns = squares.T
+            masks = down[rows, :, None] * across[columns, None, :]
+            logits = overlays.logits(torch.cat([masks.new_zeros(1, height, width), masks]))
+            scores = F.logsigmoid(log_odds(logits, action))
+            losses[rows, columns] = scores[0] - scores[1:]
+        down, across = down.double(), across.double()
+        return down.T @ losses @ across / torch.outer(down.sum(0), across.sum(0))
+
+
+def _spans(size: int, window: int, stride: int) -> Tensor:
+    """(positions,size): what the window covers along one side. The last may overhang the edge."""
+    starts = torch.arange(0, size - window + stride, stride)[:, None]
+    return (starts <= torch.arange(size)) & (torch.arange(size) < starts + window)

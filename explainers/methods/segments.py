@@ -1,0 +1,67 @@
+"""The segments that LIME and Kernel SHAP hide."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+import numpy as np
+import torch
+from pydantic import Field
+from skimage import segmentation
+from torch import Tensor
+
+from explainers.base import Explainer
+from explainers.batches import batches
+from explainers.masking import Overlays
+from explainers.targets import log_odds, probability_drop
+
+
+class SegmentExplainer(Explainer):
+    """Hides random sets of segments, and regresses the action's probability on those kept."""
+
+    signed = True
+    check_options = {"samples": 200}  # noqa: RUF012
+
+    @dataclass(frozen=True)
+    class Options:
+        samples: Annotated[int, Field(ge=2, le=50_000)] = 1000
+        segmenter: Literal["slic", "felzenszwalb", "stock"] = "slic"
+        segments: Annotated[int, Field(ge=2, le=1000)] = 120
+        """How many segments SLIC aims for."""
+        compactness: Annotated[float, Field(gt=0, le=1000)] = 0.3
+        """Higher makes SLIC's segments squarer."""
+        scale: Annotated[float, Field(gt=0, le=10_000)] = 10.0
+        """Higher makes Felzenszwalb's segments larger."""
+        min_size: Annotated[int, Field(ge=1, le=10_000)] = 5
+        """Pixels in Felzenszwalb's smallest segment."""
+
+    def segment(self, state: Tensor) -> np.ndarray:
+        """(H,W) segment numbers, from 0 without gaps."""
+        options = self.options
+        image = state.detach().permute(1, 2, 0).cpu().double().numpy()
+        if options.segmenter == "slic":
+            labels = segmentation.slic(
+                image, options.segments, options.compactness, convert2lab=False
+            )
+        elif options.segmenter == "felzenszwalb":
+            labels = segmentation.felzenszwalb(
+                image.mean(2), options.scale, 0, options.min_size, channel_axis=None
+            )
+        else:
+            rgb = image if image.shape[2] == 3 else image[..., [-1, -1, -1]]
+            labels = segmentation.quickshift(
+                rgb, ratio=0.2, kernel_size=4, max_dist=200, rng=self.seed
+            )
+        return np.unique(labels, return_inverse=True)[1].reshape(labels.shape)
+
+    def changes(self, state: Tensor, action: int, segments: Tensor, kept: Tensor) -> Tensor:
+        """(B,): the action's probability under each row of `kept`, less that under the first.
+
+        `segments` has (H,W) numbers below S, and `kept` has (B,S) ones and zeros.
+        """
+        overlays = Overlays(self.policy, state, self.reference(state))
+        logits = []
+        for batch in batches(kept.float(), segments.numel()):
+            masks = batch.gather(1, segments.flatten().expand(len(batch), -1))
+            logits.append(overlays.logits(masks.view(-1, *segments.shape)))
+        odds = log_odds(torch.cat(logits), action).cpu()
+        return -probability_drop(odds[0], odds)
