@@ -34,6 +34,7 @@ class Scene:
     action: int
     saliency: np.ndarray
     outputs_mask: bool
+    signed: bool = False
 
     @cached_property
     def live(self) -> np.ndarray:
@@ -45,7 +46,7 @@ class Scene:
 
     @cached_property
     def mask(self) -> np.ndarray:
-        return soft_mask(self.saliency, self.outputs_mask)
+        return soft_mask(self.saliency, self.outputs_mask, self.signed)
 
     @cached_property
     def overlays(self) -> Overlays:

@@ -38,6 +38,7 @@ class Row:
     options: dict[str, Any] = field(default_factory=dict)
     stochastic: bool = False
     outputs_mask: bool = False
+    signed: bool = False
     learned: bool = False
     citation: str = ""
     failure: Failure | None = None
@@ -125,6 +126,7 @@ def resolve_row(choice: Choice, game: str, settings: Settings, assigned: Options
         options=asdict(options),
         stochastic=cls.stochastic,
         outputs_mask=cls.outputs_mask,
+        signed=cls.signed,
         learned=issubclass(cls, LearnedExplainer),
         citation=str(cls.citation or ""),
     )

@@ -57,9 +57,8 @@ class Score(Unit):
         for state, reference, action, saliency, *rest in zip(
             states, references, drawn["actions"], drawn["maps"], *others, strict=True
         ):
-            scene = Scene(
-                policy, setup.device, state, reference, action, saliency, setup.row.outputs_mask
-            )
+            kind = setup.row.outputs_mask, setup.row.signed
+            scene = Scene(policy, setup.device, state, reference, action, saliency, *kind)
             rows.append(self.measure(scene, *rest, **self.options))
         return {name: np.array([row[name] for row in rows]) for name in rows[0]}
 
@@ -109,4 +108,5 @@ class Gallery(SetupUnit):
     def _heat(self, cache: Cache, number: int) -> np.ndarray:
         unit = next(unit for unit in self.maps if number in unit.shard)
         saliency = cache.read(unit.key)["maps"][number - unit.shard.start]
-        return (255 * soft_mask(saliency, self.setup.row.outputs_mask)).round().astype(np.uint8)
+        mask = soft_mask(saliency, self.setup.row.outputs_mask, self.setup.row.signed)
+        return (255 * mask).round().astype(np.uint8)

@@ -29,10 +29,17 @@ def is_constant(saliency: np.ndarray) -> bool:
     return saliency.size == 0 or bool(saliency.min() == saliency.max())
 
 
-def soft_mask(saliency: np.ndarray, outputs_mask: bool) -> np.ndarray:
-    """A mask is left as it is. Any other map is scaled to [0,1], or to zeros if constant."""
+def soft_mask(saliency: np.ndarray, outputs_mask: bool, signed: bool = False) -> np.ndarray:
+    """A map as a mask in [0,1].
+
+    A mask is left as it is. A signed map gives its positive part over its maximum, so that zero
+    stays zero. Any other is scaled from its minimum to its maximum, or to zeros if constant.
+    """
     if outputs_mask:
         return saliency
+    if signed:
+        positive = saliency.clip(min=0)
+        return positive / (positive.max() or 1)
     if is_constant(saliency):
         return np.zeros(saliency.shape)
     # The range of a finite map could itself overflow. A power of two rescales without rounding.
