@@ -13,12 +13,13 @@ from bench.report.paper.claims import findings
 from bench.report.paper.latex import latex_tables
 from bench.report.paper.study import comparable
 from bench.results.reading import read_results
+from bench.results.scores import GameScores
 from bench.results.standings import Standings
 
 TABLES: tuple[str, ...] = ("fidelity", "auc", "timing", "audit")
 
 
-def build_report(results: Path, reports: Path, redraw: bool = True) -> list[Standings]:
+def build_report(results: Path, reports: Path, redraw: bool = True) -> list[GameScores]:
     """Without `redraw`, the figures and the page are left alone if their inputs are unchanged."""
     games = [Standings(game) for game in read_results(results)]
     write_tables(games, reports)
@@ -31,7 +32,7 @@ def build_report(results: Path, reports: Path, redraw: bool = True) -> list[Stan
         write_figures(games, stamp.parent)
         write_whole(page, render_page(results.name, games))
         write_whole(stamp, inputs)
-    return games
+    return [standings.game for standings in games]
 
 
 def write_tables(games: list[Standings], reports: Path) -> None:

@@ -10,6 +10,7 @@ from rich.text import Text
 from bench.report import wording
 from bench.report.sweep import rankings
 from bench.report.verdicts import verdicts
+from bench.results.scores import GameScores
 from bench.results.standings import Standings
 
 SHOWN = {
@@ -21,10 +22,10 @@ TONES = {"good": ("+", "green"), "note": ("·", ""), "adverse": ("!", "red")}
 
 
 def print_summary(
-    games: list[Standings], console: Console, envs: Collection[str] | None = None
+    games: list[GameScores], console: Console, envs: Collection[str] | None = None
 ) -> None:
     """`games` are what `build_report` returned. All of them are shown, unless `envs` chooses."""
-    for standings in games:
+    for standings in map(Standings, games):
         if envs is None or standings.game.name in envs:
             _print_game(standings, console)
 
