@@ -1,16 +1,17 @@
-"""Atari games, preprocessed by Stable-Baselines3's own wrappers."""
+"""Atari games, as Stable-Baselines3's `AtariWrapper` and `VecFrameStack` show them on x86."""
 
 import numpy as np
 from ale_py import ALEInterface, LoggerMode, roms
 from ale_py.env import AtariEnv
-from gymnasium import Env
-from gymnasium.wrappers import FrameStackObservation, ReshapeObservation
-from stable_baselines3.common.atari_wrappers import AtariWrapper, WarpFrame
+from gymnasium import Env, spaces
+from gymnasium.wrappers import FrameStackObservation, TransformObservation
+from stable_baselines3.common.atari_wrappers import FireResetEnv, MaxAndSkipEnv, NoopResetEnv
 
 from agents.errors import AgentError
+from agents.games.frames import SIDE, grey, shrink_by_area
 
 
-def console(rom: str) -> Env:
+def console(rom: str) -> AtariEnv:
     """The bare emulator, set up as Gymnasium's `NoFrameskip-v4` environments are."""
     ALEInterface.setLoggerMode(LoggerMode.Error)
     path = roms.get_rom_path(rom)
@@ -26,11 +27,19 @@ def console(rom: str) -> Env:
 
 
 def make_atari(rom: str) -> Env:
-    """Whole games with true scores, seen as SB3's `AtariWrapper` and `VecFrameStack` show them."""
-    env = AtariWrapper(console(rom), terminal_on_life_loss=False, clip_reward=False)
-    return FrameStackObservation(ReshapeObservation(env, (84, 84)), 4, padding_type="zero")
+    """Whole games with true scores."""
+    emulator = console(rom)
+    env: Env = MaxAndSkipEnv(NoopResetEnv(emulator, noop_max=30), skip=4)
+    if "FIRE" in emulator.get_action_meanings():
+        env = FireResetEnv(env)
+    env = TransformObservation(env, _frame, spaces.Box(0, 255, (SIDE, SIDE), np.uint8))
+    return FrameStackObservation(env, 4, padding_type="zero")
 
 
 def first_frame(rom: str) -> np.ndarray:
     """The (84,84) grey frame that the console shows before any step."""
-    return WarpFrame(console(rom)).reset(seed=0)[0][..., 0]
+    return _frame(console(rom).reset(seed=0)[0])
+
+
+def _frame(screen: np.ndarray) -> np.ndarray:
+    return shrink_by_area(grey(screen))

@@ -3,11 +3,11 @@
 from collections import deque
 from typing import Any
 
-import cv2
 import numpy as np
 from gymnasium import Env, spaces
 
 from agents.errors import AgentError
+from agents.games.frames import grey, shrink_bilinear
 
 RIGHT, LEFT, A, B = 128, 64, 1, 2
 BUTTONS = {  # The package's SIMPLE_MOVEMENT, as controller bits.
@@ -65,7 +65,7 @@ class Mario(Env):
         return list(BUTTONS)
 
     def _grey(self) -> np.ndarray:
-        return cv2.resize(cv2.cvtColor(self.render(), cv2.COLOR_RGB2GRAY), (84, 84))
+        return shrink_bilinear(grey(self._nes.screen))
 
 
 def _emulator(world: int, stage: int) -> Any:
