@@ -1,39 +1,74 @@
-"""Running a plain chain of layers faster than `nn.Sequential` does, to the same result."""
+"""Telling whether a policy is a plain chain of convolutions, linear layers and ReLUs."""
 
-from collections.abc import Sequence
-from typing import TypeGuard
+from typing import NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
-SLICE = 16
-
-
-def is_plain(policy: nn.Module) -> TypeGuard[nn.Sequential]:
-    """Whether calling `policy` does no more than `through` does with its layers."""
-    return (
-        isinstance(policy, nn.Sequential)
-        and type(policy).__call__ is nn.Module.__call__
-        and getattr(policy.forward, "__func__", None) is nn.Sequential.forward
-        and all(type(layer) in (nn.Conv2d, nn.ReLU, nn.Flatten, nn.Linear) for layer in policy)
-        and not any(getattr(layer, "inplace", False) for layer in policy)
-        and not any(has_hooks(layer) for layer in policy if type(layer) is nn.ReLU)
-        and not has_hooks(policy)
-    )
+from explainers.blinding import Blinded
+from explainers.queries import QueryCounter
+from explainers.wrappers import delegate_of, is_sequence
 
 
-def has_hooks(module: nn.Module) -> bool:
-    return bool(module._forward_hooks or module._forward_pre_hooks)
+class Stage(NamedTuple):
+    layer: nn.Conv2d | nn.Linear
+    rectified: bool
+    """Whether a ReLU follows."""
 
 
-def through(layers: Sequence[nn.Module], features: Tensor) -> Tensor:
-    """Each ReLU overwrites its input, so this is not for gradients."""
-    for layer in layers:
-        features = features.relu_() if type(layer) is nn.ReLU else layer(features)
-    return features
+class Chain(NamedTuple):
+    """All that a call of a plain policy does."""
+
+    blinds: list[Blinded]
+    stages: list[Stage]
+    counters: list[QueryCounter]
 
 
-def sliced(layers: Sequence[nn.Module], images: Tensor) -> Tensor:
-    """The first layers have the largest outputs, which stay in a CPU's cache in small slices."""
-    early = [through(layers[:4], part) for part in images.split(SLICE)]
-    return through(layers[4:], torch.cat(early))
+def plain_chain(policy: nn.Module) -> Chain | None:
+    """None if the policy might do anything else, or is not in float32 on the CPU."""
+    chain = Chain(blinds=[], stages=[], counters=[])
+    # torch has no public way to list hooks.
+    if nn.modules.module._global_forward_hooks or nn.modules.module._global_forward_pre_hooks:
+        return None
+    for module in policy.modules():
+        hooks = list(module._forward_hooks.values())
+        if module._forward_pre_hooks or "forward" in vars(module):
+            return None
+        if any(type(hook) is not QueryCounter for hook in hooks):
+            return None
+        chain.counters.extend(hook for hook in hooks if type(hook) is QueryCounter)
+    if not all(map(_is_ordinary, policy.parameters())):
+        return None
+
+    while type(policy) is Blinded:
+        chain.blinds.append(policy)
+        policy = policy.policy
+    is_flat = False
+    for layer in _layers(policy):
+        if type(layer) is nn.Conv2d and not is_flat:
+            if layer.groups != 1 or layer.padding_mode != "zeros":
+                return None
+            chain.stages.append(Stage(layer, rectified=False))
+        elif type(layer) is nn.Linear and is_flat:
+            chain.stages.append(Stage(layer, rectified=False))
+        elif type(layer) is nn.ReLU and chain.stages:
+            chain.stages[-1] = chain.stages[-1]._replace(rectified=True)
+        elif type(layer) is nn.Flatten and (layer.start_dim, layer.end_dim) == (1, -1):
+            is_flat = True
+        elif type(layer) is not nn.Identity:
+            return None
+    return chain if is_flat and chain.stages else None
+
+
+def _layers(module: nn.Module) -> list[nn.Module]:
+    """What calling `module` calls in turn, through nested sequences and delegating wrappers."""
+    if (delegate := delegate_of(module)) is not None:
+        return _layers(delegate)
+    if is_sequence(module):
+        return [layer for child in module for layer in _layers(child)]
+    return [module]
+
+
+def _is_ordinary(weights: nn.Parameter) -> bool:
+    kind = type(weights), weights.dtype, weights.layout
+    return weights.is_cpu and kind == (nn.Parameter, torch.float32, torch.strided)

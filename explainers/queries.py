@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from explainers.blinding import Blinded
 from explainers.precision import LowPrecision
+from explainers.wrappers import delegate_of, is_sequence
 
 
 class QueryCounter:
@@ -33,8 +34,10 @@ def _exit_of(policy: nn.Module) -> nn.Module:
     """The innermost module that answers each query once, even for a caller that runs the layers."""
     if type(policy) is Blinded or type(policy) is LowPrecision:
         return _exit_of(policy.policy)
-    if isinstance(policy, nn.Sequential) and type(policy).forward is nn.Sequential.forward:
-        uses = [module for _, module in policy.named_modules(remove_duplicate=False)]
-        if type(policy[-1]) is nn.Linear and uses.count(policy[-1]) == 1:
-            return policy[-1]
+    delegate = delegate_of(policy)
+    inner = policy if delegate is None else delegate
+    if is_sequence(inner) and type(inner[-1]) is nn.Linear:
+        uses = [module for _, module in inner.named_modules(remove_duplicate=False)]
+        if uses.count(inner[-1]) == 1:
+            return inner[-1]
     return policy

@@ -13,6 +13,8 @@ from agents.errors import AgentError
 class UserPolicy(nn.Module):
     """Always answers in (B,K), and lets the module write to its input without harm."""
 
+    delegates_to = "module"  # If that is a plain chain, `Overlays` may run its layers directly.
+
     def __init__(self, module: nn.Module, source: str = "") -> None:
         super().__init__()
         self.module = module.cpu()

@@ -1,5 +1,7 @@
 """Insertion and deletion curves, and the areas under them."""
 
+import math
+
 import numpy as np
 import torch
 
@@ -7,7 +9,8 @@ from bench.metrics.ranking import live_ranks
 from explainers import Overlays
 
 FRACTIONS = (0.25, 0.5, 1.0)
-CHUNK = 128
+STEPS = 256
+"""The most steps in a batch."""
 
 
 def curves(
@@ -21,15 +24,16 @@ def curves(
 
     A step on a pixel that is not live changes nothing, so the policy is not asked about it.
     """
-    order = live_ranks(rank, live).astype(np.int32)
+    order = live_ranks(rank, live).ravel()[overlays.live.cpu().numpy(), None].astype(np.int32)
     counts = sample_points(int(live.sum()), max_points).astype(np.int32)
 
-    def probability(masks: np.ndarray) -> np.ndarray:
-        return overlays.logits(torch.from_numpy(masks)).double().softmax(1)[:, action].cpu().numpy()
-
     def ask(keep: np.ufunc, points: np.ndarray) -> list[float]:
-        chunks = (points[start : start + CHUNK] for start in range(0, len(points), CHUNK))
-        return [p for chunk in chunks for p in probability(keep(order, chunk[:, None, None]))]
+        """Neighbouring steps share a batch, since they differ in few pixels."""
+        probabilities = []
+        for steps in np.array_split(points, math.ceil(len(points) / STEPS)) if len(points) else []:
+            logits = overlays.live_logits(torch.from_numpy(keep(order, steps).T))
+            probabilities += logits.double().softmax(1)[:, action].tolist()
+        return probabilities
 
     inserted = ask(np.less, counts)
     # Deleting nothing is inserting everything, and the other way round.

@@ -3,20 +3,18 @@
 Departure from the paper: masked pixels show the reference, not black.
 """
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Annotated, Literal
 
-import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor
-from torch.nn import functional as F
 
 from explainers.base import Explainer
-from explainers.masking import BATCH, Overlays
+from explainers.masking import Overlays
+from explainers.methods.rise_masks import RandomMasks, random_masks
 
 
 class Rise(Explainer):
@@ -46,25 +44,31 @@ class Rise(Explainer):
     @torch.no_grad()
     def explain(self, state: Tensor, action: int) -> Tensor:
         reference = self.reference(state)
-        overlays = Overlays(self.policy, state, reference)
-        total = torch.zeros(state.shape[1:], dtype=torch.float64, device=state.device)
-        for masks in self.masks(*state.shape[1:]):
-            masks = masks.to(state)
-            if self.options.backend == "torchray":
-                total += self._torchray_sum(state, reference, masks)[action]
-            else:
-                total += torch.tensordot(overlays.logits(masks).softmax(1)[:, action], masks, 1)
-        return total / (self.options.keep * self.options.masks)
+        if self.options.backend == "torchray":
+            total = torch.zeros(state.shape[1:], dtype=torch.float64, device=state.device)
+            for masks in self.masks(*state.shape[1:]):
+                total += self._torchray_sum(state, reference, masks.to(state))[action]
+        else:
+            total = self._weighted_sum(state, reference, action)
+        return (total / (self.options.keep * self.options.masks)).to(state)
 
     def masks(self, height: int, width: int) -> Iterator[Tensor]:
-        """The seed's masks, in (B,H,W) batches. Upsampling is one matrix on each side."""
-        cells, random = self.options.cells, np.random.RandomState(self.seed)
-        down, across = _upsamplers(cells, height), _upsamplers(cells, width)
-        for start in range(0, self.options.masks, BATCH):
-            count = min(BATCH, self.options.masks - start)
-            grids = torch.from_numpy(random.rand(count, cells, cells) < self.options.keep)
-            rows, columns = (side[random.randint(len(side), size=count)] for side in (down, across))
-            yield rows @ grids.float() @ columns.mT
+        """The seed's masks, in (B,H,W) batches."""
+        return self._random_masks(height, width).whole()
+
+    def _random_masks(self, height: int, width: int) -> RandomMasks:
+        options = self.options
+        return random_masks(self.seed, options.masks, options.cells, options.keep, height, width)
+
+    def _weighted_sum(self, state: Tensor, reference: Tensor, action: int) -> Tensor:
+        """(H,W): the sum of the masks, each times the action's probability under it."""
+        overlays = Overlays(self.policy, state, reference)
+        masks = self._random_masks(*state.shape[1:])
+        total = torch.zeros(state.shape[1:], dtype=torch.float64)
+        for draw in masks.draws():
+            logits = overlays.live_logits(masks.at(overlays.live.cpu(), draw))
+            total += masks.weighted_sum(draw, logits.softmax(1)[:, action].cpu())
+        return total
 
     def _torchray_sum(self, state: Tensor, reference: Tensor, masks: Tensor) -> Tensor:
         """(K,H,W). TorchRay multiplies by the mask, takes a sigmoid, and averages."""
@@ -76,10 +80,3 @@ class Rise(Explainer):
         change = (state - reference)[None]
         mean = rise(log_odds, change, num_masks=len(masks), filter_masks=masks[:, None])
         return mean[0] * len(masks)
-
-
-def _upsamplers(cells: int, size: int) -> Tensor:
-    """(shifts,size,cells): bilinear upsampling to one cell more than `size`, then each crop."""
-    cell = math.ceil(size / cells)
-    weights = F.interpolate(torch.eye(cells)[None], size + cell, mode="linear")[0].T
-    return torch.stack([weights[shift : shift + size] for shift in range(cell)])
