@@ -25,7 +25,7 @@ def attr() -> Any:
 
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    """Captum draws from torch's global generators. They are restored afterwards."""
-    with torch.random.fork_rng():
-        torch.manual_seed(seed)
+    """Captum draws from torch's global generator. This seeds the CPU's, and restores it."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
         yield

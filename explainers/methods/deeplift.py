@@ -57,11 +57,11 @@ class DeepLift(Explainer):
 
 
 def rescale(inputs: Tensor, outputs: Tensor) -> Tensor:
-    """The (2,…) outputs of a state and its reference, with Δoutput/Δinput as their gradient.
+    """The outputs of a state and its reference, with Δoutput/Δinput as their gradient.
 
     Where the input is unchanged, they keep their own gradient, which is that ratio's limit.
     """
-    input_change, output_change = (pair.detach().diff(dim=0) for pair in (inputs, outputs))
+    input_change, output_change = (pair.detach() - _partner(pair) for pair in (inputs, outputs))
     changed = input_change.abs() > UNCHANGED
     slopes = torch.where(changed, output_change / input_change, 0)
     return torch.where(changed, outputs.detach() + slopes * (inputs - inputs.detach()), outputs)
@@ -70,7 +70,8 @@ def rescale(inputs: Tensor, outputs: Tensor) -> Tensor:
 def rescale_max_pool(inputs: Tensor, *settings: Any, **keywords: Any) -> Tensor:
     """A window's change goes to its largest input, whether the state or the reference has it."""
     outputs, places = F.max_pool2d(inputs, *settings, **keywords | {"return_indices": True})
-    winners = torch.where(outputs[0] >= outputs[1], places[0], places[1]).expand_as(places)
+    of_state, of_reference = outputs.chunk(2)
+    winners = torch.where(of_state >= of_reference, *places.chunk(2)).repeat(2, 1, 1, 1)
     largest = inputs.flatten(2).gather(2, winners.flatten(2)).view(outputs.shape)
     return rescale(largest, outputs)
 
@@ -94,6 +95,11 @@ class _Rules:
         if torch.is_tensor(result) and result.is_floating_point():
             self.epsilon = max(self.epsilon, torch.finfo(result.dtype).eps)
         return result
+
+
+def _partner(pair: Tensor) -> Tensor:
+    """Swaps the state's half of the first axis with the reference's."""
+    return pair.detach().roll(len(pair) // 2, dims=0)
 
 
 def _depends_on_state(args: Any) -> bool:

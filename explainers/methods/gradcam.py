@@ -50,12 +50,16 @@ class GradCam(Explainer):
                 f"{self.options.layer}. Set gradcam.layer, or leave gradcam out."
             )
         features, gradients = layers[self.options.layer]
-        coarse = (gradients.mean((2, 3), keepdim=True) * features).sum(1, keepdim=True).relu()
+        weighted = gradients.mean((2, 3), keepdim=True) * features
+        coarse = weighted.sum((0, 1), keepdim=True).relu()
         return F.interpolate(coarse, state.shape[1:], mode="bilinear")[0, 0]
 
     @torch.enable_grad()
     def _features_and_gradients(self, state: Tensor, action: int) -> list[tuple[Tensor, Tensor]]:
-        """Two (1,channels,h,w) tensors for each convolution that the action depends on."""
+        """Two (n,channels,h,w) tensors for each convolution that the action depends on.
+
+        n is 1, unless the policy passes the frames through it as a batch.
+        """
         require_python(self.policy, "gradcam")
         inputs = state.detach()[None].requires_grad_().clone()
         recorder = _Recorder()

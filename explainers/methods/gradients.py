@@ -53,17 +53,19 @@ class SmoothGrad(Explainer):
         """Whether the absolute value is taken of each gradient, or of their mean."""
 
     def explain(self, state: Tensor, action: int) -> Tensor:
-        saliency = attr().Saliency(partial(log_probability, self.policy, action))
-        tunnel = attr().NoiseTunnel(saliency)
+        def score(noisy: Tensor) -> Tensor:
+            return log_probability(self.policy, action, noisy.to(state.device))
+
+        tunnel = attr().NoiseTunnel(attr().Saliency(score))
         with seeded(self.seed):
             mean = tunnel.attribute(
-                _inputs(state),
+                _inputs(state.cpu()),  # So that a seed gives the same noise on any device.
                 nt_samples=self.options.samples,
                 nt_samples_batch_size=BATCH,
                 stdevs=self.options.noise,
                 abs=self.options.absolute == "each",
             )
-        return mean[0].abs().mean(0)
+        return mean[0].abs().mean(0).to(state.device)
 
 
 class IntegratedGradients(Explainer):

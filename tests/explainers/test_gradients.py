@@ -189,6 +189,17 @@ def test_a_map_does_not_depend_on_how_the_network_is_written(name, kind):
     assert_same(explain(name, KINDS[kind](layers)), explain(name, layers))
 
 
+@pytest.mark.parametrize("name", ["gradcam", "deeplift"])
+def test_frames_that_pass_through_a_convolution_as_a_batch_all_count(name):
+    shared, grouped = nn.Conv2d(1, 4, 3), nn.Conv2d(2, 8, 3, groups=2)
+    grouped.load_state_dict({key: torch.cat([x, x]) for key, x in shared.state_dict().items()})
+    rectify, head = [nn.ReLU(), nn.MaxPool2d(2)], [nn.Flatten(), nn.Linear(8 * 5 * 5, 3)]
+    split = nn.Flatten(0, 1), nn.Unflatten(0, (-1, 1))
+    by_frame = nn.Sequential(*split, shared, *rectify, nn.Unflatten(0, (-1, 2)), *head)
+    whole = nn.Sequential(grouped, *rectify, *head)
+    assert_same(explain(name, by_frame), explain(name, whole))
+
+
 def captum_deeplift(policy, state=STATE, reference=REFERENCE, action=ACTION):
     actions = policy[-1].out_features
     centre = nn.Linear(actions, actions, bias=False)

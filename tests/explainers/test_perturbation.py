@@ -152,6 +152,23 @@ def test_kernel_shap_nears_the_exact_shapley_values(blocks):
     np.testing.assert_allclose(found, expected, atol=0.06 * np.abs(expected).max())
 
 
+@pytest.mark.parametrize("samples", [300, 2000])
+def test_kernel_shap_finds_each_segments_part_where_the_parts_add_up(samples):
+    torch.manual_seed(0)
+    state, parts = torch.rand(1, 24, 24), torch.randn(24, 24) / 200
+
+    class Additive(nn.Module):
+        def forward(self, states):
+            p = 0.5 + (states * parts).sum((1, 2, 3))
+            return torch.stack([p, 1 - p], dim=1).log()
+
+    shap = explainers.create("kernel-shap", Additive(), torch.zeros_like, samples=samples)
+    segments = shap.segment(state)
+    assert segments.max() > 80
+    expected = np.bincount(segments.ravel(), (state * parts).ravel())[segments]
+    np.testing.assert_allclose(shap.explain(state, 0), expected, atol=0.01 * expected.max())
+
+
 def test_kernel_shaps_values_add_up_to_the_change_from_the_reference(sample):
     policy, state, reference, action = sample
     shap = explainers.create("kernel-shap", policy, reference, samples=200)

@@ -24,6 +24,16 @@ OPTIONS = {
     "lime": {"samples": 100, "segments": 12},
     "kernel-shap": {"samples": 100, "segments": 12},
 }
+SURE_TOY_AGENT = """
+import agents
+
+
+def build():
+    policy = agents.load_agent("toy")
+    for parameter in policy[-1].parameters():
+        parameter.data *= 40
+    return policy
+"""
 
 
 def sure_agent(gap):
@@ -71,3 +81,12 @@ def test_the_log_odds_by_hand():
     logits = torch.tensor([[1.0, 2.0, 6.0], [3.0, 1.0, 1.0]]).log()
     assert explainers.log_odds(logits, 2).tolist() == pytest.approx([math.log(2), math.log(1 / 4)])
     assert explainers.log_odds(torch.tensor([1000.0, 0.0]), 0).item() == 1000
+
+
+def test_a_run_finds_the_lamps_of_a_sure_agent(cli, tmp_path):
+    """Its gradients are too small for float32, so the maps must stay in float64 throughout."""
+    source = tmp_path / "sure.py"
+    source.write_text(SURE_TOY_AGENT)
+    names = ["gradient", "gradcam"]
+    cli.run(",".join(names), "--agent", f"{source}:build", "--metrics", "fidelity")
+    assert cli.table("fidelity").loc[names, "accuracy"].tolist() == [1, 1]
