@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from explainers.chains import Chain
-from explainers.differences import Differences, DifferenceLayer
+from explainers.differences import DifferenceLayer, Differences
 
 MAX_BATCH = 1024
 MAX_FLOATS = 8_000_000
