@@ -125,3 +125,19 @@ def shapley_values(policy, state, reference, action, segments):
         for segment, gain in zip(order, torch.stack(probabilities).diff(), strict=True):
             values[segments == segment] += gain
     return values.numpy() / len(orders)
+
+
+@torch.no_grad()
+def captum_kernel_shap(policy, state, reference, action, segments, samples, seed):
+    from captum.attr import KernelShap
+
+    torch.manual_seed(seed)
+    saliency = KernelShap(lambda states: policy(states).softmax(1)).attribute(
+        state[None],
+        baselines=reference[None],
+        target=action,
+        feature_mask=torch.as_tensor(segments)[None, None],
+        n_samples=samples,
+        perturbations_per_eval=128,
+    )
+    return saliency[0, 0].numpy()

@@ -1,15 +1,26 @@
 """Kernel SHAP, from Lundberg and Lee, "A Unified Approach to Interpreting Model Predictions".
 
-The coalitions and the regression are Captum's. The players are those of LIME's segments that
-differ from the reference: any other has a Shapley value of zero, and would only add noise.
+It gives the map of Captum's `KernelShap`, from Captum's coalitions. Captum's own loop takes them
+one at a time, and regresses in float32. Here they are one batch, and the regression is in float64.
+
+The players are those of LIME's segments that differ from the reference: any other has a Shapley
+value of zero, and would only add noise.
 """
 
+from functools import lru_cache
+from itertools import islice
+
+import numpy as np
 import torch
 from torch import Tensor
+from torch.distributions import Categorical
 
 from explainers.masking import live_pixels
 from explainers.methods.captum import attr, seeded, with_captum
 from explainers.methods.segments import SegmentExplainer
+
+END_WEIGHT = 1e6
+"""Stands for the infinite weight of the full and the empty coalition."""
 
 
 class KernelShap(SegmentExplainer):
@@ -23,36 +34,39 @@ class KernelShap(SegmentExplainer):
 
     def explain(self, state: Tensor, action: int) -> Tensor:
         segments = torch.from_numpy(self.segment(state))
+        count = int(segments.max()) + 1
         players = segments[live_pixels(state, self.reference(state)).cpu()].unique()
-        values = torch.zeros(int(segments.max()) + 1, dtype=torch.float64)
-        if len(players):
-            values[players] = self._shapley_values(state, action, segments, players)
+        coalitions = _coalitions(self.seed, len(players), self.options.samples)
+        kept = torch.ones(len(coalitions), count, dtype=torch.bool)
+        kept[:, players] = coalitions
+        values = torch.zeros(count, dtype=torch.float64)
+        values[players] = shapley_regression(
+            coalitions, self.changes(state, action, segments, kept)
+        )
         return values[segments].to(state.device)
 
-    def _shapley_values(
-        self, state: Tensor, action: int, segments: Tensor, players: Tensor
-    ) -> Tensor:
-        scale = 1.0
 
-        def worth(coalitions: Tensor) -> Tensor:
-            """Captum asks once, with the full coalition first. It regresses in float32, so the
-            changes are scaled to at most 1."""
-            nonlocal scale
-            kept = torch.ones(len(coalitions), int(segments.max()) + 1)
-            kept[:, players] = coalitions
-            changes = self.changes(state, action, segments, kept)
-            scale = float(changes.abs().max()) or 1.0
-            return changes / scale
+def shapley_regression(coalitions: Tensor, worths: Tensor) -> Tensor:
+    """(B,M) coalitions, the full and the empty one first, and their (B,) worths to (M,) values."""
+    rows = np.column_stack([np.ones(len(worths)), coalitions.numpy(), worths.numpy()])
+    rows[:2] *= END_WEIGHT**0.5
+    coefficients = np.linalg.lstsq(rows[:, :-1], rows[:, -1], rcond=None)[0]
+    return torch.from_numpy(coefficients[1:])
 
-        if len(players) == 1:  # Captum cannot sample the coalitions of a single player.
-            shares = -worth(torch.tensor([[1.0], [0.0]]))[1:]
-        else:
-            shap = attr().KernelShap(worth)
-            with seeded(self.seed):
-                shares = shap.attribute(
-                    torch.ones(1, len(players)),
-                    n_samples=self.options.samples,
-                    perturbations_per_eval=self.options.samples,
-                    return_input_shape=False,
-                )[0]
-        return scale * shares.double()
+
+@lru_cache(maxsize=128)
+def _coalitions(seed: int, players: int, samples: int) -> Tensor:
+    """(B,players) bools: all, none, and then draws in proportion to the Shapley kernel."""
+    if players < 2:
+        return torch.tensor([[True], [False]])[:, :players]
+    sizes = torch.arange(players)
+    kernel = torch.where(sizes > 0, (players - 1) / (sizes * (players - sizes)), 0)
+    draws = (
+        attr()
+        .KernelShap(torch.sum)
+        .kernel_shap_perturb_generator(
+            sizes, num_interp_features=players, num_select_distribution=Categorical(kernel)
+        )
+    )
+    with seeded(seed):
+        return torch.cat(list(islice(draws, samples))).bool()

@@ -50,7 +50,7 @@ class Rise(Explainer):
                 total += self._torchray_sum(state, reference, masks.to(state))[action]
         else:
             total = self._weighted_sum(state, reference, action)
-        return (total / (self.options.keep * self.options.masks)).to(state)
+        return (total / (self.options.keep * self.options.masks)).to(state.device)
 
     def masks(self, height: int, width: int) -> Iterator[Tensor]:
         """The seed's masks, in (B,H,W) batches."""

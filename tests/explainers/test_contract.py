@@ -40,7 +40,7 @@ def test_a_built_in_gives_one_plain_tensor_that_is_negative_only_if_signed(name)
     for saliency in maps:
         assert type(saliency) is torch.Tensor
         assert saliency.shape == (32, 40)
-        assert saliency.is_floating_point()
+        assert saliency.dtype == torch.float64
         assert not saliency.requires_grad
     assert bool(torch.stack(maps).min() < 0) == explainer.signed
 

@@ -137,7 +137,7 @@ def test_occlusion_is_the_loss_from_hiding_a_square(sample):
     assert found.explain(state, action)[50, 5].item() == pytest.approx(ends[0] - ends[1], abs=1e-5)
 
 
-@pytest.mark.parametrize("blocks", [0, 1, 2, 5])
+@pytest.mark.parametrize("blocks", [0, 1, 2, 4])
 def test_kernel_shap_nears_the_exact_shapley_values(blocks):
     case = Case.synthetic()
     state, reference = torch.zeros(2, 4, 32, 40)
@@ -152,8 +152,16 @@ def test_kernel_shap_nears_the_exact_shapley_values(blocks):
     np.testing.assert_allclose(found, expected, atol=0.06 * np.abs(expected).max())
 
 
-@pytest.mark.parametrize("samples", [300, 2000])
-def test_kernel_shap_finds_each_segments_part_where_the_parts_add_up(samples):
+def test_kernel_shap_equals_captums_where_every_segment_is_live(sample):
+    policy, state, _, action = sample
+    reference = 1 - state
+    shap = explainers.create("kernel-shap", policy, reference, seed=3, samples=150, segments=20)
+    segments = shap.segment(state)
+    expected = peers.captum_kernel_shap(policy, state, reference, action, segments, 150, seed=3)
+    np.testing.assert_allclose(shap.explain(state, action), expected, atol=0.01 * expected.max())
+
+
+def test_kernel_shap_finds_each_segments_part_where_the_parts_add_up():
     torch.manual_seed(0)
     state, parts = torch.rand(1, 24, 24), torch.randn(24, 24) / 200
 
@@ -162,11 +170,11 @@ def test_kernel_shap_finds_each_segments_part_where_the_parts_add_up(samples):
             p = 0.5 + (states * parts).sum((1, 2, 3))
             return torch.stack([p, 1 - p], dim=1).log()
 
-    shap = explainers.create("kernel-shap", Additive(), torch.zeros_like, samples=samples)
+    shap = explainers.create("kernel-shap", Additive(), torch.zeros_like, samples=300)
     segments = shap.segment(state)
     assert segments.max() > 80
     expected = np.bincount(segments.ravel(), (state * parts).ravel())[segments]
-    np.testing.assert_allclose(shap.explain(state, 0), expected, atol=0.01 * expected.max())
+    np.testing.assert_allclose(shap.explain(state, 0), expected, atol=1e-4 * expected.max())
 
 
 def test_kernel_shaps_values_add_up_to_the_change_from_the_reference(sample):

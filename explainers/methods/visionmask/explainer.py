@@ -66,7 +66,7 @@ class VisionMask(LearnedExplainer):
     @torch.no_grad()
     def explain(self, state: Tensor, action: int) -> Tensor:
         logits = self._fitted().to(state.device)(state[None], self.reference(state)[None])
-        return _masks(logits[:, [action]], state)[0, 0]
+        return _masks(logits[:, [action]], state)[0, 0].double()
 
     def fit(self, train: Any, valid: Any) -> None:
         state = train[0][0]
