@@ -28,10 +28,9 @@ def replay_mismatch_cause(game: Game) -> str:
     """Why an episode's seed and actions gave other states than were recorded, and the cure."""
     if game.kind == "user":
         return (
-            "The game's frames must depend only on reset(seed=…) and the actions, so draw every "
-            "random number from its `np_random`. If they do, then its code, a package or the CPU "
-            "is not the one that recorded them (OpenCV resizes otherwise on ARM): restore it, or "
-            "collect new states under a new --name and --cache."
+            "The game's code, a package or the CPU is not the one that recorded them (OpenCV "
+            "resizes otherwise on ARM), or its frames depend on more than reset(seed=…) and the "
+            "actions. Restore it, or collect new states under a new --name and --cache."
         )
     package = {"atari": "ale-py", "mario": "nes-py and gym-super-mario-bros", "toy": "NumPy"}
     return (
@@ -44,9 +43,11 @@ def replay_mismatch_cause(game: Game) -> str:
 def _preprocessing(game: Game) -> str:
     match game.kind:
         case "atari":
+            fire = ", and FIRE pressed after each lost life" if game.waits_for_fire else ""
             return (
                 "Stable-Baselines3's Atari preprocessing: 4 stacked 84×84 grey frames, 4 frames to "
-                "an action, the minimal action set and no sticky actions, with whole games scored"
+                "an action, the minimal action set and no sticky actions, with whole games "
+                f"scored{fire}"
             )
         case "mario":
             return "4 stacked 84×84 grey frames, with 4 frames to an action and SIMPLE_MOVEMENT"

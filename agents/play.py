@@ -1,19 +1,22 @@
 """Playing a game, and playing it again from its seed and actions."""
 
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import count
+from itertools import count, islice
 
 import numpy as np
 import torch
 from gymnasium import Env
 from torch import nn
 
+from agents.errors import AgentError
 from agents.games import Game
 from agents.references import to_float
 
 EPSILON = 0.05
 """How often a Q-network acts at random. Its outputs are not logits, so they are not sampled."""
+FIRE = 1
 
 Player = Callable[[np.ndarray], int]
 
@@ -51,9 +54,17 @@ def at_random(actions: int, seed: int) -> Player:
     return lambda state: int(random.randint(actions))
 
 
+class _Recording:
+    def __init__(self, actions: Sequence[int]) -> None:
+        self.remaining = iter(actions)
+
+    def __call__(self, state: np.ndarray) -> int:
+        return int(next(self.remaining))
+
+
 def from_trace(actions: Sequence[int]) -> Player:
-    remaining = iter(actions)
-    return lambda state: int(next(remaining))
+    """Plays exactly these actions: `play` adds none."""
+    return _Recording(actions)
 
 
 def play(
@@ -63,15 +74,43 @@ def play(
     max_steps: int | None = None,
     screens: bool = False,
 ) -> Iterator[Step]:
-    """One episode in a new emulator: a whole game, or up to `max_steps` or a stall."""
+    """One episode in a new emulator: a whole game, or up to `max_steps` or a stall.
+
+    A user's game is refused at the episode's end, if playing it again gives other states.
+    """
+    steps = _episode(game, player, seed, max_steps, screens)
+    if game.kind != "user" or isinstance(player, _Recording):
+        yield from steps
+        return
+    actions, checksums = [], []
+    for step in steps:
+        actions.append(step.action)
+        checksums.append(zlib.crc32(step.state))
+        yield step
+    again = islice(_episode(game, from_trace(actions), seed, max_steps, False), len(actions))
+    if [zlib.crc32(step.state) for step in again] != checksums:
+        raise AgentError(
+            f"{game.function} gave other frames for the same seed and actions, so its episodes "
+            "cannot be stored. Pass `seed` on in every `reset`, and draw every random number from "
+            "the environment's `np_random`."
+        )
+
+
+def _episode(
+    game: Game, player: Player, seed: int, max_steps: int | None, screens: bool
+) -> Iterator[Step]:
+    # In training, SB3's and CleanRL's wrappers press FIRE for the agent, so it never learns to.
+    presses_fire = game.waits_for_fire and not isinstance(player, _Recording)
     with game.make() as env:
         state, _ = env.reset(seed=seed)
-        last_reward = 0
+        last_reward, lives, lost_a_life = 0, 0, False
         for step in count(1):
-            state = np.array(state)
+            state = np.array(state, order="C")
             screen = _screen(game, env, state) if screens else None
-            action = player(state)
-            following, reward, terminated, truncated, _ = env.step(action)
+            action = FIRE if lost_a_life else player(state)
+            following, reward, terminated, truncated, info = env.step(action)
+            if presses_fire:
+                lost_a_life, lives = info["lives"] < lives, info["lives"]
             yield Step(state, screen, action, float(reward))
             state = following
             last_reward = step if float(reward) > 0 else last_reward
@@ -84,4 +123,5 @@ def _screen(game: Game, env: Env, state: np.ndarray) -> np.ndarray:
     """An (h,w,3) picture that covers exactly what the state covers."""
     if game.kind in ("atari", "mario"):
         return np.asarray(env.render())
-    return np.stack(list(state) if len(state) == 3 else [state[-1]] * 3, axis=-1)
+    is_colour = len(state) % 3 == 0
+    return np.stack(list(state[-3:]) if is_colour else [state[-1]] * 3, axis=-1)

@@ -8,6 +8,8 @@ from agents.userfiles import UserFunction
 if TYPE_CHECKING:
     from gymnasium import Env
 
+    from agents.games.registered import Registered
+
 TITLES = {
     "jamesbond": "James Bond",
     "montezuma_revenge": "Montezuma's Revenge",
@@ -20,6 +22,8 @@ TITLES = {
     "yars_revenge": "Yars' Revenge",
 }
 """Of the ALE games whose ROM's name does not give it."""
+WAIT_FOR_FIRE = ("breakout", "donkey_kong", "yars_revenge")
+"""After a lost life these stand still until FIRE is pressed, whatever the joystick does."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +51,8 @@ class Game:
     kind: Literal["atari", "mario", "toy", "user"]
     rom: str = ""
     stage: tuple[int, int] = (1, 1)
-    function: UserFunction | None = None
+    function: "UserFunction | Registered | None" = None
+    """Builds a user's game."""
     play_area: Area | None = None
     """The background replaces this part of the screen; None means all of it."""
     background: Literal["median", "mode"] | int = "median"
@@ -69,7 +74,13 @@ class Game:
             return TITLES.get(self.rom) or self.rom.replace("_", " ").title()
         if self.kind == "mario":
             return "Mario" if self.stage == (1, 1) else "Mario {}-{}".format(*self.stage)
-        return "Toy" if self.kind == "toy" else self.name
+        if self.kind == "toy":
+            return "Toy"
+        return self.name if isinstance(self.function, UserFunction) else str(self.function)
+
+    @property
+    def waits_for_fire(self) -> bool:
+        return self.rom in WAIT_FOR_FIRE
 
     @property
     def identity(self) -> str:
@@ -86,9 +97,9 @@ class Game:
 
             return Mario(*self.stage)
         if self.function:
-            from agents.games.user import make_user_env
+            from agents.games.user import UserEnv
 
-            return make_user_env(self.function)
+            return UserEnv(self.function(), str(self.function))
         from agents.games.toy import Lamps
 
         return Lamps()

@@ -46,7 +46,13 @@ def find_game(spec: str) -> Game:
     spec = spec.strip()
     if function := UserFunction.parse(spec):
         return Game(f"{function.path.stem}-{function.name}", "user", function=function)
-    name = re.sub(r"^ale/|(noframeskip|deterministic)?-v\d+$", "", spec.lower())
+    if spec not in KNOWN:
+        from agents.games.registered import Registered
+
+        if registered := Registered.parse(spec):
+            return Game(registered.name, "user", function=registered)
+    name = spec.rpartition(":")[2].lower()
+    name = re.sub(r"^ale/|(noframeskip|deterministic)?-v\d+$", "", name)
     if stage := re.fullmatch(r"(?:super)?[-_ ]?mario(?:[-_ ]?(\d+)[-_ ](\d+))?", name):
         return _mario(int(stage[1] or 1), int(stage[2] or 1))
     if stage := re.fullmatch(r"supermariobros(?:-(\d+)-(\d+))?", name):
@@ -62,6 +68,8 @@ def find_game(spec: str) -> Game:
         return Game(name, "atari", rom=roms[name], spelling=spec)
     close = get_close_matches(name, [*KNOWN, "mario", *roms], n=1)
     cure = f"Did you mean {close[0]!r}?" if close else "The `list` command shows the games."
+    if re.search(r"-v\d+$", spec):
+        cure += f" If a package registers it with Gymnasium, write PACKAGE:{spec}."
     raise AgentError(f"Unknown game {spec!r}. {cure}")
 
 

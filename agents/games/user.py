@@ -1,53 +1,132 @@
-"""A user's own Gymnasium environment, checked before any work is done on it."""
+"""A user's own environment, checked, and seen as uint8 (C,H,W) states."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
-from gymnasium import Env, spaces
+from gymnasium import Env, Wrapper, spaces
 
 from agents.errors import AgentError
-from agents.userfiles import UserFunction
 
 MIN_SIDE, MAX_SIDE, MAX_CHANNELS, MAX_VALUES = 8, 256, 16, 4 * 160 * 160
 MAX_ACTIONS = 64
+WRAP = "in a function for --env file.py:function"
 
 
-def make_user_env(function: UserFunction) -> Env:
-    env = function()
-    if not isinstance(env, Env):
+class UserEnv(Wrapper):
+    """Puts channels first, and refuses any frame that is not what the space declares."""
+
+    def __init__(self, env: Any, name: str) -> None:
+        if not isinstance(env, Env):
+            env = _single_env(env, name)
+        super().__init__(env)
+        self.name = name
+        for space in ("action_space", "observation_space"):
+            if not isinstance(getattr(env, space, None), spaces.Space):
+                raise AgentError(f"{name} has no `{space}` from `gymnasium.spaces`. Give it one.")
+        problem = _action_problem(env.action_space) or _observation_problem(env.observation_space)
+        if problem:
+            raise AgentError(f"{name} has {problem}.")
+        shape = _state_shape(env.observation_space.shape)
+        self.observation_space = spaces.Box(0, 255, shape, np.uint8)
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        with self._explained("`reset(seed=…)` must return (observation, info)"):
+            frame, info = self.env.reset(seed=seed)
+            return self._state(frame), info
+
+    def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        with self._explained("`step` must return Gymnasium's five values, for every action"):
+            frame, reward, terminated, truncated, info = self.env.step(action)
+            if not math.isfinite(reward):
+                raise AgentError(f"{self.name} gave the reward {reward}. Give finite rewards.")
+            return self._state(frame), float(reward), terminated, truncated, info
+
+    def _state(self, frame: Any) -> np.ndarray:
+        frame, declared = np.asarray(frame), self.env.observation_space.shape
+        if (frame.dtype, frame.shape) != (np.uint8, declared):
+            raise AgentError(
+                f"{self.name} gave a {frame.dtype} frame of shape {frame.shape}, but declares "
+                f"uint8 and {declared}. Make its frames match its `observation_space`; the "
+                "benchmark divides by 255 itself."
+            )
+        return np.ascontiguousarray(_channels_first(frame))
+
+    @contextmanager
+    def _explained(self, rule: str) -> Iterator[None]:
+        try:
+            yield
+        except AgentError:
+            raise
+        except Exception as error:
+            cause = f"{type(error).__name__}: {error}"
+            raise AgentError(f"{self.name} failed ({cause}). Its {rule}.") from error
+
+
+def _channels_first(frame: np.ndarray) -> np.ndarray:
+    """(H,W), (C,H,W) or (H,W,C), or a stack of either of those two, to (C,H,W).
+
+    A stack's channels come oldest frame first, as in Stable-Baselines3's `VecFrameStack`.
+    """
+    if frame.ndim > 2:
+        first, *others = frame.shape[-3:]
+        is_first = first <= MAX_CHANNELS and min(others) >= MIN_SIDE
+        if not is_first and first > others[-1]:
+            frame = np.moveaxis(frame, -1, -3)
+    return frame.reshape(-1, *frame.shape[-2:])
+
+
+def _state_shape(declared: Any) -> tuple[int, ...]:
+    return _channels_first(np.empty(declared, np.uint8)).shape
+
+
+def _single_env(env: Any, name: str) -> Env:
+    from agents.games.sb3 import OneOfVector, VecEnv
+
+    if not isinstance(env, VecEnv):
         raise AgentError(
-            f"{function} returned {type(env).__name__}. Return one `gymnasium.Env`, "
+            f"{name} returned {type(env).__name__}. Return one `gymnasium.Env`, "
             "not a vector of them or an environment of the old `gym`."
         )
-    if problem := _action_problem(env.action_space) or _observation_problem(env.observation_space):
-        raise AgentError(f"{function} has {problem}.")
-    return env
+    if env.num_envs != 1:
+        raise AgentError(f"{name} returned {env.num_envs} environments. Make it with n_envs=1.")
+    return OneOfVector(env)
 
 
 def _action_problem(space: spaces.Space) -> str | None:
     if not isinstance(space, spaces.Discrete):
         kind = "continuous" if isinstance(space, spaces.Box) else type(space).__name__
-        return f"{kind} actions. The metrics need discrete ones, so wrap it to offer a fixed set"
+        return f"{kind} actions. The metrics need discrete ones, so offer a fixed set, {WRAP}"
     if space.start != 0 or not 2 <= space.n <= MAX_ACTIONS:
         return f"the actions {space}. Offer 2 to {MAX_ACTIONS} actions, numbered from 0"
     return None
 
 
 def _observation_problem(space: spaces.Space) -> str | None:
-    shape = space.shape or ()
-    if len(shape) < 2:
+    declared = space.shape or ()
+    if len(declared) < 2:
         return (
-            f"{'vector' if shape else type(space).__name__} observations. Saliency maps need "
-            "pixels, so wrap it to give uint8 (C,H,W) images"
+            f"{'vector' if declared else type(space).__name__} observations. Saliency maps need "
+            f"pixels, so wrap it to give one uint8 image, {WRAP}"
         )
-    if len(shape) != 3 or shape[0] > MAX_CHANNELS or min(shape[1:]) < MIN_SIDE:
+    shape = _state_shape(declared)
+    if len(declared) > 4 or shape[0] > MAX_CHANNELS or min(shape[1:]) < MIN_SIDE:
         return (
-            f"observations of shape {shape}. Wrap it to give (C,H,W), channels first, "
-            f"with at most {MAX_CHANNELS} channels and sides of at least {MIN_SIDE}"
+            f"observations of shape {declared}. Wrap it to give an image or a stack of them, with "
+            f"at most {MAX_CHANNELS} channels in all and sides of at least {MIN_SIDE}, {WRAP}"
         )
-    if max(shape[1:]) > MAX_SIDE or np.prod(shape) > MAX_VALUES:
+    if max(shape[1:]) > MAX_SIDE or math.prod(shape) > MAX_VALUES:
         return (
-            f"observations of shape {shape}, over the limit of {MAX_SIDE} pixels a side and "
-            f"{MAX_VALUES:,} values. Resize them"
+            f"observations of shape {declared}, over the limit of {MAX_SIDE} pixels a side and "
+            f"{MAX_VALUES:,} values. Resize them, {WRAP}"
         )
     if space.dtype != np.uint8:
-        return f"{space.dtype} observations. Give uint8; the benchmark divides by 255 itself"
+        return (
+            f"{space.dtype} observations. Give uint8, without any wrapper that scales or "
+            "normalises them; the benchmark divides by 255 itself"
+        )
     return None

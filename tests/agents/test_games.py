@@ -3,7 +3,7 @@ import pytest
 
 import agents
 from agents.games.mario import Mario
-from agents.play import action_probabilities, at_random, play
+from agents.play import action_probabilities, at_random, from_trace, play
 from agents.references import Reference, background_images, to_float
 
 
@@ -103,3 +103,28 @@ def test_seaquests_background_has_an_empty_oxygen_bar_and_few_live_pixels():
     assert (
         0 < (Reference("background", game, **images)(state) != state).any(0).float().mean() < 0.06
     )
+
+
+@pytest.mark.parametrize("name", ["breakout", "donkey_kong", "yars_revenge"])
+def test_fire_is_pressed_after_a_lost_life_where_the_game_waits_for_it(name):
+    game = agents.find_game(name)
+    steps = list(play(game, lambda state: 0, seed=0, max_steps=400))
+    actions = [step.action for step in steps]
+    with game.make() as env:
+        env.reset(seed=0)
+        lives = [env.step(action)[-1]["lives"] for action in actions]
+    after_a_loss = np.flatnonzero(np.diff(lives[:-1]) < 0) + 2
+    assert np.flatnonzero(actions).tolist() == after_a_loss.tolist()
+    assert len(after_a_loss)
+    assert (steps[-1].state != steps[-10].state).any()  # Without FIRE, it would stand still.
+
+
+def test_a_stored_episode_without_fire_replays_as_it_was_played():
+    steps = list(play(agents.find_game("breakout"), from_trace([0] * 99), seed=0, max_steps=99))
+    assert {step.action for step in steps} == {0}
+    np.testing.assert_array_equal(steps[-1].state, steps[-20].state)
+
+
+def test_fire_is_left_to_the_agent_where_the_game_goes_on():
+    steps = play(agents.find_game("seaquest"), lambda state: 5, seed=0, max_steps=700)
+    assert {step.action for step in steps} == {5}
