@@ -22,9 +22,8 @@ def check_policy(policy: nn.Module, name: str, game: str, states: Tensor, action
     _check_layers(policy, name)
     shape = tuple(states.shape[1:])
     if (expected := getattr(policy, "input_shape", None)) not in (None, shape):
-        raise AgentError(
-            f"{name} has the input shape {expected}, but {game} gives {shape}. {OTHER_GAME}"
-        )
+        cure = _cure_for_shape(tuple(expected), shape)
+        raise AgentError(f"{name} has the input shape {expected}, but {game} gives {shape}. {cure}")
     with torch.no_grad():
         outputs = _outputs(policy, name, game, states)
         if outputs.shape[1] != actions:
@@ -46,6 +45,16 @@ def check_policy(policy: nn.Module, name: str, game: str, states: Tensor, action
             f"{name} gives a state other outputs in a batch than alone, so its scores would be "
             "wrong. Take each mean, deviation or norm within a state, never across axis 0."
         )
+
+
+def _cure_for_shape(expected: tuple[int, ...], given: tuple[int, ...]) -> str:
+    if expected[1:] != given[1:] or expected[0] % given[0]:
+        return OTHER_GAME
+    frames = expected[0] // given[0]
+    return (
+        f"It was trained on a stack of {frames} frames, so return the game under "
+        f"VecFrameStack(…, {frames}) from a function, and pass --env file.py:function."
+    )
 
 
 def _check_layers(policy: nn.Module, name: str) -> None:

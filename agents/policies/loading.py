@@ -2,23 +2,32 @@
 
 import re
 from pathlib import Path
+from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from agents.errors import AgentError
 from agents.games import Game, find_game
+from agents.play import at_random, play
 from agents.policies.checks import check_policy, probe_states
 from agents.policies.digests import agent_digest, operations_digest
+from agents.policies.files import is_sb3_zip, read_tensors, refuse_other_formats
 from agents.policies.names import DEFAULT, Agent, describe_agent, is_path
-from agents.policies.networks import Network, from_state_dict, read_tensors, toy_network
+from agents.policies.networks import Network, from_state_dict, toy_network
 from agents.policies.sb3 import read_zip
-from agents.policies.sources import BUNDLED, Sources, refuse_lfs_pointer
+from agents.policies.sources import BUNDLED, Sources
 from agents.policies.user import UserPolicy, copy_of, match_precision
 from agents.references import to_float
 from agents.userfiles import UserFunction
 
 __all__ = ["agent_digest", "describe_agent", "is_path", "load_agent"]
+
+TRIAL_STEPS = 20
+SB3_MODELS = (
+    "stable_baselines3.common.base_class.BaseAlgorithm",
+    "stable_baselines3.common.policies.BasePolicy",
+)
 
 
 def load_agent(
@@ -31,17 +40,19 @@ def load_agent(
     """A frozen policy in eval mode, from (B,C,H,W) in [0,1] to (B,K) logits or Q-values.
 
     The arguments take what `--env`, `--agent`, `--weights` and `--cache` take. `agent` may also
-    be a module, which is copied.
+    be a module or a Stable-Baselines3 model, which is copied.
     """
     game = find_game(game) if isinstance(game, str) else game
     name = describe_agent(game, agent)
     with game.make() as env:
         actions = len(game.action_names(env))
         states = probe_states(to_float(env.reset(seed=0)[0]))
-    if isinstance(agent, nn.Module):
-        policy = _adopt(agent, name)
+    if game.kind == "user":  # `play` refuses a game that does not follow its seed.
+        list(play(game, at_random(actions, 0), seed=0, max_steps=TRIAL_STEPS))
+    if isinstance(agent, str | Path | None):
+        policy = _build(game, str(agent or DEFAULT), Sources.of(weights, cache), states)
     else:
-        policy = _build(game, str(agent or DEFAULT), Sources.of(weights, cache))
+        policy = _adopt(agent, name, states)
     policy.eval().requires_grad_(False)
     if isinstance(policy, UserPolicy):
         match_precision(policy, states)
@@ -52,23 +63,34 @@ def load_agent(
     return policy
 
 
-def _adopt(module: nn.Module, name: str) -> nn.Module:
+def _adopt(agent: Any, name: str, states: Tensor) -> nn.Module:
     """What `load_agent` returned keeps its digest, and with it its stored test set."""
-    module = copy_of(module, name)
-    return module.cpu() if type(module) in (Network, UserPolicy) else UserPolicy(module)
+    if type(agent) in (Network, UserPolicy):
+        return copy_of(agent, name).cpu()
+    return UserPolicy(copy_of(_as_module(agent, name, states), name))
 
 
-def _build(game: Game, agent: str, sources: Sources) -> nn.Module:
+def _as_module(agent: Any, name: str, states: Tensor) -> nn.Module:
+    ancestors = {f"{kind.__module__}.{kind.__name__}" for kind in type(agent).__mro__}
+    if not ancestors.isdisjoint(SB3_MODELS):  # By name, since importing SB3 takes a second.
+        from agents.policies.sb3_models import chain_of
+
+        return chain_of(agent, name, states)
+    if not isinstance(agent, nn.Module):
+        raise AgentError(
+            f"{name} gave {type(agent).__name__}. Return an nn.Module or a Stable-Baselines3 model."
+        )
+    return agent
+
+
+def _build(game: Game, agent: str, sources: Sources, states: Tensor) -> nn.Module:
     if function := UserFunction.parse(agent):
-        module = function()
-        if not isinstance(module, nn.Module):
-            raise AgentError(f"{function} returned {type(module).__name__}. Return an nn.Module.")
-        return UserPolicy(module, function.digest)
+        return UserPolicy(_as_module(function(), str(function), states), function.digest)
     if game.kind == "toy" and agent == DEFAULT:
         return toy_network()
     path = _locate(game, agent, sources)
-    refuse_lfs_pointer(path)
-    if path.suffix.lower() == ".zip":
+    refuse_other_formats(path)
+    if is_sb3_zip(path):
         network = read_zip(path)
     else:
         network = from_state_dict(read_tensors(path, path.name), path.name)
@@ -106,6 +128,11 @@ def _users_file(agent: str) -> Path:
     for candidate in (path, Path(f"{path}.zip")):  # SB3 adds the suffix when it saves and loads.
         if candidate.is_file():
             return candidate
+    if path.is_dir():
+        raise AgentError(
+            f"{agent} is a folder. Name the agent's file in it. If a browser unpacked a "
+            "Stable-Baselines3 zip to it, pass the zip itself."
+        )
     raise AgentError(
         f"There is no file {agent}. --agent takes bundled, strong, hub, hf:owner/repo, a "
         "Stable-Baselines3 zip, a state-dict file or file.py:function."

@@ -1,20 +1,16 @@
 """The networks that are rebuilt from their weights alone."""
 
-import pickle
+import re
 from collections.abc import Mapping
-from pathlib import Path
-from typing import IO, Any
 
 import numpy as np
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from agents.errors import AgentError
+from agents.policies.files import OWN_MODULE
 
 Weights = Mapping[str, Tensor]
-OWN_MODULE = "Build it in a function of your own, and pass --agent file.py:function."
 
 
 class Network(nn.Sequential):
@@ -49,7 +45,40 @@ def nature_cnn(weights: Weights, convs: str, dense: str) -> list[nn.Module]:
     return [*layers, nn.Flatten(), linear(weights, dense), nn.ReLU()]
 
 
-def from_state_dict(weights: Weights, name: str) -> Network:
+def from_state_dict(tensors: Weights, name: str) -> Network:
+    """The one network among a file's tensors, whatever lies around it."""
+    if any("features_extractor." in key for key in tensors):
+        raise AgentError(
+            f"{name} has a Stable-Baselines3 policy's weights without its settings. "
+            "Pass the zip that `model.save` wrote."
+        )
+    found = {}
+    for key in tensors:
+        if match := re.fullmatch(r"(.*\.|)(?:network\.0|conv1)\.weight", key):
+            found[match[1]] = {
+                key.removeprefix(match[1]): tensor
+                for key, tensor in tensors.items()
+                if key.startswith(match[1])
+            }
+    acting = [prefix for prefix in found if "target" not in prefix.lower()] or list(found)
+    if len(acting) > 1:
+        raise AgentError(
+            f"{name} holds several networks: {', '.join(prefix[:-1] for prefix in acting)}. "
+            "Save the state dict of the one that plays, alone."
+        )
+    unknown = AgentError(
+        f"{name} is neither CleanRL's NatureCNN nor the Mario network. {OWN_MODULE}"
+    )
+    try:
+        network = _recognise(found[acting[0]]) if acting else None
+    except (KeyError, ValueError, RuntimeError) as error:  # Such as a layer without a bias.
+        raise unknown from error
+    if network is None:
+        raise recurrent(name) if any("lstm" in key or "gru" in key for key in tensors) else unknown
+    return network
+
+
+def _recognise(weights: Weights) -> Network | None:
     """CleanRL's Atari PPO or DQN network, or the Mario network, told apart by their layers."""
     layers = {key.rpartition(".")[0] for key in weights} - {"critic", "critic_linear"}
     features = {f"network.{index}" for index in (0, 2, 4, 7)}
@@ -64,9 +93,7 @@ def from_state_dict(weights: Weights, name: str) -> Network:
             network.extend([conv(weights, f"conv{index}", stride=2, padding=1), nn.ReLU()])
         network.extend([nn.Flatten(), linear(weights, "linear"), linear(weights, "actor_linear")])
         return network
-    if any("lstm" in layer or "gru" in layer for layer in layers):
-        raise recurrent(name)
-    raise AgentError(f"{name} is neither CleanRL's NatureCNN nor the Mario network. {OWN_MODULE}")
+    return None
 
 
 def toy_network() -> Network:
@@ -89,23 +116,3 @@ def recurrent(name: str) -> AgentError:
         f"{name} is a recurrent policy, so its action depends on more than one state. "
         "Use a feed-forward agent on stacked frames."
     )
-
-
-def read_tensors(source: Path | IO[bytes], name: str) -> dict[str, Any]:
-    """The contents of a safetensors or torch file. Nothing but tensors is unpickled."""
-    try:
-        if isinstance(source, Path) and source.suffix == ".safetensors":
-            return load_file(source)
-        contents = torch.load(source, map_location="cpu", weights_only=True)
-    except pickle.UnpicklingError as error:
-        raise AgentError(
-            f"{name} is damaged, or holds more than tensors and is not safe to unpickle. "
-            f"Save `model.state_dict()` alone. Or: {OWN_MODULE}"
-        ) from error
-    except (SafetensorError, RuntimeError, EOFError, OSError, LookupError, ValueError) as error:
-        raise AgentError(
-            f"{name} is truncated or is not a file of weights. Copy or download it again."
-        ) from error
-    if not isinstance(contents, dict):
-        raise AgentError(f"{name} holds no state dict. Save `model.state_dict()` instead.")
-    return {str(key): value for key, value in contents.items()}

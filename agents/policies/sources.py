@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -65,7 +66,9 @@ class Sources:
                 "Choose another stage, or pass your own with --agent."
             )
         if path := self._supplied(name, f"*/{name}"):
-            refuse_lfs_pointer(path)
+            from agents.policies.files import refuse_other_formats
+
+            refuse_other_formats(path)
             if hashlib.sha256(path.read_bytes()).hexdigest() != hashes[name]:
                 raise AgentError(
                     f"{path} has the wrong SHA-256 hash for the study's agent. Replace it with "
@@ -101,7 +104,7 @@ class Sources:
         if cached := sorted(folder.glob("*.zip")):
             return cached[0]
 
-        from huggingface_hub import HfApi
+        from huggingface_hub import HfApi, constants
         from huggingface_hub.errors import RemoteEntryNotFoundError
 
         hub, name = HfApi(os.environ.get("HF_ENDPOINT")), f"{repo.partition('/')[2]}.zip"
@@ -109,16 +112,16 @@ class Sources:
             try:
                 return Path(hub.hf_hub_download(repo, name, revision=revision, local_dir=folder))
             except RemoteEntryNotFoundError:
-                files = set(hub.list_repo_files(repo, revision=revision)) - {
-                    "train_eval_metrics.zip"
-                }
-                zips = [file for file in files if file.endswith(".zip") and "/" not in file]
-                if len(zips) != 1:
+                other = _agents_zip(hub.list_repo_files(repo, revision=revision), name)
+                if other is None:
                     raise
-                return Path(hub.hf_hub_download(repo, zips[0], revision=revision, local_dir=folder))
+                return Path(hub.hf_hub_download(repo, other, revision=revision, local_dir=folder))
         except Exception as error:  # The client's HTTP errors share no base class.
+            if path := _in_hub_cache(repo, revision, name):
+                return path
+            cause = "HF_HUB_OFFLINE is set" if constants.HF_HUB_OFFLINE else type(error).__name__
             url = f"https://huggingface.co/{repo}/resolve/{revision}/{name}"
-            raise self._failed(url, f"{repo}.zip", type(error).__name__) from error
+            raise self._failed(url, f"{repo}.zip", cause) from error
 
     def _supplied(self, *patterns: str) -> Path | None:
         if self.folder is None:
@@ -130,10 +133,28 @@ class Sources:
         return AgentError(f"Could not download {url} ({cause}). Save that file as {place}.")
 
 
-def refuse_lfs_pointer(path: Path) -> None:
-    with path.open("rb") as file:
-        if file.read(64).startswith(b"version https://git-lfs"):
-            raise AgentError(
-                f"{path.name} is a Git LFS pointer, not the weights. "
-                "Run `git lfs pull` in its repository, or download the file itself."
-            )
+def _agents_zip(files: Iterable[str], name: str) -> str | None:
+    """Among a repository's files: the zip called `name`, or else its only one."""
+    zips = {file for file in files if file.endswith(".zip") and "/" not in file}
+    zips -= {"train_eval_metrics.zip"}
+    if name in zips:
+        return name
+    return zips.pop() if len(zips) == 1 else None
+
+
+def _in_hub_cache(repo: str, revision: str, name: str) -> Path | None:
+    """The zip, if another program has downloaded it to the usual Hugging Face cache."""
+    from huggingface_hub import CacheNotFound, constants, scan_cache_dir
+
+    try:
+        cached = scan_cache_dir(constants.HF_HUB_CACHE).repos
+    except CacheNotFound:
+        return None
+    for model in cached:
+        if (model.repo_type, model.repo_id) != ("model", repo):
+            continue
+        for commit in model.revisions:
+            if revision in (commit.commit_hash, *commit.refs):
+                file = _agents_zip((path.name for path in commit.snapshot_path.iterdir()), name)
+                return commit.snapshot_path / file if file else None
+    return None

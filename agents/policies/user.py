@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from agents.errors import AgentError
+from agents.policies.networks import Network
 
 
 class UserPolicy(nn.Module):
@@ -21,6 +22,7 @@ class UserPolicy(nn.Module):
         self.source = source
         """A digest of the module's code."""
         self.outputs_q_values = getattr(module, "outputs_q_values", False)
+        self.input_shape = module.input_shape if isinstance(module, Network) else None
         self.has_gradients = getattr(module, "has_gradients", True)
         self.training = False
         for layer in module.modules():

@@ -51,7 +51,8 @@ def train_agent(
     from agents import load_agent
     from agents.cards import Card, make_card
     from agents.policies.loading import agent_digest
-    from agents.policies.networks import from_state_dict, read_tensors
+    from agents.policies.files import read_tensors
+    from agents.policies.networks import from_state_dict
     from agents.training.loop import train
     from bench.engine.subject import require_device
     from bench.files import write_whole

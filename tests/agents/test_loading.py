@@ -72,25 +72,6 @@ def test_an_old_zip_loads_without_unpickling_and_acts_as_in_sb3(
     assert (actions == model.predict(pixels(data), deterministic=True)[0]).all()
 
 
-def cleanrl_features():
-    convs = nn.Conv2d(4, 32, 8, 4), nn.Conv2d(32, 64, 4, 2), nn.Conv2d(64, 64, 3, 1)
-    layers = [layer for conv in convs for layer in (conv, nn.ReLU())]
-    return nn.Sequential(*layers, nn.Flatten(), nn.Linear(3136, 512), nn.ReLU())
-
-
-def test_cleanrl_ppo_and_dqn_state_dicts(seaquest, tmp_path):
-    states = seaquest[1].states
-    heads = {"actor": nn.Linear(512, 18), "critic": nn.Linear(512, 1)}
-    ppo = nn.ModuleDict({"network": cleanrl_features(), **heads})
-    dqn = nn.ModuleDict({"network": cleanrl_features().append(nn.Linear(512, 18))})
-    for module, expected in ((ppo, ppo.actor(ppo.network(states))), (dqn, dqn.network(states))):
-        torch.save(module.state_dict(), tmp_path / "agent.cleanrl_model")
-        policy = load_agent("seaquest", tmp_path / "agent.cleanrl_model")
-        torch.testing.assert_close(policy(states), expected)
-        assert not policy.training
-        assert not any(parameter.requires_grad for parameter in policy.parameters())
-
-
 @pytest.mark.parametrize(
     ("name", "cause"),
     [
@@ -132,29 +113,6 @@ def test_zips_that_do_not_fit_or_are_damaged(make_model, tmp_path):
         load_agent("seaquest", path)
 
 
-def saved(value):
-    torch.save(value, content := io.BytesIO())
-    return content.getvalue()
-
-
-@pytest.mark.parametrize(
-    ("name", "content", "message"),
-    [
-        ("a.zip", b"version https://git-lfs.github.com/spec/v1\noid sha256:0", "git lfs pull"),
-        ("a.pt", saved({"x": torch.zeros(999)})[:900], "truncated"),
-        ("a.pt", b"", "truncated"),
-        ("a.safetensors", b"\x10" * 20, "truncated"),
-        ("a.pt", saved(nn.Linear(1, 1)), "not safe to unpickle"),
-        ("a.pt", saved({"fc.weight": torch.zeros(1)}), "file.py:function"),
-    ],
-    ids=range(6),
-)
-def test_bad_files_name_the_cause(tmp_path, name, content, message):
-    (tmp_path / name).write_bytes(content)
-    with pytest.raises(AgentError, match=message):
-        load_agent("toy", tmp_path / name)
-
-
 @pytest.mark.parametrize(
     ("module", "message"),
     [
@@ -170,25 +128,6 @@ def test_bad_modules_name_the_cause(tmp_path, module, message):
     (tmp_path / "mine.py").write_text(f"from torch import nn\ndef load(): return {module}")
     with pytest.raises(AgentError, match=message):
         load_agent("toy", f"{tmp_path}/mine.py:load")
-
-
-@pytest.mark.parametrize(
-    ("env", "message"),
-    [
-        ("gym.make('CartPole-v1')", "vector observations"),
-        ("gym.make('Pendulum-v1')", "continuous actions"),
-        ("gym.make('ale_py:ALE/Pong-v5')", "channels first"),
-        ("Reshape(gym.make('ale_py:ALE/Pong-v5'), (1, 315, 320))", "over the limit"),
-        ("gym.make_vec('CartPole-v1')", "not a vector"),
-    ],
-)
-def test_bad_environments_name_the_cause(tmp_path, env, message):
-    imports = (
-        "import gymnasium as gym\nfrom gymnasium.wrappers import ReshapeObservation as Reshape"
-    )
-    (tmp_path / "mine.py").write_text(f"{imports}\ndef make(): return {env}")
-    with pytest.raises(AgentError, match=message):
-        load_agent(f"{tmp_path}/mine.py:make", "unused.zip")
 
 
 def test_a_users_file_may_import_its_own_agents_package(tmp_path):

@@ -2,11 +2,13 @@
 
 import hashlib
 import json
+import os
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 import torch
+from huggingface_hub import HfApi
 
 from agents import AgentError, load_agent
 from agents.policies import sources
@@ -89,3 +91,20 @@ def test_supplied_mario_weights_are_checked_too(tmp_path):
         Sources(tmp_path, tmp_path).mario(1, 1)
     with pytest.raises(AgentError, match="no agent for Mario 8-4"):
         Sources(tmp_path, tmp_path).mario(8, 4)
+
+
+@pytest.mark.parametrize("name", ["mine.zip", "model.zip"])
+def test_offline_a_zip_in_the_usual_hugging_face_cache_is_found(
+    served, tmp_path, monkeypatch, name
+):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
+    served[f"/me/mine/resolve/main/{name}"] = b"abc"
+    HfApi(os.environ["HF_ENDPOINT"]).hf_hub_download("me/mine", name)
+    served.clear()
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    found = Sources(None, tmp_path / "downloads")
+    for revision in ("main", HUB["seaquest"].revision):
+        assert found.hub("me/mine", revision).read_bytes() == b"abc"
+    for repo, revision in (("me/mine", "v2"), ("you/mine", "main")):
+        with pytest.raises(AgentError, match="HF_HUB_OFFLINE is set"):
+            found.hub(repo, revision)
