@@ -1,7 +1,7 @@
 """Passing a batch's differences from its base through one layer."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ from torch.nn import functional as F
 
 from explainers.chains import Stage
 
-GROUP_FLOATS = 2**17
+GROUP_FLOATS = 2**18
 """The operands and result of one group's matrix products, which should fit a core's cache."""
 
 
@@ -20,7 +20,7 @@ class Differences(NamedTuple):
     """How B inputs differ from their base. They equal it at every unit that is not listed."""
 
     units: np.ndarray
-    """(U,) indices into the flattened (C,H,W)."""
+    """(U,) indices into the flattened (H,W,C)."""
     values: np.ndarray
     """(U+1,B). The last row is zeros, for padding."""
 
@@ -42,17 +42,18 @@ class DifferenceLayer:
     A linear layer is one with a single position, whose taps cover the whole input.
     """
 
-    def __init__(self, stage: Stage, input_shape: Sequence[int]) -> None:
+    def __init__(self, stage: Stage, channels: int, size: tuple[int, int]) -> None:
         layer, self.rectified = stage
-        self.channels, self.pixels = input_shape[0], math.prod(input_shape[1:])
-        self.outputs = len(layer.weight)
+        self.channels, self.pixels, self.outputs = channels, math.prod(size), len(layer.weight)
         self.weights = layer.weight.detach().flatten(1).numpy().T  # (C·T,O)
         if isinstance(layer, nn.Conv2d):
             geometry = layer.kernel_size, layer.stride, layer.padding, layer.dilation
-            self.patches = _patches(tuple(input_shape[1:]), *geometry)
+            patches = _patches(size, *geometry)
             self.weights = np.ascontiguousarray(self.weights)
         else:  # Its weights stay a view: they are many, and few of them are read.
-            self.patches = np.arange(self.pixels)[None]
+            patches = np.arange(self.pixels)[None, None]
+        self.output_size = patches.shape[0], patches.shape[1]
+        self.patches = patches.reshape(-1, patches.shape[2])  # (P,T)
         self.first_weight_row = np.zeros(len(self.patches), int)
 
     def take_masks(self, live: np.ndarray, change: np.ndarray) -> None:
@@ -70,47 +71,52 @@ class DifferenceLayer:
         self.channels, self.weights = 1, weights.reshape(-1, self.outputs)
         self.first_weight_row[positions] = np.arange(len(positions)) * taps
 
-    def positions_that_see(self, units: np.ndarray) -> np.ndarray:
+    def positions_that_see(self, pixels: np.ndarray) -> np.ndarray:
         marked = np.zeros(self.pixels + 1, bool)
-        marked[units % self.pixels] = True
-        return np.flatnonzero(marked[self.patches].any(1))
+        marked[pixels] = True
+        return np.flatnonzero(marked.take(self.patches).any(1))
 
     def __call__(self, inputs: Differences, base: np.ndarray) -> Differences:
-        """`base` is the layer's (O·P,) outputs for the base, before the ReLU."""
+        """`base` is the layer's (P,O) outputs for the base, before the ReLU."""
         if len(inputs.units) == 0:
             return inputs
-        positions, batch = self.positions_that_see(inputs.units), inputs.values.shape[1]
-        units = np.empty(len(positions) * self.outputs, int)
-        values = np.empty((len(units) + 1, batch), np.float32)
-        channel_starts = np.arange(self.outputs) * len(self.patches)
-        filled = 0
+        positions = self.positions_that_see(inputs.units // self.channels)
+        batch = inputs.values.shape[1]
+        values = np.empty((len(positions) * self.outputs + 1, batch), np.float32)
+        is_kept = np.ones(base.shape, bool)
+        done, filled = [positions[:0]], 0
         for group in self._groups(inputs, positions):
             kernels = self.weights[group.weight_rows].mT  # (G,O,N)
             change = (kernels @ inputs.values.take(group.value_rows, axis=0)).reshape(-1, batch)
-            changed = (group.positions[:, None] + channel_starts).ravel()
             if self.rectified:
-                changed = changed[_rectify(base[changed], change, out=values[filled:])]
+                kept = _rectify(base[group.positions].ravel(), change, out=values[filled:])
+                is_kept[group.positions] = kept.reshape(-1, self.outputs)
+                filled += int(np.count_nonzero(kept))
             else:
-                values[filled : filled + len(changed)] = change
-            units[filled : filled + len(changed)] = changed
-            filled += len(changed)
+                values[filled : filled + len(change)] = change
+                filled += len(change)
+            done.append(group.positions)
         values[filled] = 0
-        return Differences(units[:filled], values[: filled + 1])
+        positions = np.concatenate(done)
+        units = positions[:, None] * self.outputs + np.arange(self.outputs)
+        return Differences(units[is_kept[positions]], values[: filled + 1])
 
     def _groups(self, inputs: Differences, positions: np.ndarray) -> Iterator[Group]:
         """Positions with similar numbers of differing units go together, so little is padding."""
         zero_row, batch = len(inputs.units), inputs.values.shape[1]
-        row_of = np.full((self.channels, self.pixels + 1), zero_row, np.int32)
-        row_of[np.divmod(inputs.units, self.pixels)] = np.arange(zero_row)
-        seen = row_of.take(self.patches[positions], axis=1).transpose(1, 0, 2)
-        seen = seen.reshape(len(positions), len(row_of) * self.patches.shape[1])  # (P,C·T)
+        taps = self.patches.shape[1]
+        row_of = np.full((self.pixels + 1, self.channels), zero_row, np.int32)
+        row_of.ravel()[inputs.units] = np.arange(zero_row)
+        seen = row_of.take(self.patches[positions], axis=0)  # (P,T,C)
+        differs = seen != zero_row
+        counts = differs.sum((1, 2))
+        weight_row_of = np.arange(self.channels * taps).reshape(self.channels, taps).T
 
-        found = np.flatnonzero(seen != zero_row)
-        found_at, found_taps = np.divmod(found, seen.shape[1])
-        counts = np.bincount(found_at, minlength=len(positions))
         is_used = np.arange(counts.max(initial=0)) < counts[:, None]
         value_rows, weight_rows = np.full(is_used.shape, zero_row), np.zeros(is_used.shape, int)
-        value_rows[is_used], weight_rows[is_used] = seen.ravel()[found], found_taps
+        found = np.flatnonzero(differs)
+        value_rows[is_used] = seen.take(found)
+        weight_rows[is_used] = weight_row_of.take(found % weight_row_of.size)
         weight_rows += self.first_weight_row[positions, None]
 
         waiting = np.argsort(-counts, kind="stable")
@@ -125,21 +131,21 @@ class DifferenceLayer:
 def _rectify(base: np.ndarray, change: np.ndarray, out: np.ndarray) -> np.ndarray:
     """Write relu(base + change) − relu(base) to `out`, for the units that are ever on.
 
-    `base` is (U,) and `change` (U,B). Returns those units' indices.
+    `base` is (U,) and `change` (U,B). Returns which units those are, as (U,) booleans.
     """
-    always_off = (base <= 0) & (change.max(1) <= -base)
-    kept = np.flatnonzero(~always_off)
-    base, out = base[kept, None], out[: len(kept)]
-    change.take(kept, axis=0, out=out, mode="clip")  # The default mode copies twice.
+    kept = ~(np.maximum(change.max(1), 0) <= -base)
+    base = base[kept, None]
+    out = out[: len(base)]
+    change.take(kept.nonzero()[0], axis=0, out=out, mode="clip")  # The default mode copies twice.
     out += np.minimum(base, 0)
     np.maximum(out, -np.maximum(base, 0), out=out)
     return kept
 
 
 @lru_cache(maxsize=32)
-def _patches(shape: tuple[int, int], kernel: tuple[int, int], *geometry: Any) -> np.ndarray:
-    """(P,T): the pixel under each tap at each position, or −1 for padding."""
-    numbers = torch.arange(1, math.prod(shape) + 1, dtype=torch.float64).view(1, *shape)
+def _patches(size: tuple[int, int], kernel: tuple[int, int], *geometry: Any) -> np.ndarray:
+    """(h,w,T): the pixel under each tap at each position, or −1 for padding."""
+    numbers = torch.arange(1, math.prod(size) + 1, dtype=torch.float64).view(1, *size)
     one_per_tap = torch.eye(math.prod(kernel), dtype=torch.float64).view(-1, 1, *kernel)
     seen = F.conv2d(numbers, one_per_tap, None, *geometry)
-    return (seen.flatten(1).T.round().long() - 1).contiguous().numpy()
+    return (seen.permute(1, 2, 0).round().long() - 1).contiguous().numpy()

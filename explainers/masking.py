@@ -1,7 +1,5 @@
 """Showing a policy many masked versions of one state, quickly."""
 
-import math
-
 import torch
 from torch import Tensor, nn
 
@@ -41,32 +39,25 @@ class Overlays:
             self._path = SparseChain(chain, state, reference, self.live)
         else:
             self._path = _WholeImages(policy, state, reference, self.live)
-        self._like = state
+        self._size = tuple(state.shape[1:])
 
     def logits(self, masks: Tensor) -> Tensor:
         """(B,H,W) masks in [0,1] to (B,K) outputs."""
-        height, width = self._like.shape[1:]
-        if masks.shape[1:] != (height, width):
+        if masks.shape[1:] != self._size:
+            height, width = self._size
             raise ValueError(f"Masks must be (B,{height},{width}), not {tuple(masks.shape)}.")
-        live = self.live.to(masks.device)
-        batches = self._batches(masks.flatten(1))
-        return torch.cat([self.live_logits(batch.index_select(1, live)) for batch in batches])
+        return self.live_logits(masks.flatten(1).index_select(1, self.live.to(masks.device)))
 
     @torch.no_grad()
     def live_logits(self, masks: Tensor) -> Tensor:
         """The same for (B,L) masks, which hold only their values at `live`."""
-        batches = self._batches(masks.detach())
-        return torch.cat([self._path(batch.to(self._like)) for batch in batches])
-
-    def _batches(self, masks: Tensor) -> tuple[Tensor, ...]:
-        """As few as will do, of equal sizes."""
-        return masks.tensor_split(max(1, math.ceil(len(masks) / self._path.batch)))
+        if masks.shape[1:] != self.live.shape:
+            raise ValueError(f"Masks must be (B,{len(self.live)}), not {tuple(masks.shape)}.")
+        return self._path(masks.detach())
 
 
 class _WholeImages:
     """Writes the live pixels over copies of the reference, channels last if the policy takes it."""
-
-    batch = BATCH
 
     def __init__(self, policy: nn.Module, state: Tensor, reference: Tensor, live: Tensor) -> None:
         self.policy, self.shape = policy, state.shape
@@ -78,14 +69,18 @@ class _WholeImages:
         self.channels_last = True
 
     def __call__(self, masks: Tensor) -> Tensor:
-        """(B,L) masks to (B,K) outputs, which are copied since they may be a view of the images."""
+        """(B,L) masks to (B,K) outputs."""
+        return torch.cat([self._ask(batch.to(self.shown)) for batch in masks.split(BATCH)])
+
+    def _ask(self, masks: Tensor) -> Tensor:
+        """The outputs are copied, since a view of the images would keep those in memory."""
         if not self.channels_last:
             return self.policy(self._images(masks).contiguous()).clone()
         try:
             return self.policy(self._images(masks)).clone()
         except RuntimeError:  # Such as `x.view(len(x), -1)`, which needs the usual layout.
             self.channels_last = False
-            return self(masks)
+            return self._ask(masks)
 
     def _images(self, masks: Tensor) -> Tensor:
         channels, height, width = self.shape

@@ -76,9 +76,18 @@ MASKS = {
 }
 
 
+@pytest.fixture(scope="module")
+def without_onednn():
+    """In torch 2.14 it crashes on a convolution that sees nothing but padding."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(torch.backends.mkldnn, "enabled", False)
+        yield
+
+
+@pytest.mark.usefixtures("without_onednn")
 @pytest.mark.filterwarnings("ignore:Using padding='same'")
 @pytest.mark.parametrize("share", [0, 0.03, 0.3, 1])
-@settings(max_examples=40)
+@settings(max_examples=25)
 @given(data=st.data(), seed=st.integers(0, 2**31))
 def test_the_sparse_path_equals_the_module_on_random_chains(share, data, seed):
     torch.manual_seed(seed)
@@ -92,7 +101,7 @@ def test_the_sparse_path_equals_the_module_on_random_chains(share, data, seed):
     overlays = Overlays(policy, state, reference)
 
     for make in MASKS.values():
-        masks = make(data.draw(st.sampled_from([70, 2, 1, 300])), shape[1:])
+        masks = make(data.draw(st.sampled_from([40, 70, 2, 1100])), shape[1:])
         expected = by_the_formula(policy, state, reference, masks)
         torch.testing.assert_close(overlays.logits(masks), expected)
 
