@@ -85,10 +85,10 @@ def play(
     actions, checksums = [], []
     for step in steps:
         actions.append(step.action)
-        checksums.append(zlib.crc32(step.state))
+        checksums.append(zlib.crc32(step.state.tobytes()))
         yield step
     again = islice(_episode(game, from_trace(actions), seed, max_steps, False), len(actions))
-    if [zlib.crc32(step.state) for step in again] != checksums:
+    if [zlib.crc32(step.state.tobytes()) for step in again] != checksums:
         raise AgentError(
             f"{game.function} gave other frames for the same seed and actions, so its episodes "
             "cannot be stored. Pass `seed` on in every `reset`, and draw every random number from "

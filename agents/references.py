@@ -13,8 +13,6 @@ from torch import Tensor
 
 from agents.games import Game
 
-VERSION = 1
-"""Raise it when a reference changes, so that cached maps are not reused."""
 BLUR_SIGMA = 3
 
 

@@ -1,20 +1,29 @@
-"""The harness: test sets, metrics, the engine that runs them, and reports."""
+"""Compare saliency explainers on real agents: `evaluate`, `load_results` and `load_states`."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from bench.testsets.export import load_states
+    from bench.api import evaluate
+    from bench.datasets.states import States, load_states
+    from bench.evaluation import Results, load_results
 
-__all__ = ["load_states"]
+__all__ = ["Results", "States", "evaluate", "load_results", "load_states"]
+
+_MODULES = {
+    "Results": "evaluation",
+    "States": "datasets.states",
+    "evaluate": "api",
+    "load_results": "evaluation",
+    "load_states": "datasets.states",
+}
 
 
 def __getattr__(name: str) -> Any:
-    """Import torch only when states are wanted."""
-    if name == "load_states":
+    """Import torch only when it is wanted."""
+    if name in _MODULES:
         from bench.launch import require_our_packages
 
         require_our_packages()
-        from bench.testsets.export import load_states
-
-        return load_states
+        return getattr(import_module(f"bench.{_MODULES[name]}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,7 +1,8 @@
 """The two ways in which a command ends early. Each message names the cause and the cure."""
 
 from collections.abc import Iterable
-from difflib import get_close_matches
+
+from explainers.names import suggestion
 
 
 class InputError(ValueError):
@@ -13,7 +14,4 @@ class RunError(RuntimeError):
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
-    choices = list(known)
-    close = get_close_matches(name.lower(), choices, n=1)
-    cure = f"Did you mean {close[0]!r}?" if close else f"Choose from {', '.join(choices)}."
-    return InputError(f"Unknown {kind} {name!r}. {cure}")
+    return InputError(f"Unknown {kind} {name!r}. {suggestion(name, known)}")

@@ -1,20 +1,21 @@
 """Presets, and the flags and `--set` values that override them."""
 
-import json
 import tomllib
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
 
+import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from bench.errors import InputError, unknown
 
 PRESETS = Path(__file__).with_name("presets")
 MAX_STATES = 10_000
+USUAL_METRICS = ["fidelity", "auc", "timing", "audit"]
 
 ReferenceName = Literal["background", "median", "black", "blur", "noise"]
-Family = Literal["fidelity", "auc", "timing", "audit"]
+ScoredSplit = Literal["test", "valid"]
 Precision = Literal["float32", "bfloat16", "float16"]
 REFERENCES: tuple[ReferenceName, ...] = get_args(ReferenceName)
 Options = dict[str, dict[str, Any]]
@@ -58,18 +59,27 @@ class Timing(Section):
     states: States = 10
 
 
+class Truth(Section):
+    steps: Annotated[int, Field(ge=0, le=100_000)] | None = None
+    """Of each twin's training. By default, those of the agent's shipped twins, or else 5,000."""
+    states: States = 40
+    """Certified states for each rule."""
+
+
 class Settings(Section):
     description: str = ""
     agent: str | None = None
     states: States = 200
     seeds: Annotated[list[Annotated[int, Field(ge=0, lt=2**32)]], Field(min_length=1)] = [42]
     reference: ReferenceName = "background"
-    metrics: Annotated[list[Family], Field(min_length=1)] = list(get_args(Family))
+    split: ScoredSplit = "test"
+    metrics: Annotated[list[str], Field(min_length=1)] = USUAL_METRICS
     precision: Precision = "float32"
     collect: Collect = Collect()
     curve: Curve = Curve()
     audit: Audit = Audit()
     timing: Timing = Timing()
+    truth: Truth = Truth()
     explainers: Options = {}
     """Options by explainer or label."""
     games: dict[str, Options] = {}
@@ -77,10 +87,10 @@ class Settings(Section):
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
-        if self.states > self.collect.test:
+        if self.states > (size := getattr(self.collect, self.split)):
             raise ValueError(
-                f"{self.states} states were asked for, but this preset's test set has "
-                f"{self.collect.test}. Ask for fewer, or add --set collect.test={self.states}"
+                f"{self.states} states were asked for, but this preset's {self.split} split has "
+                f"{size}. Ask for fewer, or add --set collect.{self.split}={self.states}"
             )
         if len(set(self.seeds)) < len(self.seeds):
             raise ValueError("a seed is given twice. List each once")
@@ -92,7 +102,26 @@ SECTIONS: dict[str, type[Section]] = {
     "curve": Curve,
     "audit": Audit,
     "timing": Timing,
+    "truth": Truth,
 }
+
+
+def default_preset(published: bool) -> str:
+    return "standard" if published else "quick"
+
+
+def default_split(is_sweep: bool) -> str | None:
+    """A sweep is for choosing options, which test states must not decide."""
+    return "valid" if is_sweep else None
+
+
+def default_name(preset: str | None, published: bool, split: str | None, is_sweep: bool) -> str:
+    """Of a run's results."""
+    preset = preset or default_preset(published)
+    name = Path(preset).stem if Path(preset).suffix else preset.strip().lower()
+    split = split or default_split(is_sweep) or read_preset(preset).get("split")
+    suffix = "-valid" if str(split).strip().lower() == "valid" else ""
+    return ("published" if published else name) + suffix
 
 
 def preset_names() -> list[str]:
@@ -112,34 +141,30 @@ def read_preset(preset: str) -> dict[str, Any]:
         raise InputError(f"{preset} is not TOML in UTF-8 ({error}). Correct it.") from error
 
 
-def parse_assignments(assignments: Iterable[str], labels: Collection[str]) -> Options:
-    """`--set owner.key=value`, by owner. A value is JSON, or else text."""
+def by_owner(values: Mapping[str, Any], names: Collection[str], flag: str = "--set") -> Options:
+    """From `{"owner.key": value}`. An owner is a section of the settings, or one of `names`."""
     parsed: Options = {}
-    owners = {owner.lower(): owner for owner in (*SECTIONS, *labels)}
-    for assignment in assignments:
-        target, equals, text = (part.strip() for part in assignment.partition("="))
+    owners = {owner.lower(): owner for owner in (*SECTIONS, *names)}
+    for target, value in values.items():
         owner, _, key = target.rpartition(".")
-        if not (equals and owner and key):
-            raise InputError(f"Write --set {assignment} as NAME.OPTION=VALUE, like rise.masks=500.")
+        if not (owner and key):
+            raise InputError(f"Write {flag} {target} as NAME.OPTION=VALUE, like rise.masks=500.")
         if owner.lower() not in owners:
-            raise unknown("section or explainer of this run in --set:", owner, owners.values())
-        try:
-            value = json.loads(text.lower() if text in ("True", "False") else text)
-        except ValueError:
-            value = text
-        parsed.setdefault(owners[owner.lower()], {})[key.replace("-", "_")] = value
+            kind = f"section, explainer or metric of this run in {flag}:"
+            raise unknown(kind, owner, owners.values())
+        parsed.setdefault(owners[owner.lower()], {})[key.replace("-", "_")] = _plain(value)
     return parsed
 
 
-def resolve_settings(preset: str, assigned: Options | None = None, **flags: Any) -> Settings:
+def resolve_settings(preset: str | Path, assigned: Options | None = None, **flags: Any) -> Settings:
     """The preset, overridden by `--set` and by those of `flags` that are not None."""
-    values = read_preset(preset) | {name: flag for name, flag in flags.items() if flag is not None}
-    changes = {name: dict((assigned or {}).get(name, {})) for name in SECTIONS}
-    if "audit" in (flags.get("metrics") or ()):
-        changes["audit"].setdefault("deep", True)
-    for name, change in changes.items():
+    values = read_preset(str(preset))
+    for name, flag in flags.items():
+        if flag is not None:
+            values[name] = flag.strip().lower() if isinstance(flag, str) else flag
+    for name in SECTIONS:
         if isinstance(values.setdefault(name, {}), dict):
-            values[name] |= change
+            values[name] |= (assigned or {}).get(name, {})
     try:
         return Settings(**values)
     except ValidationError as error:
@@ -148,6 +173,22 @@ def resolve_settings(preset: str, assigned: Options | None = None, **flags: Any)
 
 def comma_list(text: str) -> list[str]:
     return [item.strip() for item in text.split(",") if item.strip()]
+
+
+def as_list(given: Any) -> list[Any]:
+    """From text with commas, a sequence, or one thing."""
+    if isinstance(given, str):
+        return comma_list(given)
+    return list(given) if isinstance(given, Iterable) and not callable(given) else [given]
+
+
+def _plain(value: Any) -> Any:
+    """The JSON value for a path, or for a NumPy number or array."""
+    if isinstance(value, list | tuple | range):
+        return [_plain(item) for item in value]
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    return str(value) if isinstance(value, Path) else value
 
 
 def _explained(problem: Any) -> InputError:

@@ -1,14 +1,14 @@
-"""Checking an explainer's options against its `Options` dataclass."""
+"""Checking the options of an explainer or a metric against its `Options` dataclass."""
 
 import json
 from collections.abc import Mapping
 from dataclasses import asdict, fields
-from difflib import get_close_matches
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
 from explainers.errors import ContractError, ExplainerError
+from explainers.names import suggestion
 
 
 def resolve_options(cls: Any, values: Mapping[str, Any], label: str = "") -> Any:
@@ -19,9 +19,8 @@ def resolve_options(cls: Any, values: Mapping[str, Any], label: str = "") -> Any
     known = [field.name for field in fields(cls.Options)]
     for name in values:
         if name not in known:
-            close = get_close_matches(name, known, n=1)
             offer = f"Its options are {', '.join(known)}." if known else "It takes none."
-            cure = f"Did you mean {close[0]!r}?" if close else offer
+            cure = suggestion(name, known, offer)
             raise ExplainerError(f"{label} has no option {name!r}. {cure}")
     try:
         options = TypeAdapter[Any](cls.Options).validate_python(dict(values))

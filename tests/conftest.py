@@ -77,7 +77,7 @@ def new_bench(tmp_path_factory, shared_cache):
 def cli(new_bench, monkeypatch):
     """Leaves out the figures and the page, which are slow and have tests of their own."""
     monkeypatch.setattr("bench.report.figures.write_figures", lambda games, folder: None)
-    monkeypatch.setattr("bench.report.page.render_page", lambda name, games: "")
+    monkeypatch.setattr("bench.report.page.render_page", lambda name, games, figures: "")
     return new_bench()
 
 

@@ -58,7 +58,7 @@ class Registered:
 
 
 def _digest(spec: EnvSpec) -> str:
-    creator = spec.entry_point
+    creator: object = spec.entry_point
     if isinstance(creator, str):
         creator = load_env_creator(creator)
     source = inspect.getsource(inspect.getmodule(creator))  # type: ignore[arg-type]

@@ -44,8 +44,10 @@ def chain_of(model: Any, name: str, states: Tensor) -> nn.Module:
         )
     policy = _copy_on_cpu(policy, name)
     network = _layers(policy, name)
-    seen = [values for values in seen if values is not None]
-    scaling = input_scaling(name, space.dtype, space.low, space.high, policy.normalize_images, seen)
+    known = [values for values in seen if values is not None]
+    scaling = input_scaling(
+        name, space.dtype, space.low, space.high, policy.normalize_images, known
+    )
     if scaling:
         network.insert(0, scaling)
     network.input_shape = space.shape

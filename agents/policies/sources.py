@@ -123,6 +123,16 @@ class Sources:
             url = f"https://huggingface.co/{repo}/resolve/{revision}/{name}"
             raise self._failed(url, f"{repo}.zip", cause) from error
 
+    def downloaded(self) -> list[Path]:
+        """The files that `mario` and `hub` fetched. The folder may hold a user's own as well."""
+        files = list(self.downloads.glob("ppo_super_mario_bros_[1-8]_[1-4]"))
+        for notes in self.downloads.glob(
+            "*/*/*/.cache/huggingface"
+        ):  # The hub's client keeps them.
+            fetched = [notes.parents[1] / note.stem for note in notes.glob("download/*.metadata")]
+            files += filter(Path.is_file, [*fetched, *notes.rglob("*")])
+        return files
+
     def _supplied(self, *patterns: str) -> Path | None:
         if self.folder is None:
             return None

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 import typer
 
 from agents import AgentError
-from bench.cli import compare, explain, info, plugins, run, states, train
+from bench.cli import compare, explain, info, paper, plugins, run, states, train
 from bench.cli.shared import complain
 from bench.errors import InputError, RunError
 from explainers import ExplainerError
+from explainers.loading.sources import SourceError
 
 app = typer.Typer(
     help="Compare saliency explainers on real Atari and Super Mario agents.",
@@ -20,6 +21,8 @@ app = typer.Typer(
 )
 app.command()(run.run)
 app.command()(run.report)
+app.command()(paper.table)
+app.command()(paper.figure)
 app.command()(states.export)
 app.command()(explain.explain)
 app.command()(plugins.new_explainer)
@@ -35,12 +38,13 @@ INTERRUPTED = 130
 def run_command(arguments: Sequence[str]) -> int:
     """Returns 0 for success, 1 for a failed run, check or comparison, and 2 for bad input."""
     try:
-        app(list(arguments), prog_name="rl-saliency-bench", obj=list(arguments))
+        app(list(arguments), prog_name="rl-saliency-bench")
     except SystemExit as stop:
         if stop.code == INTERRUPTED:
-            complain("Finished work is kept. Run the same command again to resume.", "Interrupted")
+            resume = "Finished work is kept. Run the same command again to resume."
+            complain(" ".join([*_notes(stop), resume]), "Interrupted")
         return int(stop.code or 0)
-    except (InputError, AgentError, ExplainerError) as error:
+    except (InputError, AgentError, ExplainerError, SourceError) as error:
         complain(error)
         return 2
     except RunError as error:
@@ -50,3 +54,10 @@ def run_command(arguments: Sequence[str]) -> int:
         complain(f"{error}. Mend that, then run the same command again: finished work is kept.")
         return 1
     return 0
+
+
+def _notes(error: BaseException | None) -> list[str]:
+    """Those of an exception and of what led to it. They say what was running."""
+    if error is None:
+        return []
+    return [*getattr(error, "__notes__", ()), *_notes(error.__context__)]

@@ -1,17 +1,13 @@
 """`explain`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Option
 
 from agents import find_game
 from bench.cli import shared
-from bench.errors import InputError, RunError, unknown
-
-if TYPE_CHECKING:
-    from bench.pictures.sam import Sam
-    from bench.pictures.studio import Studio
+from bench.errors import InputError, unknown
 
 
 def explain(
@@ -52,84 +48,33 @@ def explain(
     name = f"episode-{number or 0}.gif" if episode else f"state-{state}.png"
     kinds = (".gif", ".mp4") if episode else (".png", ".pdf")
     to = shared.target_file(to or out / f"{game.name}-{name}", *kinds)
-    cache, weights = shared.cache_folder(cache), shared.weights_folder(weights)
 
     from rich.progress import track
 
-    from bench.engine.cache import Cache
-    from bench.engine.rows import choose, resolve_row
-    from bench.engine.scheduler import Scheduler
-    from bench.engine.setup import Setup
-    from bench.engine.subject import Subject, require_device
-    from bench.engine.workers import workers
+    from bench.datasets.preparing import prepared
+    from bench.maps.choices import choose
+    from bench.pictures.counterfactuals import write_counterfactuals
     from bench.pictures.sam import Sam
-    from bench.pictures.studio import Studio
     from bench.pictures.video import write_video
-    from bench.settings import parse_assignments, resolve_settings
-    from bench.testsets.export import prepare
+    from bench.pictures.viewer import MapViewer
+    from bench.places import require_device
+    from bench.settings import by_owner, resolve_settings
     from explainers.options import resolve_options
 
     choices, device = choose(explainers, with_controls=False), require_device(device)
-    assigned = parse_assignments(assignments or [], ["sam", *(choice.label for choice in choices)])
-    settings = resolve_settings(preset, assigned, agent=agent, reference=reference)
+    assigned = by_owner(shared.options(assignments), ["sam", *(choice.name for choice in choices)])
+    settings = resolve_settings(preset, assigned, reference=reference, split="test")
     if not 0 <= state < settings.collect.test:
         raise InputError(f"States run from 0 to {settings.collect.test - 1}, not {state}.")
     sam = Sam(resolve_options(Sam, assigned.get("sam", {})), device) if objects == "sam" else None
-    rows = [resolve_row(choice, game.name, settings, assigned) for choice in choices]
-    for row in rows:
-        if row.failure:
-            raise RunError(f"{row.label} failed: {row.failure.reason}")
-        if row.imported and (episode or action):
-            raise InputError(f"{row.label} holds maps only of the test states and their actions.")
 
-    subject = Subject.load(game, settings.agent, weights, cache)
-    scheduler = Scheduler(Cache(cache), shared.console())
-    with workers(shared.job_count(jobs), None):
-        data = prepare(subject, settings, scheduler)
-        for maps in (row.imported for row in rows if row.imported):
-            count = min(max(maps.shape[:1], default=1), settings.collect.test)
-            maps.require_match(data.exported(scheduler.cache, count), game.name)
-            if state >= count:
-                raise InputError(f"{maps.path.name} holds states 0 to {count - 1}, not {state}.")
-        setups = [
-            Setup(data, row, settings.seeds[0] if row.stochastic else 0, device, settings.precision)
-            for row in rows
-            if not row.skipped
-        ]
-        studio = Studio(data, setups, scheduler)
-        asked = None if action is None else studio.action(action)
+    with prepared(game, agent, settings, cache, weights, jobs, device) as (data, scheduler):
+        viewer = MapViewer.of(choices, data, settings, assigned, scheduler, device)
+        asked = None if action is None else viewer.action(action)
         if episode:
-            count, film = studio.film(
-                number or 0, range(start, start + frames * every, every), asked
-            )
+            steps = range(start, start + frames * every, every)
+            count, film = viewer.film(number or 0, steps, asked)
             write_video(track(film, "drawing", count, console=scheduler.console), to, every)
         else:
-            _draw_state(studio, state, asked, remove or [], sam, to)
+            print(*write_counterfactuals(viewer, state, asked, remove or [], sam, to), sep="\n")
     print(f"Wrote {to}")
-
-
-def _draw_state(
-    studio: "Studio",
-    number: int,
-    action: int | None,
-    remove: list[str],
-    sam: "Sam | None",
-    to: Path,
-) -> None:
-    from bench.files import write_whole
-    from bench.metrics.objects import connected_objects
-    from bench.pictures.counterfactuals import analyse, draw, region
-    from bench.pictures.sam import as_objects
-    from bench.report.figures.style import render, styled
-
-    state, reference, screen = studio.state(number)
-    live = (state != reference).any(0)
-    objects = as_objects(sam.masks(screen), live) if sam else connected_objects(live)
-    asked = [region(text, objects) for text in remove]
-    analyses = [analyse(*scene, objects, asked) for scene in studio.scenes(number, action)]
-    print(*(line for analysis in analyses for line in analysis.lines(studio.names)), sep="\n")
-    heading = f"{studio.data.subject.game.name}, state {number}"
-    with styled():
-        write_whole(
-            to, render(draw(analyses, screen, studio.names, heading), to.suffix[1:].lower())
-        )

@@ -1,20 +1,23 @@
 """`list` and `cache`."""
 
 import json
-import shutil
+from contextlib import suppress
+from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
-from agents.policies.sources import BUNDLED, HUB, default_cache
+from agents.policies.sources import BUNDLED, HUB, Sources, default_cache
 from bench.cli import shared
-from explainers import registry
+from bench.metrics import registry as metrics
+from explainers import registry as explainers
 
 GAMES = {
     "seaquest, enduro, mspacman, mario": "the study's four, which are `all`",
     "mario-W-S": "world W, stage S; needs the `mario` extra",
     "toy": "a small game whose true pixels are known",
     "breakout, ALE/Pong-v5, …": "any ALE game, with your own --agent",
+    "package:Name-v0": "a Gymnasium id that gives images, with your own --agent",
     "file.py:function": "your own Gymnasium environment",
 }
 AGENTS = {
@@ -34,19 +37,14 @@ REFERENCES = {
 
 
 def list_everything() -> None:
-    """List the explainers, games, agents, references and presets."""
+    """List the explainers, metrics, games, agents, references and presets."""
     from bench.settings import preset_names, read_preset
 
-    cards = [json.loads(path.read_bytes()) for path in sorted(BUNDLED.glob("*.json"))]
-    bundled = {
-        f"(default for {card['game']})": f"bundled PPO; scores {card['score']:,.0f}, "
-        f"and a random player {card['random_score']:,.0f}"
-        for card in cards
-    } | {"(default for mario)": "the study's agent for the stage"}
     sections = {
-        "Explainers": {e.name: f"{e.group}: {e.summary}" for e in registry.entries().values()},
+        "Explainers": {e.name: f"{e.group}: {e.summary}" for e in explainers.entries().values()},
+        "Metrics": {e.name: f"{e.group}: {e.summary}" for e in metrics.entries().values()},
         "Games": GAMES,
-        "Agents": bundled | AGENTS,
+        "Agents": _bundled_agents() | AGENTS,
         "References": REFERENCES,
         "Presets": {name: read_preset(name)["description"] for name in preset_names()},
     }
@@ -55,17 +53,34 @@ def list_everything() -> None:
         print(title, *(f"  {name:{width}}  {text}" for name, text in items.items()), "", sep="\n")
 
 
+def _bundled_agents() -> dict[str, str]:
+    found = {}
+    for path in sorted(BUNDLED.glob("*.json")):
+        card, kind = json.loads(path.read_bytes()), path.stem.partition("-")[2] or "bundled"
+        found[f"{kind}, on {card['game']}"] = (
+            f"{'the default; ' * (kind == 'bundled')}scores {card['score']:,.0f}, and a random "
+            f"player {card['random_score']:,.0f}"
+        )
+    return dict(sorted(found.items())) | {"bundled, on mario": "the study's agent for the stage"}
+
+
 def cache(
     clear: Annotated[bool, Option("--clear", help="Delete cached work and downloads.")] = False,
     folder: shared.CacheFolder = None,
 ) -> None:
     """Show where the cache is, and its size."""
-    from bench.engine.cache import FOLDERS
+    from bench.jobs.cache import Cache
 
     folder = (folder or default_cache()).expanduser()
-    ours = [folder / name for name in FOLDERS if (folder / name).is_dir()]
-    sizes = [path.stat().st_size for part in ours for path in part.rglob("*") if path.is_file()]
-    size = f"{sum(sizes) / 1e6:,.1f} MB in {len(sizes):,} files"
-    for part in ours if clear else ():
-        shutil.rmtree(part)
+    files = Cache(folder).files() + Sources.of(None, folder).downloaded()
+    size = f"{sum(path.stat().st_size for path in files) / 1e6:,.1f} MB in {len(files):,} files"
+    for path in files if clear else ():
+        path.unlink()
+        _remove_empty_parents(path, folder)
     print(f"Cleared {size} from {folder}" if clear else f"{folder}: {size}")
+
+
+def _remove_empty_parents(path: Path, top: Path) -> None:
+    with suppress(OSError):
+        for parent in path.relative_to(top).parents[:-1]:
+            (top / parent).rmdir()

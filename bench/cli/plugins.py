@@ -9,7 +9,7 @@ from typer import Argument, Exit, Option
 
 from bench.cli import shared
 from bench.errors import InputError
-from explainers import ExplainerError, registry
+from explainers import registry
 
 SCAFFOLD = Path(__file__).with_name("scaffold")
 
@@ -52,33 +52,15 @@ def new_explainer(
 
 
 def check(
-    spec: Annotated[str, Argument(help="An explainer's name, or file.py:Class.")],
+    spec: Annotated[str, Argument(help="An explainer's or a metric's name, or file.py:Class.")],
     assignments: shared.Set = None,
 ) -> None:
-    """Test an explainer against the contract, on the toy game."""
-    entry = registry.find(spec)
+    """Test an explainer or a metric against its contract, on the toy game."""
+    options = shared.options(assignments)
 
-    import torch
+    from bench.checking import check_plugin
 
-    from agents import find_game, load_agent
-    from agents.play import at_random, play
-    from agents.references import to_float
-    from bench.engine.rows import load_class
-    from bench.engine.unit import Failure, isolated
-    from bench.settings import parse_assignments
-    from explainers.contract import Case, outcomes
-
-    options = parse_assignments(assignments or [], [entry.name]).get(entry.name, {})
-    toy = find_game("toy")
-    states = torch.stack([to_float(step.state) for step in play(toy, at_random(5, 0), seed=0)])
-    try:
-        with isolated():
-            case = Case(load_agent(toy), torch.zeros_like, states)
-            results = list(outcomes(load_class(entry), case, options))
-    except ExplainerError:
-        raise
-    except Exception as error:
-        results = [("loads", f"{Failure.of(error).reason.rstrip('.')}. Mend that first.")]
-    for name, failure in results:
+    outcomes = check_plugin(spec, options)
+    for name, failure in outcomes:
         print(f"FAIL  {name}: {failure}" if failure else f"ok    {name}")
-    raise Exit(1 if any(failure for _, failure in results) else 0)
+    raise Exit(1 if any(failure for _, failure in outcomes) else 0)

@@ -1,19 +1,14 @@
 """`run` and `report`."""
 
-import re
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Context, Exit, Option
+from typer import Argument, Exit, Option
 
-from agents import Game, find_game
-from agents.games import STUDY
 from bench.cli import shared
-from bench.errors import InputError, unknown
 
 
 def run(
-    context: Context,
     env: Annotated[str, Option(help="Games, with commas, or `all`. See `list`.")] = "seaquest",
     explainers: Annotated[
         str,
@@ -28,12 +23,26 @@ def run(
         bool,
         Option("--published", help="Take the built-in rows from the published `standard` tables."),
     ] = False,
-    agent: shared.Agent = None,
+    agent: Annotated[
+        str | None,
+        Option(
+            help="With commas: bundled, strong, hub, hf:owner/repo, an SB3 zip, weights, "
+            "file.py:function, or label=any of them."
+        ),
+    ] = None,
+    split: shared.Split = None,
     states: shared.States = None,
     seeds: Annotated[str | None, Option(help="The explainers' seeds, as in 42,13,62.")] = None,
     reference: shared.Reference = None,
-    metrics: Annotated[str | None, Option(help="Any of fidelity,auc,timing,audit.")] = None,
+    metrics: Annotated[
+        str | None,
+        Option(help="With commas: fidelity, auc, timing, audit, truth, or file.py:Class."),
+    ] = None,
     assignments: shared.Set = None,
+    sweep: Annotated[
+        list[str] | None,
+        Option(metavar="KEY=VALUES", help="A row for each, on validation states: rise.cells=4,7."),
+    ] = None,
     name: Annotated[str | None, Option(help="Of the results; by default, the preset's.")] = None,
     out: shared.Out = Path(),
     cache: shared.CacheFolder = None,
@@ -52,46 +61,40 @@ def run(
     ] = False,
 ) -> None:
     """Explain, score, and write results and reports."""
-    from bench.files import require_writable
-    from bench.settings import comma_list
+    from bench.settings import default_name
 
-    games = _games(comma_list(env))
-    preset = preset or ("standard" if published else "quick")
-    usual = Path(preset).stem if Path(preset).suffix else preset.lower()
-    name = _checked_name(name or ("published" if published else usual))
-    results, reports = (out.expanduser() / kind / name for kind in ("results", "reports"))
-    if published:
-        _keep_published(results)
-    for folder in (results, reports):
-        require_writable(folder, "--out")
-    cache, weights = shared.cache_folder(cache), shared.weights_folder(weights)
-    jobs = shared.job_count(jobs)
+    options, sweeps = shared.options(assignments), shared.sweeps(sweep)
+    name = name or default_name(preset, published, split, is_sweep=bool(sweeps))
 
-    from bench.cli.benchmark import Benchmark
-    from bench.engine.rows import choose
-    from bench.settings import parse_assignments, resolve_settings
+    from bench.api import evaluate
 
-    choices = choose(explainers)
-    assigned = parse_assignments(assignments or [], [choice.label for choice in choices])
-    settings = resolve_settings(
-        preset,
-        assigned,
+    results = evaluate(
+        env,
+        explainers,
+        preset=preset,
+        published=published,
         agent=agent,
+        split=split,
         states=states,
-        seeds=None if seeds is None else comma_list(seeds),
-        reference=reference and reference.lower(),
-        metrics=None if metrics is None else comma_list(metrics.lower()),
-        precision=precision and precision.lower(),
+        seeds=seeds,
+        reference=reference,
+        metrics=metrics,
+        options=options,
+        sweep=sweeps,
+        name=name,
+        out=out,
+        cache=cache,
+        weights=weights,
+        jobs=jobs,
+        device=device,
+        precision=precision,
+        scheduler=scheduler,
+        overwrite=overwrite,
+        dry_run=dry_run,
     )
-    benchmark = Benchmark(
-        settings, results, reports, cache, weights, device, overwrite, published, context.obj
-    )
-    runs = benchmark.start(games, choices, assigned)
-    if dry_run:
-        benchmark.forecast(runs, jobs)
-    else:
-        benchmark.execute(runs, jobs, scheduler)
-    raise Exit(1 if benchmark.failed else 0)
+    for problem in results.problems:
+        shared.complain(problem)
+    raise Exit(1 if results.problems else 0)
 
 
 def report(
@@ -99,43 +102,14 @@ def report(
     out: shared.Out = Path(),
 ) -> None:
     """Rebuild reports from stored results."""
+    from bench.console import plain_console
     from bench.files import require_writable
     from bench.report.build import build_report
     from bench.report.terminal import print_summary
 
-    out, console = out.expanduser(), shared.console()
-    stored = sorted({path.parts[-3] for path in out.glob("results/*/*/*.seed-*.json")})
-    if not stored:
-        raise InputError(f"There are no results in {out / 'results'}. Use `run` first, or --out.")
-    if name and (name := Path(name).name) not in stored:
-        raise unknown("name of results", name, stored)
-    for each in [name] if name else stored:
-        reports = out / "reports" / each
+    console = plain_console()
+    for stored in shared.stored_results(out, name):
+        reports = out.expanduser() / "reports" / stored.name
         require_writable(reports, "--out")
-        print_summary(build_report(out / "results" / each, reports), console)
+        print_summary(build_report(stored, reports), console)
         console.print(f"\nTables, figures and index.html: {reports}")
-
-
-def _games(specs: list[str]) -> list[Game]:
-    if not specs:
-        raise InputError("--env is empty. Name a game, or `all`.")
-    games: dict[str, Game] = {}
-    for game in (
-        find_game(s) for spec in specs for s in (STUDY if spec.lower() == "all" else [spec])
-    ):
-        if games.setdefault(game.name, game) != game:
-            raise InputError(f"Two games would be called {game.name!r}. Rename one's function.")
-    return list(games.values())
-
-
-def _keep_published(results: Path) -> None:
-    from bench.results.published import FOLDER
-
-    if results.resolve() == FOLDER.resolve():
-        raise InputError(f"{results} holds the published records. Choose another --name.")
-
-
-def _checked_name(name: str) -> str:
-    if re.search(r'[/\\:*?"<>|]', name) or not name.strip(". ") or len(name.encode()) > 100:
-        raise InputError(f"{name!r} cannot name a folder. Give --name a short, plain word.")
-    return name

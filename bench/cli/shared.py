@@ -1,25 +1,28 @@
 """Flags and small checks that several commands share."""
 
+import json
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
-from agents.policies.sources import default_cache
-from bench.errors import InputError
-
-if TYPE_CHECKING:
-    from rich.console import Console
+from bench.errors import InputError, unknown
 
 Env = Annotated[
-    str, Option(help="A game: seaquest, enduro, mspacman, mario-W-S, toy, ALE's, file.py:function.")
+    str,
+    Option(
+        help="A game: seaquest, enduro, mspacman, mario-W-S, toy, ALE's, a Gymnasium id, or "
+        "file.py:function."
+    ),
 ]
 Agent = Annotated[
-    str | None, Option(help="hub, hf:owner/repo, an SB3 zip, a state dict or file.py:function.")
+    str | None,
+    Option(help="bundled, strong, hub, hf:owner/repo, an SB3 zip, weights or file.py:function."),
 ]
 Preset = Annotated[str, Option(help="smoke, quick, standard, paper, or a TOML file.")]
-States = Annotated[int | None, Option(help="Take the first so many test states.")]
+Split = Annotated[str | None, Option(help="test, or valid for trying options.")]
+States = Annotated[int | None, Option(help="Take the first so many states.")]
 Reference = Annotated[str | None, Option(help="background, median, black, blur or noise.")]
 Set = Annotated[
     list[str] | None,
@@ -35,43 +38,57 @@ Weights = Annotated[
 ]
 Jobs = Annotated[int | None, Option(help="Worker processes; by default, one for each core.")]
 Device = Annotated[str, Option(help="cpu, cuda or cuda:N.")]
-MAX_JOBS = 256
-
-
-def console() -> "Console":
-    """Prints users' text as it is, never as markup."""
-    from rich.console import Console
-
-    return Console(markup=False, emoji=False, highlight=False, soft_wrap=not sys.stdout.isatty())
 
 
 def complain(message: object, kind: str = "Error") -> None:
     print(f"{kind}: {' '.join(str(message).split())}", file=sys.stderr)
 
 
-def cache_folder(given: Path | None) -> Path:
-    from bench.files import require_writable
-
-    folder = (given or default_cache()).expanduser().absolute()
-    require_writable(folder, "--cache")
-    return folder
-
-
-def weights_folder(given: Path | None) -> Path | None:
-    if given and not given.expanduser().is_dir():
-        raise InputError(
-            f"{given} is not a folder. Point --weights or BENCH_WEIGHTS at a folder of weights; "
-            "one agent's file goes to --agent."
-        )
-    return given and given.expanduser().absolute()
+def pairs(assignments: list[str] | None, flag: str, example: str) -> dict[str, str]:
+    """From a flag's `KEY=VALUE` texts. A key may hold an equals sign between square brackets."""
+    found = {}
+    for text in assignments or []:
+        bracket = text.find("]=") + 1 if "[" in text.partition("=")[0] else 0
+        if (sign := text.find("=", bracket)) < 1:
+            raise InputError(f"Write {flag} {text} as NAME=VALUE, like {example}.")
+        found[text[:sign].strip()] = text[sign + 1 :].strip()
+    return found
 
 
-def job_count(given: int | None) -> int:
-    from joblib import cpu_count
+def options(assignments: list[str] | None) -> dict[str, Any]:
+    """From `--set`."""
+    given = pairs(assignments, "--set", "rise.masks=500")
+    return {target: _value(text) for target, text in given.items()}
 
-    if given is not None and not 1 <= given <= MAX_JOBS:
-        raise InputError(f"--jobs must be from 1 to {MAX_JOBS}, not {given}.")
-    return given or cpu_count()
+
+def sweeps(assignments: list[str] | None) -> dict[str, list[Any]]:
+    """From `--sweep`. A value that is a list keeps its commas, as in [1,2],[3,4]."""
+    found = {}
+    for target, text in pairs(assignments, "--sweep", "rise.cells=4,7,12").items():
+        try:
+            found[target] = json.loads(f"[{text}]")
+        except ValueError:
+            found[target] = [_value(item.strip()) for item in text.split(",") if item.strip()]
+    return found
+
+
+def _value(text: str) -> Any:
+    """JSON if it is that, and else the text itself."""
+    try:
+        return json.loads(text.lower() if text.lower() in ("true", "false") else text)
+    except ValueError:
+        return text
+
+
+def stored_results(out: Path, name: str | None) -> list[Path]:
+    """`results/NAME` under `out`, or without a name every such folder."""
+    results = out.expanduser() / "results"
+    stored = sorted({path.parts[-3] for path in results.glob("*/[!.]*/*.seed-*.json")})
+    if not stored:
+        raise InputError(f"There are no results in {results}. Use `run` first, or --out.")
+    if name and (name := Path(name).name) not in stored:
+        raise unknown("name of results", name, stored)
+    return [results / each for each in ([name] if name else stored)]
 
 
 def target_file(path: Path, *suffixes: str) -> Path:

@@ -42,7 +42,6 @@ def train_agent(
     to = shared.target_file(to or Path(f"{game.name}.safetensors"), ".safetensors")
     if to.exists():
         raise InputError(f"{to} exists. Choose another --to, and continue from it with --from.")
-    jobs = shared.job_count(jobs)
 
     import torch
     from rich.progress import Progress
@@ -50,13 +49,16 @@ def train_agent(
 
     from agents import load_agent
     from agents.cards import Card, make_card
-    from agents.policies.loading import agent_digest
     from agents.policies.files import read_tensors
+    from agents.policies.loading import agent_digest
     from agents.policies.networks import from_state_dict
     from agents.training.loop import train
-    from bench.engine.subject import require_device
+    from bench.console import plain_console
     from bench.files import write_whole
+    from bench.jobs.workers import job_count
+    from bench.places import require_device
 
+    jobs = job_count(jobs)
     recipe = Recipe(game.rom, steps, seed, learner, bfloat16, require_device(device), jobs)
     game.make().close()
     command = f"python -m bench train-agent --env {game.name} --steps {steps} --seed {seed}"
@@ -80,7 +82,7 @@ def train_agent(
 
     torch.set_num_threads(1)
     to.parent.mkdir(parents=True, exist_ok=True)
-    checkpoint, console = to.with_name(f"{leg}.checkpoint"), shared.console()
+    checkpoint, console = to.with_name(f"{leg}.checkpoint"), plain_console()
     with Progress(console=console, speed_estimate_period=600) as progress:
         training = progress.add_task("training", total=steps)
 

@@ -1,10 +1,10 @@
 """A comparison as text, Markdown and JUnit XML."""
 
 import math
-import re
 from xml.etree import ElementTree
 
 from bench.compare.changes import Change
+from bench.report.plain import escape
 
 HEADINGS = ("env", "explainer", "metric", "baseline", "candidate", "change", "tolerance", "result")
 
@@ -23,9 +23,6 @@ def to_text(changes: list[Change], strict: bool) -> str:
 
 
 def to_markdown(changes: list[Change], strict: bool) -> str:
-    def escape(text: str) -> str:
-        return re.sub(r"[\\`*_\[\]<>|&~$]", r"\\\g<0>", text)
-
     moved = [[escape(cell) for cell in line] for line in _moved(changes, strict)]
     table = [f"| {' | '.join(line)} |" for line in (HEADINGS, ["---"] * len(HEADINGS), *moved)]
     return "\n".join([f"**{headline(changes, strict)}**", "", *(table if moved else []), ""])

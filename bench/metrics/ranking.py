@@ -4,6 +4,7 @@ import math
 import zlib
 
 import numpy as np
+from scipy.stats import rankdata
 
 
 def ranks(saliency: np.ndarray, state: np.ndarray) -> np.ndarray:
@@ -27,6 +28,13 @@ def top_share(rank: np.ndarray, live: np.ndarray, percent: int) -> np.ndarray:
 
 def is_constant(saliency: np.ndarray) -> bool:
     return saliency.size == 0 or bool(saliency.min() == saliency.max())
+
+
+def rank_correlation(first: np.ndarray, second: np.ndarray, live: np.ndarray) -> float:
+    """Spearman's, with average ranks, over the live pixels. NaN if a map is constant there."""
+    if is_constant(first[live]) or is_constant(second[live]):
+        return math.nan
+    return float(np.corrcoef(rankdata(first[live]), rankdata(second[live]))[0, 1])
 
 
 def soft_mask(saliency: np.ndarray, outputs_mask: bool, signed: bool = False) -> np.ndarray:

@@ -1,16 +1,20 @@
 """One state: each explainer's map, its objects' shares, and what removing them does."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
 from matplotlib.ticker import PercentFormatter
 
-from bench.engine.measures import Scene
 from bench.errors import InputError
-from bench.metrics.objects import importance_shares, leading_objects
-from bench.report.figures.style import OKABE_ITO, heat_legend, overlaid, show
+from bench.files import write_whole
+from bench.metrics import Case
+from bench.metrics.objects import connected_objects, importance_shares, leading_objects
+from bench.pictures.sam import Sam, as_objects
+from bench.pictures.viewer import MapViewer
+from bench.report.figures.style import OKABE_ITO, heat_legend, overlaid, render, show, styled
 
 MOST_OBJECTS, MOST_ACTIONS = 3, 5
 
@@ -28,14 +32,14 @@ class Analysis:
     """Objects are numbered from 1, in an order that does not depend on the explainer."""
 
     label: str
-    scene: Scene
+    case: Case
     objects: np.ndarray
     shares: np.ndarray
     before: np.ndarray
     removals: list[Removal]
 
     def lines(self, names: list[str]) -> list[str]:
-        action, taken = self.scene.action, names[self.before.argmax()]
+        action, taken = self.case.action, names[self.before.argmax()]
         lines = [f"{self.label}, explaining {names[action]} (the agent takes {taken}):"]
         for removal in self.removals:
             lines.append(
@@ -43,6 +47,22 @@ class Analysis:
                 f"{removal.after[action]:.2f}, and the agent takes {names[removal.after.argmax()]}"
             )
         return lines if self.removals else [*lines, "  no object has 5% of the importance"]
+
+
+def write_counterfactuals(
+    viewer: MapViewer, number: int, action: int | None, remove: list[str], sam: Sam | None, to: Path
+) -> list[str]:
+    """Draw one test state, and return the same findings as lines of text."""
+    state, reference, screen = viewer.state(number)
+    live = (state != reference).any(0)
+    objects = as_objects(sam.masks(screen), live) if sam else connected_objects(live)
+    asked = [region(text, objects) for text in remove]
+    analyses = [analyse(case, objects, asked) for case in viewer.cases(number, action)]
+    heading = f"{viewer.data.agent.game.title}, state {number}"
+    with styled():
+        figure = draw(analyses, screen, viewer.action_names, heading)
+        write_whole(to, render(figure, to.suffix[1:].lower()))
+    return [line for analysis in analyses for line in analysis.lines(viewer.action_names)]
 
 
 def region(text: str, objects: np.ndarray) -> tuple[str, np.ndarray]:
@@ -67,15 +87,13 @@ def region(text: str, objects: np.ndarray) -> tuple[str, np.ndarray]:
     return f"rectangle {','.join(parts)}", pixels
 
 
-def analyse(
-    label: str, scene: Scene, objects: np.ndarray, asked: list[tuple[str, np.ndarray]]
-) -> Analysis:
-    shares = importance_shares(scene.mask, objects)
+def analyse(case: Case, objects: np.ndarray, asked: list[tuple[str, np.ndarray]]) -> Analysis:
+    shares = importance_shares(case.mask, objects)
     leading = [(f"object {i + 1} ({shares[i]:.0%})", objects[i]) for i in leading_objects(shares)]
     regions = asked + leading[:MOST_OBJECTS]
-    before, *after = scene.with_clean(~pixels for _, pixels in regions)
+    before, *after = case.clean_and_masked(~pixels for _, pixels in regions)
     removals = [Removal(name, pixels, p) for (name, pixels), p in zip(regions, after, strict=True)]
-    return Analysis(label, scene, objects, shares, before, removals)
+    return Analysis(case.spec.label, case, objects, shares, before, removals)
 
 
 def draw(analyses: list[Analysis], screen: np.ndarray, names: list[str], heading: str) -> Figure:
@@ -85,7 +103,7 @@ def draw(analyses: list[Analysis], screen: np.ndarray, names: list[str], heading
     parts = figure.subfigures(len(analyses), squeeze=False, height_ratios=heights)[:, 0]
     for part, analysis in zip(parts, analyses, strict=True):
         _draw_one(part, analysis, screen, names, columns)
-        action = names[analysis.scene.action]
+        action = names[analysis.case.action]
         part.suptitle(f"{heading}: {analysis.label}, explaining {action}", weight="bold", size=10)
     return figure
 
@@ -93,18 +111,18 @@ def draw(analyses: list[Analysis], screen: np.ndarray, names: list[str], heading
 def _draw_one(
     part: SubFigure, analysis: Analysis, screen: np.ndarray, names: list[str], columns: int
 ) -> None:
-    scene, ratios = analysis.scene, [1, 0.9, 0.6] if analysis.removals else [1]
+    case, ratios = analysis.case, [1, 0.9, 0.6] if analysis.removals else [1]
     grid = part.subplots(len(ratios), columns, squeeze=False, height_ratios=ratios)
     frame, heat, objects, shares = grid[0, :4]
     show(frame, screen)
     frame.set_title(f"the agent takes {names[analysis.before.argmax()]}")
-    show(heat, overlaid(screen, scene.mask))
+    show(heat, overlaid(screen, case.mask))
     heat.set_title("the map")
     heat_legend(part, heat.inset_axes((0.1, -0.07, 0.7, 0.04)))
     _draw_objects(objects, analysis)
     _draw_shares(shares, analysis.shares)
     for column, removal in enumerate(analysis.removals):
-        show(grid[1, column], np.where(removal.pixels, scene.reference, scene.state)[-1])
+        show(grid[1, column], np.where(removal.pixels, case.reference_pixels, case.pixels)[-1])
         _outline(grid[1, column], removal.pixels, OKABE_ITO[1])
         grid[1, column].set_title(f"without {removal.name}\ntakes {names[removal.after.argmax()]}")
         _draw_probabilities(grid[2, column], analysis, removal, names)
@@ -113,7 +131,7 @@ def _draw_one(
 
 
 def _draw_objects(axes: Axes, analysis: Analysis) -> None:
-    show(axes, analysis.scene.state[-1])
+    show(axes, analysis.case.pixels[-1])
     height, width = analysis.objects.shape[1:]
     axes.set(title="objects (orange: 5% or more)", xticks=[0, width - 1], yticks=[0, height - 1])
     leading = leading_objects(analysis.shares)
@@ -150,7 +168,7 @@ def _draw_shares(axes: Axes, shares: np.ndarray) -> None:
 
 def _draw_probabilities(axes: Axes, analysis: Analysis, removal: Removal, names: list[str]) -> None:
     likeliest = np.argsort(-np.maximum(analysis.before, removal.after))
-    actions = list(dict.fromkeys([analysis.scene.action, *likeliest]))[:MOST_ACTIONS]
+    actions = list(dict.fromkeys([analysis.case.action, *likeliest]))[:MOST_ACTIONS]
     places = np.arange(len(actions))
     axes.barh(places - 0.2, analysis.before[actions], 0.4, color="0.6", label="before")
     axes.barh(places + 0.2, removal.after[actions], 0.4, color=OKABE_ITO[0], label="after")

@@ -1,137 +1,144 @@
-"""LaTeX tables, laid out like the paper's Tables 2, 3 and 5."""
+"""Tables of scores in LaTeX: the stock ones, laid out like the study's, and a chosen one."""
 
-import math
-from collections.abc import Iterator
-from itertools import groupby
+from collections.abc import Mapping
+from dataclasses import replace
 
-from bench.report import wording
-from bench.report.tex import Tabular, document, escape, floats, line, tabular
-from bench.results.format1 import COLUMNS as METRICS
-from bench.results.format1 import FRACTIONS
-from bench.results.scores import RowScores
+from bench.report import captions, tex, wording
+from bench.report.cells import Cell, Row, Spread, Table, build_table, heading
+from bench.report.tabular import (
+    POINTS_PER_EM,
+    SMALLEST,
+    WIDTHS,
+    Grid,
+    Line,
+    across_pages,
+    document,
+    floats,
+)
+from bench.report.tex import Box
+from bench.results.columns import Column
 from bench.results.standings import Standings
 
-COLUMNS = 5
-"""What fits the width of an article's page."""
 FIDELITY = ("accuracy", "precision", "recall", "f1", "mask_area", "degenerate")
-ARROWS = {1: r"$\uparrow$\,", -1: r"$\downarrow$\,", 0: ""}
-CAPTIONS = {
-    "fidelity": (
-        "Fidelity: how well the action on the soft overlay matches the action on the state. "
-        r"Mean $\pm$ standard deviation over seeds, where there are several. Read it beside the "
-        "mask's area, since keeping everything scores 1."
-    ),
-    "auc": (
-        "Area under the deletion and insertion curves, up to three fractions of the pixels. "
-        r"Mean $\pm$ standard deviation over states."
-    ),
-    "timing": "Time, and states passed through the policy. * marks an extrapolated total.",
-    "audit": (
-        r"The audit. Mean $\pm$ standard deviation over states. A heading's $n$ is the most that "
-        "any row has: a state where a metric is undefined is left out, and n/a means all were."
-    ),
-}
+BOLD, SMALL, MARK = 1.16, 0.94, 0.55
+"""Widths: of bold and of a spread, against plain text; and of a mark, in ems."""
 
 
-def latex_table(table: str, games: list[Standings]) -> str:
-    """One or more `table*` floats."""
+def stock_table(name: str, games: list[Standings]) -> str:
+    """The study's Tables 2 and 5 have the explainers in columns, and its Table 3 in rows."""
+    metrics = list(dict.fromkeys(metric for game in games for metric in game.metrics(name)))
+    if name == "fidelity":
+        metrics = [metric for metric in metrics if metric in FIDELITY]
+    if name == "truth":
+        metrics.sort(key=lambda metric: (not metric.startswith("pointing"), "@" in metric))
+    if name == "auc":
+        metrics.sort(key=lambda metric: metric.split("@")[::-1])
+    table = build_table(games, metrics)
+    if name in ("fidelity", "timing"):
+        grids = [_explainers_in_columns(table)]
+    else:
+        grids = [_explainers_in_rows(replace(table, blocks=[b]), name) for b in table.blocks]
+    parts = [part for grid in grids for part in across_pages(grid)]
+    return document(floats(name, parts, f"{captions.ABOUT[name]} {captions.caption(table)}"))
+
+
+def chosen_table(
+    table: Table, name: str, caption: str, spread: Spread, span: str, raw: Mapping[str, str]
+) -> tuple[str, float]:
+    """At the largest size that fits, and by how many points it is too wide even at the smallest.
+
+    `raw` has LaTeX for the titles of rows, columns and games.
+    """
+    for size in POINTS_PER_EM:
+        grid = _compact(table, spread, size, raw)
+        if (excess := grid.points(size) - WIDTHS[span]) <= 0:
+            break
+    return document(floats(name, [grid], caption, span, size)), max(excess, 0)
+
+
+def _compact(table: Table, spread: Spread, size: int, raw: Mapping[str, str]) -> Grid:
+    """One column of names. Each game is a heading above its rows."""
+
+    def titled(key: str, text: str, limit: float) -> Box:
+        if key in raw:  # Commands take no room, so this is only a guess.
+            return Box(raw[key], min(tex.width(raw[key]), limit) * 0.75)
+        return tex.box(text, limit)
+
+    body, head = [], [tex.box("Method")]
+    for block in table.blocks:
+        if len(table.blocks) > 1:
+            title = titled(block.contest.name, block.title, 24)
+            body.append(Line([_italic(title)], ruled=True, spans=True))
+        for row in block.rows:
+            name = titled(row.label, row.title, 10)
+            cells = [_figure(cell, spread, size) for cell in row.cells]
+            body.append(Line([_italic(name) if row.control else name, *cells]))
+    for index, column in enumerate(table.columns, 1):
+        widest = max(line.boxes[index].width for line in body if not line.spans)
+        longest_word = max(map(tex.width, column.title.split()), default=0)
+        title = titled(column.name, heading(column), max(widest, min(longest_word, 10)) + 0.01)
+        if column.name in raw:
+            title = replace(title, latex=f"{title.latex} {tex.escape(wording.ARROWS[column.sign])}")
+        head.append(title)
+    alignment = "".join("r" if column.aggregate == "timing" else "l" for column in table.columns)
+    return Grid(head, body, 1, [""] * len(table.columns), alignment)
+
+
+def _explainers_in_rows(table: Table, name: str) -> Grid:
+    (block,) = table.blocks
+    body = []
+    for index, row in enumerate(block.rows):
+        opens = index == 0 or row.control != block.rows[index - 1].control
+        env = tex.box(block.title, 8) if index == 0 else Box()
+        if opens and row.control and index:
+            env = _italic(tex.box("Controls"))
+        body.append(Line([env, tex.box(row.title), *map(_figure, row.cells)], ruled=opens))
+    groups, titles = zip(*(_grouped(column, name) for column in table.columns), strict=True)
+    head = [tex.box("Env"), tex.box("Method"), *(tex.box(title, 8) for title in titles)]
+    return Grid(head, body, 2, list(groups))
+
+
+def _grouped(column: Column, table: str) -> tuple[str, str]:
+    """The heading that it shares, and its own."""
+    kind, _, part = column.name.partition("@")
+    arrow = wording.ARROWS[column.sign]
     if table == "auc":
-        tabulars = [_auc(game) for game in games]
-    elif table == "audit":
-        tabulars = [each for game in games for each in _audit(game)]
-    else:
-        metrics = FIDELITY if table == "fidelity" else games[0].game.metrics(table)
-        tabulars = list(_explainers_in_columns(games, list(metrics)))
-    return document(floats(table, tabulars, _caption(table, games)))
+        return part, f"{kind[:3]} {arrow}"
+    if table == "truth":
+        return f"{kind.capitalize()} {arrow}", part or "all rules"
+    return "", heading(column)
 
 
-def _explainers_in_columns(games: list[Standings], metrics: list[str]) -> Iterator[Tabular]:
-    records = {row.label: row.record for standings in games for row in standings.game.rows}
-    ordered = sorted(records.values(), key=lambda r: (r.control, r.position, r.explainer))
-    marks = wording.machine_marks([standings.game for standings in games])
-    for control, group in groupby(ordered, key=lambda record: record.control):
-        for labels in _chunks([record.explainer for record in group], COLUMNS):
-            body = []
-            for standings in games:
-                rows = {row.label: row for row in standings.game.rows}
-                body.append(r"\midrule")
-                for metric in metrics:
-                    game = escape(standings.game.name) if metric == metrics[0] else ""
-                    cells = [_cell(standings, rows.get(label), metric, marks) for label in labels]
-                    body.append(line(game, METRICS[metric].title, *cells))
-            head = [line("Env", "Metric", *map(escape, labels))]
-            if control:
-                span = rf"\multicolumn{{{len(labels)}}}{{c}}{{\emph{{Controls}}}}"
-                head.insert(0, line("", "", span))
-            yield tabular(len(labels), [*head, *body])
+def _explainers_in_columns(table: Table) -> Grid:
+    everyone = {row.label: row for row in table.rows}.values()
+    rows: list[Row] = sorted(everyone, key=lambda row: row.control)
+    body = []
+    for block in table.blocks:
+        cells = {row.label: row.cells for row in block.rows}
+        for index, column in enumerate(table.columns):
+            names = [tex.box(block.title, 8) if index == 0 else Box(), tex.box(heading(column))]
+            figures = [
+                _figure(cells[row.label][index]) if row.label in cells else tex.box("–")
+                for row in rows
+            ]
+            body.append(Line(names + figures, ruled=index == 0))
+    head = [tex.box("Env"), tex.box("Metric"), *(tex.box(row.title, 8) for row in rows)]
+    return Grid(head, body, 2, ["Controls" * row.control for row in rows])
 
 
-def _auc(standings: Standings) -> Tabular:
-    metrics = standings.game.metrics("auc")
-    spans = (rf"\multicolumn{{2}}{{c}}{{{fraction}}}" for fraction in FRACTIONS)
-    kinds = (ARROWS[METRICS[metric].sign] + metric[:3] for metric in metrics)
-    head = [line("Env", "Method", *spans), line("", "", *kinds)]
-    return tabular(len(metrics), head + _explainers_in_rows(standings, metrics))
+def _figure(cell: Cell, spread: Spread = "ci", size: int = SMALLEST) -> Box:
+    latex, width = tex.escape(cell.text()), tex.width(cell.text())
+    if cell.bold:
+        latex, width = rf"\textbf{{{latex}}}", width * BOLD
+    if text := cell.spread(spread):
+        small = min(7, size - 1)
+        latex += rf"{{\fontsize{{{small}}}{{{small}}}\selectfont{tex.escape(text)}}}"
+        width += tex.width(text) * SMALL
+    if cell.marks:
+        latex += rf"\textsuperscript{{{tex.escape(cell.marks).replace('$$', '{}')}}}"
+        width += MARK * len(cell.marks)
+    return Box(latex, width)
 
 
-def _audit(standings: Standings) -> Iterator[Tabular]:
-    for metrics in _chunks(standings.game.metrics("audit"), COLUMNS + 1):
-        titles = (ARROWS[METRICS[m].sign] + METRICS[m].title for m in metrics)
-        sizes = (f"$n={max(row.summary(m).n for row in standings.game.rows)}$" for m in metrics)
-        head = [line("Env", "Method", *titles), line("", "", *sizes)]
-        yield tabular(len(metrics), head + _explainers_in_rows(standings, metrics))
-
-
-def _explainers_in_rows(standings: Standings, metrics: list[str]) -> list[str]:
-    game, lines = standings.game, []
-    for title, rows in ((escape(game.name), game.explainers), (r"\emph{Controls}", game.controls)):
-        lines += [r"\midrule"] if rows else []
-        for row in rows:
-            cells = [_cell(standings, row, metric, {}) for metric in metrics]
-            lines.append(line(title if row is rows[0] else "", escape(row.label), *cells))
-    return lines
-
-
-def _cell(standings: Standings, row: RowScores | None, metric: str, marks: dict[str, str]) -> str:
-    if row is None:
-        return "--"
-    summary = row.summary(metric)
-    text = wording.cell(summary, metric).replace("–", "--")
-    if summary.known and summary.mean < 0:
-        text = text.replace("-", "$-$")
-    if standings.leads(row, metric):
-        text = rf"\textbf{{{text}}}"
-    if standings.trails_controls(row, metric):
-        text += r"$^\dagger$"
-    if mark := wording.machine_mark(row, metric, marks):
-        text += rf"\textsuperscript{{{mark}}}"
-    if not math.isnan(summary.std):
-        text += rf"{{\tiny$\pm${summary.std:.3f}}}".replace("$0.", "$.")
-    return text
-
-
-def _caption(table: str, games: list[Standings]) -> str:
-    sizes = {standings.game.record.identity.conditions.states for standings in games}
-    seeds = max(len(row.results) for standings in games for row in standings.game.rows)
-    parts = [CAPTIONS[table]]
-    if table == "timing":
-        parts += [escape(wording.about_timing([standings.game for standings in games]))]
-        parts += [f"The test split has $n={max(sizes)}$ states. Bold marks the lowest, untested."]
-    else:
-        parts += [f"$n={max(sizes)}$ states per game; {seeds} seed{'s' * (seeds > 1)}."]
-        parts += map(escape, wording.missing_seeds([standings.game for standings in games]))
-        parts += [escape(wording.MARKS), wording.DAGGER if table != "fidelity" else ""]
-        few = (standings.game.name for standings in games if not standings.has_intervals)
-        parts += [escape(f"{name} {wording.NO_INTERVALS}") for name in few]
-    parts.append("Controls never look at the agent.")
-    for record in (row.record for standings in games for row in standings.game.rows):
-        if record.status != "ok":
-            what = "failed" if record.status == "failed" else "was skipped"
-            parts.append(
-                escape(f"{record.explainer} {what} on {record.env}: {record.reason[:160]}")
-            )
-    return " ".join(filter(None, parts))
-
-
-def _chunks(items: list[str], size: int) -> list[list[str]]:
-    return [items[start : start + size] for start in range(0, len(items), size)]
+def _italic(box: Box) -> Box:
+    return replace(box, latex=rf"\emph{{{box.latex}}}", width=box.width * 1.05)

@@ -1,19 +1,14 @@
 """The same maps under other references: does the winner change?"""
 
-import math
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import combinations
 
-import numpy as np
+from bench.results.rankings import Merits, mean_kendall_tau, merits, ranks
+from bench.results.standings import Standings
 
-from bench.results.format1 import COLUMNS as METRICS
-from bench.results.format1 import REFERENCES
-from bench.results.scores import HEADLINES, GameScores
-
-SWEPT = [
-    "accuracy",
-    *(name for name, metric in METRICS.items() if metric.against_controls and not metric.prefix),
-]
+HEADLINES = ("insertion@0.25", "deletion@0.25", "agreement@25", "distance@25")
+"""One metric of each kind that is judged against the controls."""
 
 
 @dataclass(frozen=True)
@@ -21,41 +16,28 @@ class Rankings:
     """The explainers' order on one metric under each reference. Controls are left out."""
 
     metric: str
-    labels: list[str]
-    scores: dict[str, np.ndarray]
-    """By reference, in the order of `labels`. Higher is better."""
+    scores: dict[str, Merits]
+    """By reference."""
 
-    def ranks(self, reference: str) -> list[int]:
-        """1 for the best; equal scores share a rank."""
-        scores = self.scores[reference]
-        return [1 + int((scores > score).sum()) for score in scores]
+    def ranks(self, reference: str) -> dict[str, int]:
+        return ranks(self.scores[reference])
 
-    def order(self, reference: str) -> str:
-        ranked = sorted(zip(self.ranks(reference), self.labels, strict=True))
-        places = sorted({rank for rank, _ in ranked})
-        return " > ".join(" = ".join(n for rank, n in ranked if rank == p) for p in places)
+    def order(self, reference: str, titles: dict[str, str]) -> str:
+        tied: dict[int, list[str]] = {}
+        for label, rank in self.ranks(reference).items():
+            tied.setdefault(rank, []).append(titles[label])
+        return " > ".join(" = ".join(tied[rank]) for rank in sorted(tied))
 
-    @property
+    @cached_property
     def agreement(self) -> float:
-        """Kendall's τ-b, averaged over the pairs of references on which it is defined."""
-        signs = [np.sign(s[:, None] - s).ravel() for s in self.scores.values() if np.ptp(s) > 0]
-        taus = [a @ b / math.sqrt((a @ a) * (b @ b)) for a, b in combinations(signs, 2)]
-        return float(np.mean(taus)) if taus else math.nan
+        return mean_kendall_tau(combinations(self.scores.values(), 2))
 
 
-def has_sweep(game: GameScores) -> bool:
-    return any(row.tables(f"{REFERENCES[0]}/accuracy") for row in game.rows)
-
-
-def rankings(game: GameScores) -> list[Rankings]:
+def rankings(standings: Standings) -> list[Rankings]:
+    swept = [standings.columns[name] for name in standings.metrics("references")]
     found = []
     for metric in HEADLINES:
-        means = {
-            row.label: [row.summary(f"{reference}/{metric}").mean for reference in REFERENCES]
-            for row in game.explainers
-        }
-        means = {label: row for label, row in means.items() if np.isfinite(row).all()}
-        if len(means) > 1:
-            columns = METRICS[metric].sign * np.array(list(means.values())).T.round(6)
-            found.append(Rankings(metric, list(means), dict(zip(REFERENCES, columns, strict=True))))
+        scores = {c.prefix: merits(standings, c.name) for c in swept if c.base_name == metric}
+        if scores and all(len(each) > 1 for each in scores.values()):
+            found.append(Rankings(metric, scores))
     return found

@@ -1,9 +1,8 @@
-"""The pieces of a LaTeX table. They need only booktabs."""
+"""Text for pdflatex, and how much room it takes."""
 
 import unicodedata
+from dataclasses import dataclass
 
-LINES_PER_FLOAT = 56
-"""What fits the height of an article's page."""
 ESCAPES = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
     "\\": r"\textbackslash{}",
@@ -12,57 +11,118 @@ ESCAPES = {
     "<": r"\textless{}",
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
-    "–": "--",
     "-": "-{}",
     "[": "{[}",
     "*": "{*}",
     "`": r"\textasciigrave{}",
     '"': r"\texttt{\char34}",
+    "–": "--",
+    "—": "---",
+    "‘": "`{}",  # noqa: RUF001
+    "’": "'",
+    "“": "``",
+    "”": "''",
+    "…": r"\dots{}",
+    "ł": r"\l{}",
+    "Ł": r"\L{}",
+    "œ": r"\oe{}",
+    "Œ": r"\OE{}",
 }
+MATHS = {
+    "−": "-",
+    "²": "^2",
+    "³": "^3",
+    "±": r"\pm",
+    "×": r"\times",
+    "·": r"\cdot",
+    "≤": r"\leq",
+    "≥": r"\geq",
+    "∞": r"\infty",
+    "↑": r"\uparrow",
+    "↓": r"\downarrow",
+    "→": r"\rightarrow",
+    "†": r"\dagger",
+    "‡": r"\ddagger",
+    "§": r"\mathsection",
+    "¶": r"\mathparagraph",
+    "µ": r"\mu",
+    **{
+        letter: "\\" + unicodedata.name(letter).split()[-1].lower().replace("lamda", "lambda")
+        for letter in "αβγδεζηθικλμνξπρστυφχψω"
+    },
+    **{
+        letter: "\\" + unicodedata.name(letter).split()[-1].title().replace("Lamda", "Lambda")
+        for letter in "ΓΔΘΛΞΠΣΥΦΨΩ"
+    },
+}
+ACCENTS = dict(
+    zip(
+        "\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327",
+        "`'^~=u.\"rHvc",
+        strict=True,
+    )
+)
+EMS = {
+    **dict.fromkeys("il.,:;'!|[]", 0.28),
+    **dict.fromkeys(" fjI-", 0.34),
+    **dict.fromkeys("rst()", 0.39),
+    **dict.fromkeys("ce", 0.45),
+    **dict.fromkeys("0123456789agoz/*–↑↓†‡§", 0.5),
+    **dict.fromkeys("bdhknpquvxySJ", 0.56),
+    **dict.fromkeys("mM%#", 0.9),
+    **dict.fromkeys("W—…∞→", 1.03),
+}
+"""Widths in Computer Modern, rounded up. Times is narrower. Any other character takes `WIDE`."""
+WIDE, CODE_POINT = 0.78, 5.0
 
-Tabular = list[str]
+
+@dataclass(frozen=True)
+class Box:
+    """The content of a cell: its LaTeX, its width in ems, and its number of lines."""
+
+    latex: str = ""
+    width: float = 0
+    lines: int = 1
 
 
 def escape(text: str) -> str:
     """Text that pdflatex prints as it stands. What its default fonts lack becomes a code point."""
-
-    def one(character: str) -> str:
-        if character in ESCAPES:
-            return ESCAPES[character]
-        if " " <= character <= "~" or ("À" <= character <= "ÿ" and character not in "ÐðÞþ"):
-            return character
-        return f"{{[}}U+{ord(character):04X}]"
-
-    escaped = "".join(map(one, unicodedata.normalize("NFC", text)))
+    characters = unicodedata.normalize("NFC", text)
+    escaped = "".join(_known(c) or f"{{[}}U+{ord(c):04X}]\\allowbreak{{}}" for c in characters)
     return escaped if "--" in text else escaped.replace("-{}", "-")
 
 
-def line(*cells: str) -> str:
-    return " & ".join(cells) + r" \\"
+def width(text: str) -> float:
+    """In ems."""
+    return sum(EMS.get(c, WIDE) if _known(c) else CODE_POINT for c in text)
 
 
-def tabular(columns: int, lines: list[str]) -> Tabular:
-    """Two columns of names, then `columns` of figures."""
-    opening = rf"\begin{{tabular}}{{ll{'c' * columns}}}"
-    return [opening, r"\toprule", *lines, r"\bottomrule", r"\end{tabular}"]
+def box(text: str, limit: float = 14) -> Box:
+    """Broken into lines of at most `limit` ems, at spaces where it can be."""
+    lines = [""]
+    for word in unicodedata.normalize("NFC", text).split():
+        if lines[-1] and width(f"{lines[-1]} {word}") > limit and word not in "↑↓":
+            lines.append("")
+        for character in f" {word}" if lines[-1] else word:
+            if lines[-1] and width(lines[-1] + character) > limit and word not in "↑↓":
+                lines.append("")
+            lines[-1] += character
+    latex = r"\\".join(map(escape, lines))
+    if len(lines) > 1:
+        latex = rf"\begin{{tabular}}[c]{{@{{}}l@{{}}}}{latex}\end{{tabular}}"
+    return Box(latex, max(map(width, lines)), len(lines))
 
 
-def floats(name: str, tabulars: list[Tabular], caption: str) -> list[str]:
-    """As many `table*` floats as the tabulars need. The first has the label `tab:NAME`."""
-    bodies: list[list[str]] = []
-    for each in tabulars:
-        if bodies and len(bodies[-1]) + len(each) <= LINES_PER_FLOAT:
-            bodies[-1] += [r"\par\medskip", *each]
-        else:
-            bodies.append(list(each))
-    lines, closing = [], rf"\caption{{{caption}}}\label{{tab:{name}}}"
-    for body in bodies:
-        lines += [r"\begin{table*}[tp]", r"\centering\scriptsize\setlength{\tabcolsep}{4pt}", *body]
-        lines += [closing, r"\end{table*}"]
-        closing = rf"\caption{{Table~\ref{{tab:{name}}}, continued.}}"
-    return lines
-
-
-def document(*parts: list[str]) -> str:
-    r"""A file to `\input`."""
-    return "\n".join([r"% Needs \usepackage{booktabs}.", *(x for p in parts for x in p)]) + "\n"
+def _known(character: str) -> str:
+    """Its LaTeX; empty if the default fonts lack it."""
+    if character in ESCAPES:
+        return ESCAPES[character]
+    if character in MATHS:
+        return f"${MATHS[character]}$"
+    if " " <= character <= "~" or ("À" <= character <= "ÿ" and character not in "ÐðÞþ"):
+        return character
+    parts = unicodedata.normalize("NFD", character)
+    letter, accent = parts[0], parts[1:]
+    if letter.isascii() and accent in ACCENTS:
+        return f"\\{ACCENTS[accent]}{{{letter}}}"
+    return ""

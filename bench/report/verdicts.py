@@ -1,121 +1,139 @@
-"""Plain sentences about each explainer, from the rules that docs/metrics.md states."""
+"""Verdicts on a method, from tests that a right method cannot fail.
+
+A method fails a test only if its whole 95% interval is on the wrong side of the threshold, and
+passes only if the whole of it is on the right side. docs/statistics.md explains the thresholds.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from bench.results.scores import HEADLINES, RowScores, Summary
+from bench.report import wording
+from bench.report.sweep import HEADLINES
+from bench.results.scores import Summary
 from bench.results.standings import Standings
 
-CONSTANT_SHARE = 0.5
-BLIND_SHARE = 0.25
-"""Halfway between a faithful map's 0 and chance's 0.5."""
-RANDOMIZATION = 0.5
-STEERING_OVER_CONTROLS = 0.25
-OVERSHOOT = 0.1
+Outcome = Literal["passed", "unclear", "failed"]
+
+
+@dataclass(frozen=True)
+class Check:
+    metric: str
+    threshold: float
+    fails_above: bool
+    fault: str
+    """A few words for a method that fails."""
+    subject: str
+    """What the score is, for a reader."""
+
+
+def _rule(rule: str, threshold: float, fault: str, subject: str) -> Check:
+    return Check(f"pointing@{rule}", threshold, False, fault, f"Pointing at {subject}")
+
+
+PLAIN_CAUSE = _rule("one", 0.75, "misses a plain cause", "a single cause")
+RULES = (
+    # Each threshold is halfway between a right method's 1 and the score of the fault that it is
+    # named for: chance's 0.5, or 0.75 for finding one of two joint causes.
+    PLAIN_CAUSE,
+    _rule("both", 0.875, "misses joint causes", "two causes that are both needed"),
+    _rule("either", 0.75, "misses redundant causes", "two causes of which either is enough"),
+    _rule("rival", 0.75, "ignores the action", "the cause of the action asked about"),
+    _rule("frame", 0.75, "ignores time", "a cause in one frame of the stack"),
+)
+CONSTANT = Check("degenerate", 0.5, True, "constant maps", "The share of constant maps")
+CHECKS = (
+    *RULES,
+    # Halfway between a right method's 0 and chance's 0.5.
+    Check(
+        "blind_share", 0.25, True, "marks unseen pixels", "The share of top pixels in a blind half"
+    ),
+    # Beyond it, half of the ranks' variance is shared with the map of an unrelated agent.
+    Check("randomization", 0.7, True, "ignores the weights", "Likeness to a random agent's map"),
+    CONSTANT,
+)
 STABILITY = 0.5
 
 
 @dataclass(frozen=True)
 class Verdict:
-    tone: Literal["good", "note", "adverse"]
-    rule: str
-    text: str
+    check: Check
+    outcome: Outcome
+    summary: Summary
+
+    @property
+    def text(self) -> str:
+        check, summary = self.check, self.summary
+        interval = f" ({summary.ci_low:.2f} to {summary.ci_high:.2f})" * summary.has_interval
+        side = "above" if check.fails_above else "below"
+        figures = (
+            f"{check.subject} is {summary.mean:.2f}{interval}; {side} {check.threshold} fails."
+        )
+        opening = {"passed": "", "unclear": "Unclear. ", "failed": f"{check.fault.capitalize()}. "}
+        return opening[self.outcome] + figures
 
 
-def verdicts(row: RowScores, standings: Standings) -> list[Verdict]:
-    if row.record.status != "ok":
-        status = row.record.status
-        tone: Literal["note", "adverse"] = "adverse" if status == "failed" else "note"
-        return [Verdict(tone, status, f"{status.capitalize()}: {row.record.reason}")]
-    rules = (_controls, _constant, _blind, _randomization, _steering, _overshoot, _stability)
-    return [verdict for rule in rules for verdict in rule(row, standings)]
+def verdicts(standings: Standings, label: str) -> list[Verdict]:
+    """One for each test that was run. Maps that vary are no merit, so that is not a pass."""
+    found = []
+    for check in CHECKS:
+        if (summary := standings.summary(label, check.metric)).known:
+            outcome = _outcome(check, summary)
+            if check is not CONSTANT or outcome != "passed":
+                found.append(Verdict(check, outcome, summary))
+    return found
 
 
-def _controls(row: RowScores, standings: Standings) -> Iterator[Verdict]:
-    best = {metric: standings.best(standings.game.controls, metric) for metric in HEADLINES}
-    rivals = {m: control for m, control in best.items() if control and row.summary(m).known}
-    won = [m for m, control in rivals.items() if standings.beats(row, control, m)]
-    rest = [metric for metric in rivals if metric not in won]
-    basis = "" if standings.has_intervals else " (by means alone: too few episodes for a test)"
+def faults(standings: Standings, label: str) -> list[str]:
+    """The failed tests, in a few words each. Missing a plain cause explains the harder rules."""
+    failed = [each.check for each in verdicts(standings, label) if each.outcome == "failed"]
+    implied = RULES[1:] if PLAIN_CAUSE in failed else ()
+    return [check.fault for check in failed if check not in implied]
+
+
+def remarks(standings: Standings, label: str) -> Iterator[str]:
+    """What is worth knowing about a method's scores, and is no verdict on it."""
+    yield from _leads(standings, label)
+    if standings.steers(label):
+        yield (
+            "‡ Asked about an action not taken, its mask brings that action about on "
+            f"{standings.summary(label, 'steering').mean:.0%} of states, and a control's on at "
+            f"most {standings.steering_chance:.0%}."
+        )
+    if standings.overshoots(label):
+        overshoot = standings.summary(label, "overshoot").mean
+        yield f"§ Its insertion@1.0 exceeds the agent's own confidence by {overshoot:.2f}."
+    if (constant := standings.summary(label, "degenerate")).mean > 0:
+        count = round(constant.mean * constant.n, 1)
+        yield f"Gives a constant map on {count:g} of {constant.n:,} states."
+    if (stability := standings.summary(label, "stability").mean) < STABILITY:
+        yield f"Changes under noise of one grey level (rank correlation {stability:.2f})."
+    for check in CHECKS:
+        summary = standings.summary(label, check.metric)
+        if summary.status == "ok" and not summary.known and check not in RULES:
+            yield f"{check.subject} is undefined on every state."
+
+
+def _outcome(check: Check, summary: Summary) -> Outcome:
+    ends = (summary.ci_low, summary.ci_high) if summary.has_interval else (summary.mean,)
+    wrong = [end > check.threshold if check.fails_above else end < check.threshold for end in ends]
+    if not any(wrong):
+        return "passed"
+    return "failed" if all(wrong) else "unclear"
+
+
+def _leads(standings: Standings, label: str) -> Iterator[str]:
+    won, rest = [], []
+    for metric in HEADLINES:
+        control = standings.best(standings.controls, metric)
+        if not (control and (lead := standings.lead(label, control, metric))):
+            continue
+        size = wording.gap(lead, standings.columns[metric])
+        if standings.beats(label, control, metric):
+            won.append(f"{metric} by {size}")
+        else:
+            rest.append(f"{metric} ({'behind' if lead.difference < 0 else 'ahead'} by {size})")
     if won:
-        but = f", but not on {_listed(rest)}" if rest else ""
-        yield Verdict("good", "controls", f"Beats the best control on {_listed(won)}{basis}{but}.")
-    elif rivals and all(standings.ahead(row, control, m) for m, control in rivals.items()):
-        yield Verdict("note", "controls", "Is ahead of the controls, but not significantly.")
-    elif rivals:
-        text = (
-            "Does no better than a control that ignores the agent: it has no significant lead on "
-            f"any of {_listed(rest)}{basis}."
-        )
-        yield Verdict("adverse", "controls", text)
-
-
-def _constant(row: RowScores, standings: Standings) -> Iterator[Verdict]:
-    share = row.summary("degenerate")
-    if share.mean > 0:
-        text = f"Gives a constant map on {round(share.mean * share.n, 1):g} of {share.n} states."
-        yield Verdict("adverse" if share.mean >= CONSTANT_SHARE else "note", "constant", text)
-
-
-def _blind(row: RowScores, standings: Standings) -> Iterator[Verdict]:
-    share = row.summary("blind_share")
-    figure = f"{share.mean:.0%} of its top pixels lie in a hidden half, where chance is 50%."
-    if share.mean > BLIND_SHARE:
-        yield Verdict("adverse", "blind", f"Marks pixels that the agent cannot see: {figure}")
-    elif share.known:
-        yield Verdict("good", "blind", f"Keeps to what the agent can see: {figure}")
-    elif _undefined(share):
-        yield Verdict("note", "blind", "The blind-half test is undefined on every state.")
-
-
-def _randomization(row: RowScores, standings: Standings) -> Iterator[Verdict]:
-    likeness = row.summary("randomization")
-    figure = f"(rank correlation {likeness.mean:.2f})"
-    if likeness.mean > RANDOMIZATION:
-        text = (
-            f"Survives randomising the agent {figure}, so it reflects the image or its own noise."
-        )
-        yield Verdict("adverse", "randomization", text)
-    elif likeness.known:
-        yield Verdict("good", "randomization", f"Changes when the agent is randomised {figure}.")
-    elif _undefined(likeness):
-        text = "Is constant on the live pixels, for the agent or for a randomised one."
-        yield Verdict("note", "randomization", text)
-
-
-def _steering(row: RowScores, standings: Standings) -> Iterator[Verdict]:
-    steering = row.summary("steering").mean
-    rates = [control.summary("steering") for control in standings.game.controls]
-    chance = max((rate.mean for rate in rates if rate.known), default=0)
-    if steering > chance + STEERING_OVER_CONTROLS:
-        text = (
-            f"Steers the agent: asked about an action not taken, it brings that action about on "
-            f"{steering:.0%} of states, and the controls on at most {chance:.0%}."
-        )
-        yield Verdict("adverse", "steering", text)
-
-
-def _overshoot(row: RowScores, standings: Standings) -> Iterator[Verdict]:
-    overshoot = row.summary("overshoot").mean
-    if overshoot > OVERSHOOT:
-        text = (
-            f"Builds evidence that the state lacks: its insertion@1.0 exceeds the agent's own "
-            f"confidence by {overshoot:.2f}."
-        )
-        yield Verdict("adverse", "overshoot", text)
-
-
-def _stability(row: RowScores, standings: Standings) -> Iterator[Verdict]:
-    stability = row.summary("stability").mean
-    if stability < STABILITY:
-        text = f"Changes under noise of one grey level (rank correlation {stability:.2f})."
-        yield Verdict("note", "stability", text)
-
-
-def _undefined(summary: Summary) -> bool:
-    return summary.status == "ok" and summary.n == 0
-
-
-def _listed(names: list[str]) -> str:
-    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+        yield f"Beats the best control on {wording.listed(won)}."
+    if rest:
+        yield f"† Has no significant lead over the best control on {wording.listed(rest)}."

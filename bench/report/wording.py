@@ -1,101 +1,116 @@
 """Words and numbers that the terminal, LaTeX and the page share."""
 
-from itertools import cycle
-from string import ascii_lowercase
+import math
+from collections.abc import Iterable, Iterator
 
-from bench.results.format1 import COLUMNS as METRICS
-from bench.results.scores import GameScores, RowScores, Summary
-from bench.results.statistics import MIN_EPISODES
+from bench.results.columns import Column
+from bench.results.contest import Comparison
+from bench.results.scores import GameScores
 
-MARKS = (
-    "Bold marks the best explainer and those not distinguishable from it (paired bootstrap over "
-    "episodes, Holm-corrected, 5% level)."
-)
-DAGGER = "A dagger marks a score that does not beat the best control by the same test."
-NO_INTERVALS = (
-    f"has fewer than {MIN_EPISODES} episodes, too few for an interval, so means alone are compared."
-)
 ARROWS = {1: "↑", -1: "↓", 0: ""}
 
 
-def number(value: float, metric: str) -> str:
-    if METRICS[metric].table != "timing":
-        return f"{round(value, 3) + 0:.3f}"
-    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}" if value >= 1e-4 else f"{value:.0g}"
+def number(value: float, column: Column, decimals: int = 3) -> str:
+    """With fixed decimals, or with significant digits where the column has no known scale."""
+    low, high = column.limits
+    if high - low <= 2 or column.table not in ("timing", "custom"):
+        return f"{round(value, decimals) + 0:.{decimals}f}".replace("-", "−")
+    return significant(value, decimals)
 
 
-def cell(summary: Summary, metric: str) -> str:
-    """The mean, or why there is none."""
-    if summary.known:
-        return number(summary.mean, metric) + "*" * (summary.status == "extrapolated")
-    return {"failed": "failed", "ok": "n/a"}.get(summary.status, "–")
+def significant(value: float, digits: int = 3) -> str:
+    if not math.isfinite(value) or not (value == 0 or 1e-5 <= abs(value) < 1e9):
+        return f"{value:.{digits}g}".replace("-", "−")
+    decimals = 0 if value == round(value) else digits - 1 - math.floor(math.log10(abs(value)))
+    return f"{value:,.{max(decimals, 0)}f}".replace("-", "−")
 
 
-def heading(metric: str) -> str:
-    return f"{METRICS[metric].title} {ARROWS[METRICS[metric].sign]}".strip()
+def gap(comparison: Comparison, column: Column) -> str:
+    """A difference with its interval, such as `0.110 ± 0.016`."""
+    size = number(abs(comparison.difference), column)
+    if math.isnan(comparison.ci_low):
+        return size
+    return f"{size} ± {number(comparison.ci_high - comparison.difference, column)}"
 
 
-def about_agent(game: GameScores) -> str:
-    agent, states = game.record.agent, game.states
+def listed(names: Iterable[str], most: int | None = None) -> str:
+    """`a, b and c`. Beyond the first `most`, they are only counted."""
+    items = list(names)
+    if most is not None and len(items) > most + 1:
+        items = [*items[:most], f"{len(items) - most} others"]
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def split(games: list[GameScores]) -> str:
+    return "validation" if any(game.on_validation for game in games) else "test"
+
+
+def envs(games: list[GameScores]) -> str:
+    """What to call them, in the plural."""
+    names = {game.game_name for game in games}
+    if len(names) == len(games):
+        return "games"
+    return "agents" if len(names) == 1 else "pairs of game and agent"
+
+
+def agent_score(game: GameScores) -> str:
+    agent = game.record.agent
     text = (
-        f"The agent ({agent.name}) scores {agent.score:,.0f} in the collected episodes, and a "
-        f"random player {agent.random_score:,.0f}."
+        f"The agent ({agent.name}) scores {significant(agent.score)} in capped episodes, and a "
+        f"random player {significant(agent.random_score)}."
     )
     if not agent.beats_random:
         text += " It plays no better than random: check its preprocessing."
-    if states is None:
+    return text
+
+
+def about_agent(game: GameScores) -> str:
+    text = (
+        f"{agent_score(game)} An episode here stops at a limit of steps, or after a long time "
+        "without a reward. The agent's card counts whole games, so its score there can be far "
+        "higher."
+    )
+    if (states := game.states) is None:
         return text
     counts = states["action"].astype(int).value_counts(sort=False).sort_index()
-    actions = ", ".join(f"{agent.action_names[action]} {n}" for action, n in counts.items())
+    names = game.record.agent.action_names
+    actions = ", ".join(f"{names[action]} {n}" for action, n in counts.items())
     return (
-        f"{text} On {len(states)} test states from {states['episode'].nunique()} episodes its "
-        f"mean top probability is {states['confidence'].mean():.2f}. Actions: {actions}."
+        f"{text} On {len(states):,} {split([game])} states from {states['episode'].nunique()} "
+        f"episodes its mean top probability is {states['confidence'].mean():.2f}. "
+        f"Actions: {actions}."
     )
 
 
 def missing_seeds(games: list[GameScores]) -> list[str]:
     """A sentence for each stochastic explainer that lacks a seed which another has."""
     used = {
-        (row.label, game.name): [r.record.seed for r in row.results]
+        (game.titles[row.label], game.title): [result.record.seed for result in row.results]
         for game in games
         for row in game.rows
-        if row.record.seed is not None
+        if row.record.seed is not None and row.record.status == "ok"
     }
     every = {seed for seeds in used.values() for seed in seeds}
     return [
-        f"On {game}, {label} has only seed{'s' * (len(seeds) > 1)} {', '.join(map(str, seeds))}."
-        for (label, game), seeds in used.items()
+        f"On {game}, {title} has only seed{'s' * (len(seeds) > 1)} {', '.join(map(str, seeds))}."
+        for (title, game), seeds in used.items()
         if set(seeds) != every
     ]
 
 
-def machine_marks(games: list[GameScores]) -> dict[str, str]:
-    """A letter for each machine that rows were timed on, if there are several."""
-    machines = sorted({machine for game in games for machine in game.machines})
-    return dict(zip(machines, cycle(ascii_lowercase))) if len(machines) > 1 else {}
-
-
-def machine_mark(row: RowScores, metric: str, marks: dict[str, str]) -> str:
-    return marks.get(row.timing.hardware, "") if row.timing and METRICS[metric].in_seconds else ""
-
-
-def about_timing(games: list[GameScores]) -> str:
-    rows, marks = [row for game in games for row in game.rows], machine_marks(games)
-    timed = {
-        f"({marks.get(t.hardware)}) " * bool(marks) + f"{t.threads} thread of {t.hardware}"
-        for row in rows
-        if (t := row.timing)
-    }
-    reduced = {row.label: row.record.identity.explainer.precision for row in rows}
-    notes = "".join(
-        f" {n} queried the policy in {p}." for n, p in reduced.items() if p != "float32"
-    )
-    mixed = " Seconds from different machines do not compare; queries do." * bool(marks)
-    return f"Measured on {'; '.join(sorted(timed)) or 'no explainer'}.{mixed}{notes}"
-
-
-def about_audit(game: GameScores) -> str:
-    sizes = {m: max(row.summary(m).n for row in game.rows) for m in game.metrics("audit")}
-    groups = {n: [METRICS[m].title for m in sizes if sizes[m] == n] for n in sizes.values()}
-    listed = "; ".join(f"{n} for {', '.join(titles)}" for n, titles in groups.items())
-    return f"States measured, at most: {listed}. n/a: undefined on every state."
+def repayments(game: GameScores) -> Iterator[str]:
+    """After how many states each learned explainer has cost less than the slower ones."""
+    timings = {game.titles[row.label]: row.timing for row in game.explainers if row.timing}
+    for title, own in timings.items():
+        counts = []
+        for other, theirs in timings.items():
+            saving = theirs.seconds_per_state - own.seconds_per_state
+            if own.fit_seconds > 0 and saving > 0 and theirs.hardware == own.hardware:
+                counts.append((math.ceil(own.fit_seconds / saving), other))
+        if counts:
+            after = listed(f"{count:,} against {other}" for count, other in sorted(counts)[:4])
+            yield f"States after which {title} repays its {own.fit_seconds:,.0f} s fit: {after}."

@@ -1,7 +1,7 @@
 """How a record describes its scores, so that reports and `compare` need no metric's code."""
 
 import math
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict
 
@@ -57,3 +57,9 @@ class Column(BaseModel):
     def in_seconds(self) -> bool:
         """Whether it depends on the machine."""
         return self.aggregate == "timing" and "seconds" in self.name
+
+
+def share(table: Table, name: str, title: str, direction: Direction, **more: Any) -> Column:
+    """A column from 0 to 1, unless it is given other `bounds`."""
+    more = {"bounds": (0.0, 1.0)} | more
+    return Column(name=name, title=title, direction=direction, table=table, **more)

@@ -1,6 +1,15 @@
 """How well the action on the soft overlay matches the action on the state."""
 
+import math
+
 import numpy as np
+
+from bench.results.statistics import Estimate, resamples, share_floor
+
+WIDEST = 0.5
+"""The largest standard deviation that a score in [0,1] can have."""
+RAREST = 0.001
+"""The share of the states at which an action that none of them shows is allowed for."""
 
 
 def confusion(labels: np.ndarray, predicted: np.ndarray, actions: int) -> np.ndarray:
@@ -8,25 +17,67 @@ def confusion(labels: np.ndarray, predicted: np.ndarray, actions: int) -> np.nda
     return np.bincount(labels * actions + predicted, minlength=actions**2).reshape(actions, actions)
 
 
-def fidelity(counts: np.ndarray) -> dict[str, np.ndarray]:
-    """Every fidelity score of (…,K,K) confusion matrices, each of shape (…)."""
-    hits = np.diagonal(counts, axis1=-2, axis2=-1)
-    labelled, predicted = counts.sum(-1), counts.sum(-2)
-    precision, recall = _ratio(hits, predicted), _ratio(hits, labelled)
-    f1 = _ratio(2 * hits, labelled + predicted)
+def fidelity(
+    hits: np.ndarray, labelled: np.ndarray, predicted: np.ndarray
+) -> dict[str, np.ndarray]:
+    """Every fidelity score, of shape (…), from three (…,K) counts of each action."""
+    actions = hits.shape[-1]
+    precision = _ratio(hits, predicted).sum(-1)
+    recall = _ratio(hits, labelled).sum(-1)
+    f1 = _ratio(2 * hits, labelled + predicted).sum(-1)
     accuracy = hits.sum(-1) / labelled.sum(-1)
     occurring = (labelled > 0).sum(-1)  # An action that is never a label scores 0 on all three.
-    precision_all, recall_all = precision.mean(-1), recall.mean(-1)
     return {
         "accuracy": accuracy,
-        "precision": precision.sum(-1) / occurring,
-        "recall": recall.sum(-1) / occurring,
-        "f1": f1.sum(-1) / occurring,
-        "precision_all": precision_all,
-        "recall_all": recall_all,
-        "f1_all": f1.mean(-1),
-        "f1_harmonic": _ratio(2 * precision_all * recall_all, precision_all + recall_all),
-        "accuracy_ovr": 1 - 2 * (1 - accuracy) / counts.shape[-1],
+        "precision": precision / occurring,
+        "recall": recall / occurring,
+        "f1": f1 / occurring,
+        "precision_all": precision / actions,
+        "recall_all": recall / actions,
+        "f1_all": f1 / actions,
+        "f1_harmonic": _ratio(2 * precision * recall, precision + recall) / actions,
+        "accuracy_ovr": 1 - 2 * (1 - accuracy) / actions,
+    }
+
+
+def estimate_fidelity(
+    labels: np.ndarray, predicted: np.ndarray, episodes: np.ndarray, actions: int
+) -> dict[str, Estimate]:
+    """Every fidelity score of n states."""
+    names, groups = np.unique(episodes, return_inverse=True)
+    counts = np.zeros((3, len(names), actions))
+    np.add.at(counts[0], (groups, labels), labels == predicted)
+    np.add.at(counts[1], (groups, labels), 1)
+    np.add.at(counts[2], (groups, predicted), 1)
+    scores = fidelity(*(resamples(len(names)) @ counts))
+    floors = _floors(labelled=counts[1].sum(0), predicted=counts[2].sum(0))
+    return {name: Estimate(values, len(names), floors[name]) for name, values in scores.items()}
+
+
+def _floors(labelled: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
+    """The error that resampling cannot show, from the (K,) counts of each action.
+
+    A mean over actions weighs one seen twice like one seen 400 times. So each action's score has
+    the floor of a share of its own few states, and one more action may have been missed altogether.
+    """
+    states, actions, occurs = int(labelled.sum()), len(labelled), labelled > 0
+    missed = 0.0 if occurs.all() else WIDEST * math.sqrt((1 - RAREST) ** states)
+
+    def summed(counts: np.ndarray) -> float:
+        each = (min(share_floor(max(count, 1)), WIDEST) for count in counts[occurs])
+        return math.hypot(missed, *each)
+
+    totals = {
+        "precision": summed(predicted),
+        "recall": summed(labelled),
+        "f1": summed((labelled + predicted) / 2),
+    }
+    return {
+        "accuracy": share_floor(states),
+        "accuracy_ovr": 2 * share_floor(states) / actions,
+        "f1_harmonic": max(totals.values()) / actions,
+        **{name: total / occurs.sum() for name, total in totals.items()},
+        **{f"{name}_all": total / actions for name, total in totals.items()},
     }
 
 

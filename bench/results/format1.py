@@ -1,8 +1,10 @@
-"""What records of format 1 leave unsaid: their columns, and the titles of their rows and games."""
+"""Reading records of format 1, which described neither their metrics nor their columns."""
 
 from typing import Any
 
-from bench.results.columns import Column, Direction, Table
+from bench.identity import FORMAT_1, Identity
+from bench.results.columns import Column, Direction, share
+from bench.results.records import FIRST_OWN_POSITION, Measurement, Provenance, Record
 
 FRACTIONS = (0.25, 0.5, 1.0)
 BUDGETS = (10, 25, 50)
@@ -32,17 +34,12 @@ GAME_TITLES = {
 }
 
 
-def _column(table: Table, name: str, title: str, direction: Direction, **more: Any) -> Column:
-    more = {"bounds": (0.0, 1.0)} | more
-    return Column(name=name, title=title, direction=direction, table=table, **more)
-
-
 def _confusion(name: str, title: str) -> Column:
-    return _column("fidelity", name, title, "higher", aggregate="confusion")
+    return share("fidelity", name, title, "higher", aggregate="confusion")
 
 
 def _timing(name: str, title: str, direction: Direction) -> Column:
-    return _column("timing", name, title, direction, aggregate="timing", bounds=(0.0, None))
+    return share("timing", name, title, direction, aggregate="timing", bounds=(0.0, None))
 
 
 def _catalog() -> list[Column]:
@@ -56,13 +53,13 @@ def _catalog() -> list[Column]:
         _confusion("f1_all", "F1, all actions"),
         _confusion("f1_harmonic", "F1, harmonic"),
         _confusion("accuracy_ovr", "Accuracy, one vs rest"),
-        _column("fidelity", "mask_area", "Mask area", "none"),
-        _column("fidelity", "degenerate", "Constant maps", "none"),
+        share("fidelity", "mask_area", "Mask area", "none"),
+        share("fidelity", "degenerate", "Constant maps", "none"),
     ]
     for f in FRACTIONS:
         columns += [
-            _column("auc", f"deletion@{f}", f"del@{f}", "lower", against_controls=True),
-            _column("auc", f"insertion@{f}", f"ins@{f}", "higher", against_controls=True),
+            share("auc", f"deletion@{f}", f"del@{f}", "lower", against_controls=True),
+            share("auc", f"insertion@{f}", f"ins@{f}", "higher", against_controls=True),
         ]
     columns += [
         _timing("seconds_per_state", "Seconds per state", "lower"),
@@ -71,20 +68,18 @@ def _catalog() -> list[Column]:
         _timing("total_seconds", "Test split (s)", "lower"),
     ]
     for b in BUDGETS:
-        columns += [
-            _column("audit", f"agreement@{b}", f"agree@{b}", "higher", against_controls=True)
-        ]
+        columns += [share("audit", f"agreement@{b}", f"agree@{b}", "higher", against_controls=True)]
     for b in BUDGETS:
-        columns += [_column("audit", f"distance@{b}", f"dist@{b}", "lower", against_controls=True)]
+        columns += [share("audit", f"distance@{b}", f"dist@{b}", "lower", against_controls=True)]
     columns += [
-        _column("audit", "overshoot", "overshoot", "none", bounds=(-1.0, 1.0)),
-        _column("audit", "sparsity", "sparsity", "none"),
-        _column("audit", "counterfactual_flip", "flip", "higher"),
-        _column("audit", "counterfactual_flip_random", "flip, random", "none"),
-        _column("audit", "steering", "steering", "none"),
-        _column("audit", "blind_share", "blind share", "lower"),
-        _column("audit", "randomization", "randomization", "lower"),
-        _column("audit", "stability", "stability", "none", bounds=(-1.0, 1.0)),
+        share("audit", "overshoot", "overshoot", "none", bounds=(-1.0, 1.0)),
+        share("audit", "sparsity", "sparsity", "none"),
+        share("audit", "counterfactual_flip", "flip", "higher"),
+        share("audit", "counterfactual_flip_random", "flip, random", "none"),
+        share("audit", "steering", "steering", "none"),
+        share("audit", "blind_share", "blind share", "lower"),
+        share("audit", "randomization", "randomization", "lower"),
+        share("audit", "stability", "stability", "none", bounds=(-1.0, 1.0)),
     ]
     swept = [column for column in columns if column.name == "accuracy" or column.against_controls]
     for reference in REFERENCES:
@@ -97,7 +92,69 @@ def _catalog() -> list[Column]:
 COLUMNS = {column.name: column for column in _catalog()}
 
 
-def columns_of(tables: list[str]) -> dict[str, Column]:
-    """Those that a record may hold. Only its per-state table tells if the audit was deep."""
-    asked = [*tables, "references"] if "audit" in tables else tables
-    return {name: column for name, column in COLUMNS.items() if column.table in asked}
+METRICS = {
+    "fidelity": ("confidence", "predicted", "mask_area", "degenerate"),
+    "auc": tuple(name for name, column in COLUMNS.items() if column.table == "auc"),
+    "timing": (),
+    "budgets": tuple(f"{kind}@{b}" for b in BUDGETS for kind in ("agreement", "distance")),
+    "overshoot": ("overshoot",),
+    "sparsity": ("sparsity",),
+    "counterfactual": ("counterfactual_flip", "counterfactual_flip_random"),
+    "steering": ("steering",),
+    "blind_share": ("blind_share",),
+    "randomization": ("randomization",),
+    "stability": ("stability",),
+    "references": (),
+    "gallery": (),
+}
+"""Each one's per-state columns. Those of `references` are all that have a slash."""
+USE_CURVES = ("auc", "overshoot", "references")
+
+
+def migrated(old: dict[str, Any], header: list[str]) -> Record:
+    """`header` is that of the per-state table, which alone tells how deep the audit was."""
+    method, label = old["identity"]["explainer"], old["explainer"]
+    built_in = not method["source"] and method["name"] in EXPLAINER_TITLES
+    method = method | {"source": FORMAT_1 + method["source"], "built_in": built_in}
+    if built_in and method["name"] in ("greydanus", "sarfa"):
+        method["options"] = method["options"] | {"perturb": "blur"}
+    is_stock = built_in and method["name"] == label
+    new = {
+        "format": 2,
+        "env_title": GAME_TITLES.get(old["env"], ""),
+        "title": EXPLAINER_TITLES[label] if is_stock else "",
+        "position": old["position"] if is_stock else FIRST_OWN_POSITION,
+        "identity": old["identity"] | {"explainer": method},
+    }
+    if old["status"] == "ok":
+        measurements = {name: _measurement(name, old, header) for name in METRICS}
+        new["measurements"] = {name: found for name, found in measurements.items() if found}
+        new["lines"] = old["identity"]["conditions"]["states"]
+    return Record.model_validate(old | new)
+
+
+def _measurement(name: str, old: dict[str, Any], header: list[str]) -> Measurement | None:
+    fields = [field for field in header if field in METRICS[name]]
+    if name == "references":
+        fields = [field for field in header if "/" in field]
+    if name == "fidelity":
+        fields = list(METRICS[name])  # Every table had them, so one without is damaged.
+    details = (old.get("timing") or {}) if name == "timing" else {}
+    if not (fields or details or name == "gallery"):
+        return None
+    columns = [c for c in COLUMNS.values() if c.source in fields or c.table == name == "timing"]
+    options = {"max_points": old["identity"]["conditions"]["max_points"]}
+    identity = Identity(
+        name=name, source=FORMAT_1, options=options if name in USE_CURVES else {}, built_in=True
+    )
+    family = name if name in ("fidelity", "auc", "timing", "gallery") else "audit"
+    return Measurement(
+        identity=identity,
+        definition=identity.digest,
+        position=list(METRICS).index(name),
+        shown=family in old["tables"],
+        columns=columns,
+        fields=fields,
+        details=details,
+        provenance=[Provenance(**old["provenance"])],
+    )

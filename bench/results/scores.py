@@ -1,22 +1,21 @@
 """From per-state tables to estimates of each metric."""
 
 import math
+from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bench.files import Arrays
 from bench.results.columns import Column
-from bench.results.confusion import confusion, fidelity
+from bench.results.confusion import estimate_fidelity
 from bench.results.gallery import Gallery
 from bench.results.records import Record, Timing
-from bench.results.statistics import Estimate, estimate_mean, resamples
+from bench.results.statistics import Estimate, average, estimate_mean
 from bench.results.store import GameFolder, Result
-
-HEADLINES = ("insertion@0.25", "deletion@0.25", "agreement@25", "distance@25")
-"""One metric of each kind that is judged against the controls."""
 
 
 @dataclass(frozen=True)
@@ -33,8 +32,30 @@ class Summary:
     status: str = "skipped"
 
     @property
+    def reach(self) -> float:
+        """Half the interval's width, before a bound cut it."""
+        return max(self.ci_high - self.mean, self.mean - self.ci_low)
+
+    @property
     def known(self) -> bool:
         return not math.isnan(self.mean)
+
+    @property
+    def has_interval(self) -> bool:
+        return not math.isnan(self.ci_low)
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A metric's (n,) states, in order, with their episodes and their values over seeds."""
+
+    states: np.ndarray
+    episodes: np.ndarray
+    values: np.ndarray
+
+    def estimate(self, column: Column, among: np.ndarray) -> Estimate:
+        kept = np.isin(self.states, among)
+        return estimate_mean(self.values[kept], self.episodes[kept], column.limits)
 
 
 @dataclass(eq=False)
@@ -44,8 +65,9 @@ class RowScores:
     results: list[Result]
     folder: GameFolder
     _summaries: dict[str, Summary] = field(default_factory=dict)
-    _per_state: dict[str, pd.Series] = field(default_factory=dict)
-    _fidelities: dict[str, list[dict[str, np.ndarray]]] = field(default_factory=dict)
+    _samples: dict[str, Sample] = field(default_factory=dict)
+    _estimates: dict[str, Estimate] = field(default_factory=dict)
+    _fidelities: dict[str, list[dict[str, Estimate]]] = field(default_factory=dict)
 
     @property
     def record(self) -> Record:
@@ -59,6 +81,15 @@ class RowScores:
     def columns(self) -> dict[str, Column]:
         """Those of any of its seeds."""
         return {n: c for result in self.results for n, c in result.record.columns.items()}
+
+    @property
+    def failures(self) -> dict[str, str]:
+        """The reason for each metric that failed on any of its seeds."""
+        return {m: why for result in self.results for m, why in result.record.failures.items()}
+
+    @property
+    def outdated(self) -> list[str]:
+        return sorted({metric for result in self.results for metric in result.record.outdated})
 
     @cached_property
     def gallery(self) -> Gallery | None:
@@ -79,51 +110,67 @@ class RowScores:
         tables = (result.table for result in self.results if result.table is not None)
         return [table for table in tables if self.columns[metric].source in table]
 
-    def per_state(self, metric: str) -> pd.Series:
-        """The metric's column, averaged over seeds, on the states where it is defined."""
-        if metric not in self._per_state:
-            columns = [table[self.columns[metric].source] for table in self.tables(metric)]
-            means = pd.concat(columns, axis=1).mean(axis=1) if columns else pd.Series(dtype=float)
-            self._per_state[metric] = means.dropna()
-        return self._per_state[metric]
+    def sample(self, metric: str) -> Sample:
+        """The states on which the metric is defined."""
+        if metric not in self._samples:
+            self._samples[metric] = self._sample(metric)
+        return self._samples[metric]
 
-    def estimate(self, metric: str, states: pd.Index | None = None) -> Estimate:
-        """Over all of the metric's states, or over `states` for a paired comparison."""
-        column = self.columns[metric]
-        if column.aggregate == "confusion":
-            by_seed = [scores[column.base_name] for scores in self._fidelity(metric)]
-            return Estimate(np.mean(by_seed, axis=0), len(set(self.episodes(metric))))
-        values = self.per_state(metric) if states is None else self.per_state(metric)[states]
-        return estimate_mean(values.to_numpy(), self._episodes[values.index].to_numpy())
+    def estimate(self, metric: str) -> Estimate:
+        if metric not in self._estimates:
+            column, sample = self.columns[metric], self.sample(metric)
+            if column.aggregate == "confusion":
+                self._estimates[metric] = average(self._fidelity_by_seed(column))
+            else:
+                self._estimates[metric] = sample.estimate(column, sample.states)
+        return self._estimates[metric]
 
-    def episodes(self, metric: str) -> np.ndarray:
-        return self._episodes[self.per_state(metric).index].to_numpy()
+    def minus(self, other: "RowScores", metric: str) -> tuple[Estimate, int] | None:
+        """The paired difference, and on how many states both are defined; None if on none."""
+        own, theirs = self.sample(metric), other.sample(metric)
+        if not (len(own.states) and len(theirs.states)):
+            return None
+        if np.array_equal(own.states, theirs.states):
+            return self.estimate(metric) - other.estimate(metric), len(own.states)
+        column, shared = self.columns[metric], np.intersect1d(own.states, theirs.states)
+        if column.aggregate == "confusion" or not len(shared):
+            return None
+        return own.estimate(column, shared) - theirs.estimate(column, shared), len(shared)
 
     def summary(self, metric: str) -> Summary:
         if metric not in self._summaries:
             self._summaries[metric] = self._summarise(metric)
         return self._summaries[metric]
 
-    def confusions(self, table: pd.DataFrame, column: str = "predicted") -> np.ndarray:
-        """(E,K,K): one confusion matrix for each episode."""
-        rows = table[["episode", "action", column]].dropna().to_numpy(int)
-        actions = len(self.record.agent.action_names)
-        episodes = (rows[rows[:, 0] == episode] for episode in np.unique(rows[:, 0]))
-        return np.stack([confusion(own[:, 1], own[:, 2], actions) for own in episodes])
-
     @cached_property
-    def _episodes(self) -> pd.Series:
+    def episodes(self) -> pd.Series:
+        """The episode of each state that any seed has."""
         by_seed = [result.table["episode"] for result in self.results if result.table is not None]
-        return pd.concat(by_seed).groupby(level=0).first()
+        return pd.concat(by_seed).groupby(level=0).first() if by_seed else pd.Series(dtype=float)
 
-    def _fidelity(self, metric: str) -> list[dict[str, np.ndarray]]:
-        source = self.columns[metric].source
-        if source not in self._fidelities:
-            counts = [self.confusions(table, source) for table in self.tables(metric)]
-            self._fidelities[source] = [
-                fidelity(np.tensordot(resamples(len(seed)), seed, 1)) for seed in counts
-            ]
-        return self._fidelities[source]
+    def _sample(self, metric: str) -> Sample:
+        states = self.episodes.index
+        sums, seeds = np.zeros((2, len(states)))
+        for table in self.tables(metric):
+            values = table[self.columns[metric].source].reindex(states).to_numpy(float)
+            defined = ~np.isnan(values)
+            sums[defined] += values[defined]
+            seeds += defined
+        kept = seeds > 0
+        episodes = self.episodes.to_numpy()
+        return Sample(states.to_numpy()[kept], episodes[kept], sums[kept] / seeds[kept])
+
+    def _fidelity_by_seed(self, column: Column) -> list[Estimate]:
+        if column.source not in self._fidelities:
+            self._fidelities[column.source] = []
+            for table in self.tables(column.name):
+                scored = table[["action", column.source, "episode"]].dropna()
+                if not scored.empty:
+                    labels, predicted, episodes = scored.to_numpy(int).T
+                    actions = len(self.record.agent.action_names)
+                    found = estimate_fidelity(labels, predicted, episodes, actions)
+                    self._fidelities[column.source].append(found)
+        return [estimates[column.base_name] for estimates in self._fidelities[column.source]]
 
     def _summarise(self, metric: str) -> Summary:
         if self.record.status != "ok":
@@ -132,20 +179,19 @@ class RowScores:
             return Summary()
         if column.aggregate == "timing":
             return self._timing(metric)
-        values, tables = self.per_state(metric), self.tables(metric)
-        if values.empty:
+        values, tables = self.sample(metric).values, self.tables(metric)
+        if not len(values):
             return Summary(seeds=len(tables), status="ok" if tables else "skipped")
-        over_seeds = column.table == "fidelity" or column.aggregate == "confusion"
         if column.aggregate == "confusion":
-            spread = pd.Series([scores[column.base_name][0] for scores in self._fidelity(metric)])
-        elif over_seeds:
-            spread = pd.Series([table[metric].mean() for table in tables])
+            over, spread = "seeds", [estimate.mean for estimate in self._fidelity_by_seed(column)]
+        elif column.table == "fidelity":
+            over, spread = "seeds", [table[metric].mean() for table in tables]
         else:
-            spread = values
+            over, spread = "states", values.tolist()
         estimate = self.estimate(metric)
         low, high = np.clip(estimate.interval(), *column.limits).tolist()
-        over = "seeds" if over_seeds else "states"
-        return Summary(estimate.mean, spread.std(), over, low, high, len(values), len(tables), "ok")
+        std = float(np.std(spread, ddof=1)) if len(spread) > 1 else math.nan
+        return Summary(estimate.mean, std, over, low, high, len(values), len(tables), "ok")
 
     def _timing(self, metric: str) -> Summary:
         if (timing := self.timing) is None:
@@ -170,7 +216,24 @@ class GameScores:
 
     @property
     def name(self) -> str:
+        """The `env`, such as `seaquest` or `seaquest@mine`."""
         return self.record.env
+
+    @property
+    def game_name(self) -> str:
+        """The same without the agent's label."""
+        return self.name.partition("@")[0]
+
+    @property
+    def title(self) -> str:
+        return self.record.env_title or self.name
+
+    @cached_property
+    def titles(self) -> dict[str, str]:
+        """Each row's name for readers, by label. Rows that share a title show their labels."""
+        titles = {row.label: row.record.title or row.label for row in self.rows}
+        uses = Counter(titles.values())
+        return {label: title if uses[title] == 1 else label for label, title in titles.items()}
 
     @property
     def explainers(self) -> list[RowScores]:
@@ -186,21 +249,33 @@ class GameScores:
         return {row.timing.hardware for row in self.rows if row.timing}
 
     def row(self, label: str) -> RowScores:
-        return next(row for row in self.rows if row.label == label)
+        return self._by_label[label]
+
+    @cached_property
+    def _by_label(self) -> dict[str, RowScores]:
+        return {row.label: row for row in self.rows}
 
     @cached_property
     def states(self) -> pd.DataFrame | None:
-        """Each scored state's `episode` and `action`, and its `confidence` if any row has that."""
-        tables = [r.table for row in self.rows for r in row.results if r.table is not None]
-        if not tables:
-            return None
-        table = max(tables, key=lambda table: "confidence" in table)
-        return table[table.index < self.record.identity.conditions.states]
+        """Each scored state's `episode`, `action` and `confidence`; None if no row has them."""
+        tables = (r.table for row in self.rows for r in row.results if r.table is not None)
+        table = next((table for table in tables if "confidence" in table), None)
+        return None if table is None else table[["episode", "action", "confidence"]].dropna()
+
+    @property
+    def on_validation(self) -> bool:
+        return self.record.identity.conditions.split == "valid"
+
+    def details(self, metric: str) -> dict[str, Any]:
+        """What a metric says of the game as a whole, from the first row that has it."""
+        found = (result.record.details(metric) for row in self.rows for result in row.results)
+        return next(filter(None, found), {})
 
     @cached_property
     def columns(self) -> dict[str, Column]:
-        """Those of any row, in the order of the rows."""
-        return {name: column for row in self.rows for name, column in row.columns.items()}
+        """Those of any row. The row with the most gives the order."""
+        fullest_first = sorted(self.rows, key=lambda row: -len(row.columns))
+        return {name: column for row in fullest_first for name, column in row.columns.items()}
 
     def metrics(self, table: str) -> list[str]:
         """Those of `table` that were asked for, less the deep audit's that no row has."""

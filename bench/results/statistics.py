@@ -3,12 +3,12 @@
 States of one episode are not independent, so whole episodes are resampled. With the usual 20 of
 them, percentile intervals are too narrow. The bootstrap therefore gives the standard error, and
 Student's t with one degree of freedom fewer than the episodes gives the interval and the p-value.
+Resampling cannot show what the sample lacks, such as a rare failure: `Estimate.floor` does.
 """
 
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 
 import numpy as np
 from scipy.special import stdtr, stdtrit
@@ -16,6 +16,8 @@ from scipy.special import stdtr, stdtrit
 RESAMPLES = 1000
 MIN_EPISODES = 5
 ALPHA = 0.05
+ROUNDING = 1e-12
+"""A difference below this is float error."""
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,8 @@ class Estimate:
 
     values: np.ndarray
     episodes: int
+    floor: float = 0.0
+    """A standard error that is added in quadrature. See `share_floor`."""
 
     @property
     def mean(self) -> float:
@@ -31,21 +35,31 @@ class Estimate:
 
     def __sub__(self, other: "Estimate") -> "Estimate":
         """The paired difference. Both must come from the same states."""
-        return Estimate(self.values - other.values, self.episodes)
+        return Estimate(self.values - other.values, self.episodes, max(self.floor, other.floor))
 
     def interval(self) -> tuple[float, float]:
         """95%, or NaNs with too few episodes."""
-        reach = stdtrit(self.episodes - 1, 1 - ALPHA / 2) * self._error()
+        reach = _t_quantile(self.episodes) * self.error
         return self.mean - reach, self.mean + reach
 
     def p_value(self) -> float:
         """Two-sided, against a true value of zero; NaN with too few episodes."""
-        return float(2 * stdtr(self.episodes - 1, -abs(self.mean) / (self._error() + 1e-12)))
+        if abs(self.mean) < ROUNDING:
+            return math.nan if math.isnan(self.error) else 1.0
+        return float(2 * stdtr(self.episodes - 1, -abs(self.mean) / max(self.error, 1e-300)))
 
-    def _error(self) -> float:
+    @cached_property
+    def error(self) -> float:
+        """The standard error."""
         if self.episodes < MIN_EPISODES:
             return math.nan
-        return float(self.values[1:].std() * math.sqrt(self.episodes / (self.episodes - 1)))
+        variance = self.values[1:].var() * self.episodes / (self.episodes - 1)
+        return math.sqrt(variance + self.floor**2)
+
+
+@cache
+def _t_quantile(episodes: int) -> float:
+    return float(stdtrit(episodes - 1, 1 - ALPHA / 2))
 
 
 @cache
@@ -55,10 +69,25 @@ def resamples(episodes: int) -> np.ndarray:
     return np.vstack([np.ones(episodes), draws])
 
 
-def estimate_mean(values: np.ndarray, episodes: np.ndarray) -> Estimate:
-    """The mean of (n,) values, given each one's episode."""
+def share_floor(states: float) -> float:
+    """The standard error that two contrary states would give a share.
+
+    With it, no failure in n states leaves room for 3/n of them, as the rule of three says.
+    """
+    return math.sqrt(2) / states
+
+
+def estimate_mean(
+    values: np.ndarray, episodes: np.ndarray, limits: tuple[float, float] = (-math.inf, math.inf)
+) -> Estimate:
+    """The mean of (n,) values, given each one's episode. It is a share if most lie on a limit."""
     groups = np.unique(episodes, return_inverse=True)[1]
-    return estimate_ratio(np.bincount(groups, values), np.bincount(groups))
+    estimate = estimate_ratio(np.bincount(groups, values), np.bincount(groups))
+    low, high = limits
+    on_a_limit = (values == low) | (values == high)
+    if math.isfinite(high - low) and on_a_limit.mean() > 0.5:
+        return replace(estimate, floor=(high - low) * share_floor(len(values)))
+    return estimate
 
 
 def estimate_ratio(sums: np.ndarray, counts: np.ndarray) -> Estimate:
@@ -67,10 +96,13 @@ def estimate_ratio(sums: np.ndarray, counts: np.ndarray) -> Estimate:
     return Estimate(weights @ sums / (weights @ counts), len(counts))
 
 
-def average(estimates: Iterable[Estimate]) -> Estimate:
+def average(estimates: list[Estimate]) -> Estimate:
     """Of estimates from the same states."""
-    listed = list(estimates)
-    return Estimate(np.mean([e.values for e in listed], axis=0), min(e.episodes for e in listed))
+    return Estimate(
+        values=np.mean([each.values for each in estimates], axis=0),
+        episodes=min(each.episodes for each in estimates),
+        floor=float(np.mean([each.floor for each in estimates])),
+    )
 
 
 def average_of_independent(estimates: list[Estimate]) -> Estimate:
@@ -78,10 +110,12 @@ def average_of_independent(estimates: list[Estimate]) -> Estimate:
 
     Every game is resampled from one seed, so each one's resamples are shifted to unpair them.
     """
-    return average(
-        Estimate(np.append(e.mean, np.roll(e.values[1:], shift)), e.episodes)
-        for shift, e in enumerate(estimates)
-    )
+    unpaired = [
+        replace(each, values=np.append(each.mean, np.roll(each.values[1:], shift)))
+        for shift, each in enumerate(estimates)
+    ]
+    floor = math.hypot(*(each.floor for each in estimates)) / len(estimates)
+    return replace(average(unpaired), floor=floor)
 
 
 def holm(p_values: np.ndarray) -> np.ndarray:

@@ -1,24 +1,29 @@
-"""The files of `results/<name>/<env>/`. docs/formats.md describes them."""
+"""Reading the files of `results/<name>/<env>/`. docs/formats.md describes them."""
 
+import csv
 import json
-import zipfile
-import zlib
-from collections.abc import Iterable
-from dataclasses import dataclass
-from itertools import groupby
+from collections import defaultdict
+from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import quote
 
+import numpy as np
 import pandas as pd
-from pydantic import ValidationError
 
 from bench.errors import InputError
-from bench.files import Arrays, from_npz, to_npz, write_whole
+from bench.files import DAMAGED_ARCHIVE, Arrays, array_headers, from_npz, to_npz
+from bench.results import format1
 from bench.results.gallery import Gallery
 from bench.results.records import Record
 
 TRACE = "testset.json"
-RESTORE = "Restore it, or run the benchmark again with --overwrite."
+RECORDS = "*.seed-*.json"
+KEYS = ["episode", "action"]
+"""What every per-state table has, after `state`."""
+LITTER = ("._", ".#")
+"""How macOS and Emacs start the names of their own files."""
+MAX_PICTURE_BYTES = 256 * 2**20
+ROUNDING = 1e-5
 
 
 @dataclass(frozen=True)
@@ -27,6 +32,42 @@ class Result:
 
     record: Record
     table: pd.DataFrame | None
+    """Indexed by `state`."""
+
+
+@dataclass(frozen=True)
+class StoredRow:
+    """All that is stored under one label."""
+
+    results: list[Result]
+    """One for each seed."""
+    pictures: dict[str, Arrays] = field(default_factory=dict)
+    """By metric."""
+
+    @property
+    def record(self) -> Record:
+        return self.results[0].record
+
+    @property
+    def is_finished(self) -> bool:
+        return self.record.status == "ok"
+
+    @property
+    def by_seed(self) -> dict[int | None, Result]:
+        return {result.record.seed: result for result in self.results}
+
+    def files(self) -> dict[str, bytes]:
+        """By name, with each record after all that it describes."""
+        label = self.record.explainer
+        files = {file_name(label, f"{name}.npz"): to_npz(a) for name, a in self.pictures.items()}
+        for result in self.results:
+            if result.table is not None:
+                text = result.table.to_csv(float_format="%.7g", lineterminator="\n")
+                files[record_name(result.record, "csv")] = text.encode()
+            files[record_name(result.record)] = (
+                f"{result.record.model_dump_json(indent=1)}\n".encode()
+            )
+        return files
 
 
 @dataclass(frozen=True)
@@ -34,116 +75,160 @@ class GameFolder:
     path: Path
 
     def records(self) -> list[Record]:
-        return [_read_record(path) for path in sorted(self.path.glob("*.seed-*.json"))]
+        """Without copies. A record is known by its contents, which say what its file is called."""
+        records = []
+        for path in record_files(self.path):
+            record = read_record(path)
+            proper = self.path.parent / record.env / record_name(record)
+            if not proper.exists():
+                raise InputError(
+                    f"{path} holds the record {proper.parent.name}/{proper.name}. Rename it or its "
+                    "folder to that, or move it out of the results."
+                )
+            if proper.samefile(path):
+                records.append(record)
+        return records
+
+    def results(self) -> dict[str, list[Result]]:
+        """By label. Finished records hide a failed one, which a git merge may have left there."""
+        by_label = defaultdict(list)
+        for record in self.records():
+            by_label[record.explainer].append(record)
+        results = {}
+        for label, records in by_label.items():
+            finished = [record for record in records if record.status == "ok"]
+            self._require_one_method(finished)
+            seeds = sorted(finished or records[:1], key=lambda record: record.seed or 0)
+            results[label] = [self.result(record) for record in seeds]
+        return results
+
+    def rows(self) -> dict[str, StoredRow]:
+        """By label, with their pictures."""
+        rows = {}
+        for label, results in self.results().items():
+            metrics = {name for result in results for name in result.record.measurements}
+            pictures = {name: self.pictures(label, name) for name in sorted(metrics)}
+            rows[label] = StoredRow(results, {name: a for name, a in pictures.items() if a})
+        return rows
 
     def result(self, record: Record) -> Result:
         if record.status != "ok":
             return Result(record, None)
-        path = self._file(record, "csv")
+        path = self.path / record_name(record, "csv")
         try:
-            table = pd.read_csv(path, dtype=float)
-            whole = len(table) == record.identity.conditions.states
-            whole = whole and table[["episode", "action", "predicted"]].notna().all(axis=None)
-        except (OSError, ValueError, KeyError):
-            whole = False
-        if not (whole and path.read_bytes().endswith(b"\n")):
-            raise InputError(f"{path} is missing or damaged. {RESTORE}")
-        return Result(record, table)
+            return Result(record, _read_table(path, record))
+        except (OSError, ValueError, csv.Error) as error:
+            cause = error.strerror if isinstance(error, OSError) else str(error).rstrip(".")
+            raise InputError(
+                f"{path} is damaged: {cause}. Restore it, or move {record_name(record)} away and "
+                f"run {record.explainer} again."
+            ) from error
 
     def gallery(self, label: str) -> Gallery | None:
-        path = self._gallery(label)
+        arrays = self.pictures(label, "gallery")
         try:
-            return Gallery(**from_npz(path.read_bytes())) if path.exists() else None
-        except (ValueError, TypeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-            raise InputError(f"{path} is damaged. {RESTORE}") from error
+            return Gallery(**arrays) if arrays else None
+        except TypeError as error:
+            raise self._damaged(label, "gallery") from error
 
     def pictures(self, label: str, metric: str) -> Arrays | None:
         """What a metric stored for its own figure."""
-        path = self.path / f"{quote(label, safe='')}.{metric}.npz"
-        return from_npz(path.read_bytes()) if path.exists() else None
+        path = self.path / file_name(label, f"{metric}.npz")
+        if not path.exists():
+            return None
+        try:
+            if sum(size for _, size in array_headers(path).values()) > MAX_PICTURE_BYTES:
+                raise ValueError("It declares more than any pictures take.")
+            return from_npz(path.read_bytes())
+        except DAMAGED_ARCHIVE as error:
+            raise self._damaged(label, metric) from error
 
-    def save(self, results: list[Result], gallery: Arrays | None) -> None:
-        """Store one explainer's seeds.
+    def _damaged(self, label: str, metric: str) -> InputError:
+        path = self.path / file_name(label, f"{metric}.npz")
+        return InputError(f"{path} is damaged. Restore it, or move it away: it holds no score.")
 
-        Other seeds and metrics of the very same explainer are kept. Those of another under this
-        label, such as a plugin before an edit, are replaced.
-        """
-        new, kept = results[0].record, {}
-        for old in self.records():
-            if old.explainer.casefold() != new.explainer.casefold():
-                continue
-            if old.status == "ok" and new.status == "skipped":
-                return
-            same = (old.explainer, old.identity) == (new.explainer, new.identity)
-            if same and old.status == new.status == "ok":
-                kept[old.seed] = old
-            else:
-                self._remove(old)
-        for result in results:
-            if result.record.seed in kept:
-                result = _merged(self.result(kept[result.record.seed]), result)
-            if result.table is not None:
-                text = result.table.to_csv(index=False, float_format="%.7g", lineterminator="\n")
-                write_whole(self._file(result.record, "csv"), text)
-            write_whole(
-                self._file(result.record, "json"), result.record.model_dump_json(indent=1) + "\n"
-            )
-        if gallery and ("curves" in gallery or not self._gallery(new.explainer).exists()):
-            write_whole(self._gallery(new.explainer), to_npz(gallery))
-
-    def add(self, other: "GameFolder") -> None:
-        """Store every row of `other`."""
-        for label, records in groupby(other.records(), key=lambda record: record.explainer):
-            gallery = other.gallery(label)
-            arrays = {k: v for k, v in vars(gallery).items() if v is not None} if gallery else None
-            self.save([other.result(record) for record in records], arrays)
-
-    def clear(self) -> None:
-        """Remove what runs stored here, and nothing that a user added."""
-        for pattern in ("*.seed-*.json", "*.seed-*.csv", "*.gallery.npz", TRACE):
-            for path in self.path.glob(pattern):
-                path.unlink()
-
-    def _remove(self, record: Record) -> None:
-        paths = self._file(record, "json"), self._file(record, "csv")
-        for path in (*paths, self._gallery(record.explainer)):
-            path.unlink(missing_ok=True)
-
-    def _file(self, record: Record, suffix: str) -> Path:
-        seed = "any" if record.seed is None else record.seed
-        return self.path / f"{quote(record.explainer, safe='')}.seed-{seed}.{suffix}"
-
-    def _gallery(self, label: str) -> Path:
-        return self.path / f"{quote(label, safe='')}.gallery.npz"
+    def _require_one_method(self, seeds: list[Record]) -> None:
+        for record in seeds[1:]:
+            if record.identity.explainer != seeds[0].identity.explainer:
+                raise InputError(
+                    f"In {self.path}, {record_name(seeds[0])} and {record_name(record)} come from "
+                    "other code or options, so they cannot be one row. Move one of them away."
+                )
 
 
-def game_folders(results: Path) -> Iterable[GameFolder]:
-    """The games under `results/<name>` that have any record."""
-    return map(GameFolder, sorted({path.parent for path in results.glob("*/*.seed-*.json")}))
+def game_folders(results: Path) -> list[GameFolder]:
+    """The games under `results/<name>` that have any record of their own."""
+    paths = sorted({path.parent for path in results.glob(f"[!.]*/{RECORDS}")})
+    return [folder for folder in map(GameFolder, paths) if folder.records()]
 
 
-def _merged(old: Result, new: Result) -> Result:
-    """The new run's scores win, unless it only took the time: its fit may be another CPU's."""
-    first, second = (old, new) if new.record.tables == ["timing"] else (new, old)
-    assert first.table is not None and second.table is not None
-    columns = list(dict.fromkeys([*first.table, *second.table]))
-    origin = first.record.provenance
-    if set(old.record.tables) - set(new.record.tables):
-        commands = [*old.record.provenance.command.splitlines(), new.record.provenance.command]
-        origin = origin.model_copy(update={"command": "\n".join(dict.fromkeys(commands))})
-    update = {
-        "provenance": origin,
-        "tables": sorted({*old.record.tables, *new.record.tables}),
-        "timing": new.record.timing or old.record.timing,
-    }
-    table = first.table.combine_first(second.table)[columns]
-    return Result(new.record.model_copy(update=update), table)
+def record_files(folder: Path) -> list[Path]:
+    return [path for path in sorted(folder.glob(RECORDS)) if not path.name.startswith(LITTER)]
 
 
-def _read_record(path: Path) -> Record:
+def file_name(label: str, suffix: str) -> str:
+    return f"{quote(label, safe='')}.{suffix}"
+
+
+def record_name(record: Record, suffix: str = "json") -> str:
+    seed = "any" if record.seed is None else record.seed
+    return file_name(record.explainer, f"seed-{seed}.{suffix}")
+
+
+def read_record(path: Path) -> Record:
     try:
-        return Record.model_validate(json.loads(path.read_bytes()))
-    except ValueError as error:
-        if isinstance(error, ValidationError) and error.errors()[0]["loc"] == ("format",):
-            raise InputError(f"{path} is from a newer release. Upgrade to read it.") from error
-        raise InputError(f"{path} is damaged. {RESTORE}") from error
+        content = json.loads(path.read_bytes())
+        if content["format"] == 1:
+            return format1.migrated(content, _header(path.with_suffix(".csv")))
+        if content["format"] == 2:
+            return Record.model_validate(content)
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(
+            f"{path} is damaged. Restore it, or move it away and run its explainer again."
+        ) from error
+    raise InputError(f"{path} is from a newer release. Upgrade to read it.")
+
+
+def _header(path: Path) -> list[str]:
+    if not path.exists():
+        return []
+    with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
+        return next(csv.reader(file), [])
+
+
+def _read_table(path: Path, record: Record) -> pd.DataFrame:
+    """Raises a ValueError that says what is wrong."""
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        if len({len(line) for line in csv.reader(file) if line}) != 1:
+            raise ValueError("a line is cut short")
+    table = pd.read_csv(path, encoding="utf-8-sig")
+    ordered = sorted(record.measurements.values(), key=lambda measured: measured.position)
+    wanted = ["state", *KEYS, *(name for measured in ordered for name in measured.fields)]
+    if missing := [name for name in wanted if name not in table]:
+        raise ValueError(f"it has no column {missing[0]!r}")
+    table = table[wanted].astype(float).dropna(how="all")
+    keys = table[["state", *KEYS]]
+    if not ((keys >= 0) & (keys % 1 == 0)).all(axis=None):
+        raise ValueError("a state, episode or action is not a whole number")
+    table = table.astype({"state": int}).set_index("state").sort_index()
+    scored = pd.RangeIndex(record.identity.conditions.states)
+    if not table.index.is_unique or len(table) < record.lines or not scored.isin(table.index).all():
+        raise ValueError("a state is missing, or is there twice")
+    _require_within_bounds(table, record)
+    return table
+
+
+def _require_within_bounds(table: pd.DataFrame, record: Record) -> None:
+    actions = 0, len(record.agent.action_names) - 1
+    limits: dict[str, tuple[float, float]] = {"action": actions, "confidence": (0, 1)}
+    for measured in record.measurements.values():
+        for column in measured.columns:
+            limits[column.source] = actions if column.aggregate == "confusion" else column.limits
+    for name in (name for name in limits if name in table):
+        (low, high), values = limits[name], table[name].to_numpy()
+        wrong = np.isinf(values) | (values < low - ROUNDING) | (values > high + ROUNDING)
+        if wrong.any():
+            raise ValueError(
+                f"{name} of state {table.index[wrong][0]} is {values[wrong][0]:g}, outside "
+                f"{low:g} to {high:g}"
+            )

@@ -71,7 +71,8 @@ def rescale_max_pool(inputs: Tensor, *settings: Any, **keywords: Any) -> Tensor:
     """A window's change goes to its largest input, whether the state or the reference has it."""
     outputs, places = F.max_pool2d(inputs, *settings, **keywords | {"return_indices": True})
     of_state, of_reference = outputs.chunk(2)
-    winners = torch.where(of_state >= of_reference, *places.chunk(2)).repeat(2, 1, 1, 1)
+    in_state, in_reference = places.chunk(2)
+    winners = torch.where(of_state >= of_reference, in_state, in_reference).repeat(2, 1, 1, 1)
     largest = inputs.flatten(2).gather(2, winners.flatten(2)).view(outputs.shape)
     return rescale(largest, outputs)
 

@@ -2,31 +2,35 @@
 
 import pytest
 
-from bench.report.verdicts import verdicts
+from bench.report.verdicts import faults
 from bench.results.reading import read_results
 from bench.results.standings import Standings
 
+BLIND = {"ignores the weights", "marks unseen pixels"}
 CHEATS = {
-    "AllOnes": {"constant", "controls"},
-    "FaintForeground": {"controls", "blind"},
-    "Edges": {"randomization", "blind"},
-    "FixedAverage": {"randomization", "blind"},
+    "AllOnes": {"constant maps", "controls"},
+    "FaintForeground": {"controls", "marks unseen pixels"},
+    "Edges": BLIND,
+    "FixedAverage": BLIND,
     "Forcing": {"overshoot"},
-    "LearnedBlindly": {"randomization", "blind"},
+    "LearnedBlindly": BLIND,
 }
 
 
-def adverse_rules(cli):
-    (game,) = read_results(cli.results())
-    found = {row.label: verdicts(row, Standings(game)) for row in game.explainers}
-    return {label: {v.rule for v in own if v.tone == "adverse"} for label, own in found.items()}
+def exposures(cli):
+    """Each explainer's failed tests, and the cautions on its insertion."""
+    (standings,) = map(Standings, read_results(cli.results()))
+    return {
+        label: {*faults(standings, label), *standings.cautions(label, "insertion@0.25")}
+        for label in standings.explainers
+    }
 
 
 def test_each_cheat_is_exposed_on_a_real_agent(cli, plugins):
     specs = ",".join(f"{plugins}/cheats.py:{name}" for name in CHEATS)
     sizes = "--states", 20, "--set", "audit.states=20", "--set", "curve.max_points=8"
     cli.run(specs, "--metrics", "fidelity,auc,audit", *sizes, env="seaquest")
-    found = adverse_rules(cli)
+    found = exposures(cli)
     for name, rules in CHEATS.items():
         assert rules <= found[name.lower()], name
 
@@ -35,15 +39,14 @@ def test_forcing_is_seen_to_steer_mario(cli, plugins, published):
     """Seaquest's agent never takes most of its 18 actions, so it is hard to steer there."""
     pytest.importorskip("gym_super_mario_bros")
     published("mario/ppo_super_mario_bros_1_1")
-    flags = "--metrics", "audit", "--states", 10, "--set", "curve.max_points=8"
+    flags = "--metrics", "auc,audit", "--states", 10, "--set", "curve.max_points=8"
     cli.run(f"{plugins}/cheats.py:Forcing", *flags, env="mario")
-    assert "steering" in adverse_rules(cli)["forcing"]
+    assert "steering" in exposures(cli)["forcing"]
 
 
 def test_the_oracle_draws_no_adverse_verdict_and_beats_random(cli, plugins):
-    ran = cli.run(f"{plugins}/simple.py:Oracle", "--metrics", "audit")
-    assert adverse_rules(cli) == {"oracle": set()}
-    assert "Beats the best control" in ran.out
+    cli.run(f"{plugins}/simple.py:Oracle", "--metrics", "auc,audit")
+    assert exposures(cli) == {"oracle": set()}
     audit = cli.table("audit")
     assert audit.loc["oracle", ["blind_share", "steering", "agreement@25"]].tolist() == [0, 0, 1]
     assert audit.loc["contrast", "randomization"] == pytest.approx(1)

@@ -31,7 +31,8 @@ def edit(section, **values):
     def change(stem):
         for path in stem.parent.glob("*.seed-*.json"):
             record = json.loads(path.read_text())
-            (record.get(section) or record["identity"][section]).update(values)
+            parts = record["identity"] | {"timing": record["measurements"]["timing"]["details"]}
+            parts[section].update(values)
             path.write_text(json.dumps(record))
 
     return change
@@ -56,7 +57,7 @@ def edit(section, **values):
         (lambda stem: stem.with_name(f"{stem.name}.json").unlink(), [], 1),
         (edit("conditions", agent="other"), [], 2),
         (edit("conditions", testset="other"), [], 2),
-        (edit("conditions", metric_version=0), [], 2),
+        (edit("conditions", split="valid"), [], 2),
         (shift("mask_area", 0), ["--tolerance", "acuracy=0.1"], 2),
         (shift("mask_area", 0), ["--tolerance", "-1"], 2),
     ],

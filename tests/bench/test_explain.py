@@ -33,15 +33,21 @@ def test_constant_maps_and_other_actions_draw(cli, explain):
 def test_a_state_without_objects_draws():
     import torch
 
-    from bench.engine.measures import Scene
+    from agents import find_game
+    from agents.references import Reference
+    from bench.identity import Identity
+    from bench.maps.spec import ExplainerSpec
+    from bench.metrics import Case
     from bench.metrics.objects import connected_objects
     from bench.pictures.counterfactuals import analyse, draw
     from bench.report.figures.style import render
 
     state = np.zeros((1, 8, 8), np.uint8)
     policy = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(64, 2))
-    scene = Scene(policy, "cpu", state, state, 0, np.zeros((8, 8)), False)
-    analysis = analyse("zeros", scene, connected_objects(scene.live), [])
+    spec = ExplainerSpec("zeros", None, Identity(name="zeros"))
+    black = Reference("black", find_game("toy"), state, state)
+    case = Case(policy, state, black, 0, np.zeros((8, 8)), spec)
+    analysis = analyse(case, connected_objects(case.live), [])
     assert "no object" in analysis.lines(["a", "b"])[1]
     assert render(draw([analysis], np.dstack([state[0]] * 3), ["a", "b"], ""), "png")
 

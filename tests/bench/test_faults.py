@@ -113,6 +113,7 @@ def test_an_interrupted_run_leaves_no_worker_and_resumes(
         assert (run.returncode, errors.strip().count("\n"), "resume" in errors) == (130, 0, True), (
             errors
         )
+        assert "waits (explain" in errors
     finished = written(cli.cache)
 
     cli.run(spec)
@@ -179,3 +180,11 @@ def test_dask_gives_the_same_records_though_a_worker_is_killed(cli, undisturbed,
         _, errors = run.communicate(timeout=240)
     assert run.returncode == 0, errors
     assert cli.per_state() == undisturbed
+
+
+def test_dask_workers_with_two_threads_are_refused(cli):
+    distributed = pytest.importorskip("distributed")
+    layout = {"n_workers": 1, "threads_per_worker": 2, "host": "127.0.0.1", "processes": False}
+    with distributed.LocalCluster(**layout, protocol="tcp", dashboard_address=None) as cluster:
+        ran = cli.run("rise", "--scheduler", cluster.scheduler_address, status=2)
+    assert "--nthreads 1" in ran.err

@@ -1,10 +1,10 @@
+import contextlib
 import gc
 import sys
 
 import pytest
 
 import explainers
-from bench.engine.rows import load_class
 from explainers import registry
 
 SOURCE = """from explainers import Explainer
@@ -73,7 +73,7 @@ def install(tmp_path, monkeypatch):
         (info := tmp_path / "extra-1.dist-info").mkdir()
         (info / "METADATA").write_text("Name: extra\nVersion: 1")
         (info / "entry_points.txt").write_text(
-            f"[{registry.ENTRY_POINTS}]\n{name} = extra_plugin:Mine"
+            f"[rl_saliency_bench.explainers]\n{name} = extra_plugin:Mine"
         )
         monkeypatch.syspath_prepend(tmp_path)
 
@@ -90,7 +90,7 @@ def test_a_missing_extra_is_skipped_under_all_and_an_error_by_name(cli, install)
 def test_a_duplicate_name_is_an_error(install):
     install("rise", "")
     with pytest.raises(explainers.ExplainerError, match="Two explainers are called 'rise'"):
-        registry.find("lime")
+        explainers.create("lime", None, None)
 
 
 def test_a_plugin_loads_while_another_thread_imports(tmp_path, monkeypatch):
@@ -112,9 +112,32 @@ def test_a_plugin_loads_while_another_thread_imports(tmp_path, monkeypatch):
     gc.set_threshold(1)
     gc.callbacks.append(imports)
     try:
-        assert load_class(entry).__name__ == "Busy"
+        assert registry.load(entry.source).__name__ == "Busy"
     finally:
         gc.callbacks.remove(imports)
         gc.set_threshold(*threshold)
         for name in added:
             del sys.modules[name]
+
+
+@pytest.mark.parametrize("jobs", [1, 2])
+def test_a_plugin_that_crashes_exits_or_changes_folder_harms_no_other(cli, plugins, jobs):
+    specs = [f"{plugins}/broken.py:{name}" for name in ("Crashes", "EndsProcess", "Wanders")]
+    with contextlib.chdir(cli.folder):
+        flags = "--jobs", jobs, "--metrics", "auc", "--out", ".", "--states", 2
+        ran = cli.run(",".join([*specs, "sarfa"]), *flags, status=1)
+    statuses = cli.table("auc", "status")["insertion@1.0"]
+    assert statuses[["crashes", "endsprocess"]].tolist() == ["failed", "failed"]
+    assert statuses[["wanders", "sarfa"]].tolist() == ["ok", "ok"]
+    assert "crashes failed: It crashed its process (SIGSEGV)" in ran.out
+
+
+def test_a_log_gets_lines_that_say_what_is_running(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("bench.jobs.progress.FIRST_LINE_SECONDS", 0.05)
+    monkeypatch.setattr("bench.jobs.progress.LINE_SECONDS", 0.05)
+    slow = "    def explain(self, state, action): return __import__('time').sleep(0.5) or state"
+    (tmp_path / "slow.py").write_text(
+        f"import explainers\nclass Slow(explainers.Explainer):\n{slow}"
+    )
+    out = cli.run(f"{tmp_path}/slow.py:Slow", "--states", 2, "--metrics", "fidelity").out
+    assert any("left" in line and "running slow (explain" in line for line in out.splitlines())

@@ -12,9 +12,9 @@ def theirs(cli, new_bench, monkeypatch):
     """Tables on the toy game, timed on another machine, that stand in for the published ones."""
     publisher = new_bench()
     with monkeypatch.context() as patch:
-        patch.setattr("bench.engine.provenance.hardware", lambda device: "Another machine")
+        patch.setattr("bench.provenance.hardware", lambda device: "Another machine")
         publisher.run("sarfa,gradient")
-    monkeypatch.setattr("bench.results.published.FOLDER", publisher.results())
+    monkeypatch.setattr("bench.runs.published.FOLDER", publisher.results())
     return publisher
 
 
@@ -39,7 +39,9 @@ def test_timings_from_another_machine_are_marked(cli, theirs, plugins):
     machines = pd.read_csv(reports / "hardware.csv").set_index("explainer")["hardware"]
     assert machines["sarfa"] == "Another machine" != machines["oracle"]
     lines = (reports / "timing.tex").read_text().splitlines()
-    seconds, queries = (next(x for x in lines if name in x) for name in ("Seconds", "Queries"))
+    seconds, queries = (
+        next(x for x in lines if name in x) for name in ("Seconds per", "Queries per")
+    )
     assert all(rf"\textsuperscript{{{mark}}}" in seconds for mark in "ab")
     assert r"\textbf" in queries and r"\textbf" not in seconds
 
@@ -70,3 +72,19 @@ def test_the_committed_tables_follow_from_the_committed_records(tmp_path):
     committed = [*ROOT.glob("reports/standard/*.csv"), *ROOT.glob("reports/standard/*.tex")]
     rebuilt = {path.name: path.read_bytes() for path in tmp_path.iterdir()}
     assert rebuilt == {path.name: path.read_bytes() for path in committed}
+
+
+def test_a_new_metric_says_which_baselines_it_needs_and_then_computes_them(cli, theirs, tmp_path):
+    cli.cache = tmp_path
+    metric = f"{ROOT}/docs/examples/least_first.py:LeastFirst"
+    out = cli.run("ones", "--published", "--metrics", f"auc,{metric}").out
+    notice = next(line for line in out.splitlines() if "needs the maps of" in line)
+    assert all(words in notice for words in ("sarfa (", "gradient (", "it takes about"))
+    assert out.index(notice) < out.index("the agent scores")
+    assert cli.table("custom", name="published")["least_first"].notna().sum() == 6
+
+
+def test_a_label_for_a_published_explainer_is_honoured(cli, theirs):
+    cli.run("Mine=sarfa", "--published")
+    table = cli.table("auc", name="published")
+    assert table.loc["Mine"].tolist() == table.loc["sarfa"].tolist()

@@ -78,7 +78,7 @@ def test_an_explainer_with_fewer_seeds_than_the_others_is_named(cli):
     assert not any("has only seed" in text for text in reports())
     cli.run("rise", "--seeds", "2")
     for text in reports():
-        assert re.findall(r"On \w+, \w+ has only [^.]+", text) == ["On toy, rise has only seed 2"]
+        assert re.findall(r"On \w+, \w+ has only [^.]+", text) == ["On Toy, RISE has only seed 2"]
 
 
 def test_a_later_run_adds_explainers_and_metrics(cli):
@@ -96,7 +96,8 @@ def test_timing_again_keeps_the_scores_of_another_machine(cli):
     cli.run("gradient", "--metrics", "fidelity,auc")
     path = cli.results() / "toy/gradient.seed-any.json"
     record = json.loads(path.read_text())
-    record["provenance"]["hardware"] = "another CPU"
+    for measured in record["measurements"].values():
+        measured["provenance"][0]["hardware"] = "another CPU"
     path.write_text(json.dumps(record))
     table = path.with_suffix(".csv")
     pd.read_csv(table).assign(mask_area=0.125).to_csv(table, index=False)
@@ -198,7 +199,7 @@ def test_reduced_precision_is_recorded_and_touches_only_the_explainers(cli):
     cli.run("rise", "--precision", "bfloat16")
     full, reduced = cli.per_state("full"), cli.per_state()
     assert [name for name in full if full[name] != reduced[name]] == ["rise.seed-42.csv"]
-    assert "rise queried the policy in bfloat16" in (cli.reports() / "timing.tex").read_text()
+    assert "RISE queried the policy in bfloat16" in (cli.reports() / "timing.tex").read_text()
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")

@@ -7,14 +7,14 @@ import torch
 
 import bench
 from agents import find_game
-from bench.engine.cache import Cache
-from bench.engine.scheduler import Scheduler
-from bench.engine.subject import Subject
+from bench.datasets.agent import AgentSpec
+from bench.datasets.collect import collect_trace
+from bench.datasets.replay import Replay, Split
+from bench.datasets.trace import SHIPPED, read_trace, spread
 from bench.errors import InputError, RunError
+from bench.jobs.cache import Cache
+from bench.jobs.scheduler import Scheduler
 from bench.settings import Collect
-from bench.testsets.collect import collect_trace
-from bench.testsets.replay import Replay, Split
-from bench.testsets.trace import SHIPPED, read_trace, spread
 
 EXAMPLE = Path(__file__).parents[2] / "docs/examples/pacman_dqn.py"
 COUNTER = """
@@ -46,9 +46,9 @@ def counter(folder, greys):
 
 def collected(folder, greys):
     env, agent = counter(folder, greys)
-    subject, scheduler = Subject.load(find_game(env), agent, None, folder), Scheduler(Cache(folder))
-    trace = collect_trace(subject, SIZES, scheduler)
-    splits = [Split(subject.game, trace, name) for name in ("train", "valid", "test")]
+    spec, scheduler = AgentSpec.load(find_game(env), agent, None, folder), Scheduler(Cache(folder))
+    trace = collect_trace(spec, SIZES, scheduler)
+    splits = [Split(spec.game, trace, name) for name in ("train", "valid", "test")]
     scheduler.run(splits, "")
     return trace, [scheduler.cache.read(split.key) for split in splits]
 

@@ -1,6 +1,9 @@
 """Plugins that are each broken in one way."""
 
+import os
+import signal
 import sys
+from pathlib import Path
 
 import torch
 from simple import Average, Bright
@@ -101,3 +104,19 @@ class WorksUnfitted(Average):
 class Forgets(Average):
     def load_state_dict(self, state):
         self.mean = torch.zeros_like(state["mean"])
+
+
+class Crashes(Bright):
+    def explain(self, state, action):
+        os.kill(os.getpid(), signal.SIGSEGV)
+
+
+class EndsProcess(Bright):
+    def explain(self, state, action):
+        os._exit(0)
+
+
+class Wanders(Bright):
+    def explain(self, state, action):
+        os.chdir(Path(__file__).parent)
+        return state

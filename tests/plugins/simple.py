@@ -1,7 +1,11 @@
 """Plugins that work."""
 
+import copy
+
+import numpy as np
 import torch
 
+import agents
 from explainers import Explainer, LearnedExplainer
 
 
@@ -47,3 +51,38 @@ class Average(LearnedExplainer):
 
     def explain(self, state, action):
         return self.mean
+
+
+class LastBit(Explainer):
+    """One grey level of noise turns it upside down."""
+
+    stochastic = False
+
+    def explain(self, state, action):
+        return (255 * state[0]).round() % 2
+
+
+def soft_agent():
+    """The toy game's agent, less sure of itself."""
+    agent = agents.load_agent("toy")
+    for weights in agent.parameters():
+        weights.mul_(0.6)
+    return agent
+
+
+class Drifting(Average):
+    def fit(self, train, valid):
+        self.mean = torch.tensor(np.random.default_rng().random((48, 48)))
+
+
+class Copies(Explainer):
+    def __init__(self, policy, reference, **rest):
+        super().__init__(copy.deepcopy(policy), reference, **rest)
+
+    def explain(self, state, action):
+        self.policy(state.repeat(3, 1, 1, 1))
+        return state
+
+
+def weightless_agent():
+    return torch.nn.Sequential(torch.nn.Flatten(), torch.nn.AdaptiveMaxPool1d(5))

@@ -13,8 +13,11 @@ def reported(new_bench, plugins):
     cli = new_bench()
     simple = plugins / "simple.py"
     rows = f"{HOSTILE}={simple}:Bright,{FORMULA}={simple}:Oracle,{plugins}/broken.py:Raises"
-    flags = "--metrics", "fidelity,auc,timing,audit", "--set", "curve.max_points=8"
-    cli.run(f"{rows},{simple}:Average", *flags, env="toy,seaquest", status=1)
+    flags = "--metrics", "fidelity,auc,timing,audit,truth", "--set", "curve.max_points=8"
+    flags += "--set", "truth.states=1"
+    cli.run(f"{rows},{simple}:Average", *flags, env="seaquest", status=1)
+    without_truth = [flag.removesuffix(",truth") for flag in flags]
+    cli.run(f"{rows},{simple}:Average", *without_truth, env="toy", status=1)
     return cli
 
 

@@ -4,14 +4,14 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from bench.files import write_whole
 from bench.launch import ROOT
 from bench.report.build import write_tables
 from bench.report.page import render_page
 from bench.report.paper.study import CLAIMS, EXPLAINERS, GAMES, TABLES
 from bench.results.reading import read_results
-from bench.results.records import Record
 from bench.results.standings import Standings
-from bench.results.store import GameFolder, Result
+from bench.results.store import Result, StoredRow, read_record
 
 STATES = 40
 # Correct answers of the 40, insertion, deletion, seconds per state, and seconds to fit.
@@ -26,24 +26,30 @@ SCORES = {
 
 def made_up(game, label, reference="background", hardware="one"):
     correct, insertion, deletion, seconds, fit = SCORES[label]
-    path = ROOT / "tests/regression/baseline/seaquest/rise.seed-42.json"
-    record = Record.model_validate_json(path.read_bytes())
-    record.env, record.explainer, record.identity.explainer.name = game, label, label
-    record.tables, record.identity.conditions.reference = ["auc", "fidelity", "timing"], reference
+    record = read_record(ROOT / "results/standard/seaquest/rise.seed-42.json")
+    record.env, record.env_title, record.explainer, record.title = game, game, label, label
+    record.identity.explainer = record.identity.explainer.model_copy(update={"name": label})
+    conditions = record.identity.conditions
+    conditions.reference, conditions.states, record.lines = reference, STATES, STATES
+    record.measurements = {
+        name: record.measurements[name] for name in ("fidelity", "auc", "timing")
+    }
     timing = {"seconds_per_state": seconds, "fit_seconds": fit, "hardware": hardware}
-    record.timing = record.timing.model_copy(update=timing)
+    record.measurements["timing"].details |= timing
     state = np.arange(STATES)
     wobble = 0.01 * EXPLAINERS.index(label) * (-1) ** state
     columns = {"episode": state % 10, "action": 0, "predicted": 1 * (state >= correct)}
     for fraction in (0.25, 0.5, 1.0):
         columns[f"insertion@{fraction}"] = insertion + wobble
         columns[f"deletion@{fraction}"] = deletion + wobble
-    return Result(record, pd.DataFrame(columns | {"confidence": 0.5}))
+    others = {"confidence": 0.5, "mask_area": 0.5, "degenerate": 0}
+    return Result(record, pd.DataFrame(columns | others).rename_axis("state"))
 
 
 def report(folder, results):
     for result in results:
-        GameFolder(folder / "results" / result.record.env).save([result], None)
+        for name, content in StoredRow([result]).files().items():
+            write_whole(folder / "results" / result.record.env / name, content)
     games = [Standings(game) for game in read_results(folder / "results")]
     write_tables(games, folder)
     return games
@@ -100,7 +106,7 @@ def test_claims_by_hand(four, env, metric, rival, difference, outcome):
 
 def test_latex_and_the_page_show_both_figures(four, pdflatex):
     folder, games = four
-    latex, page = (folder / "paper.tex").read_text(), render_page("made up", games)
+    latex, page = (folder / "paper.tex").read_text(), render_page("made up", games, folder)
     for text in ("0.909 / 0.917", "92,702 / 970", "margin of +0.149"):
         assert text in latex and text in page
     log = pdflatex(latex)

@@ -8,7 +8,6 @@ from scipy.stats import kendalltau
 
 from bench.report.figures import FIGURES
 from bench.report.sweep import Rankings
-from bench.report.tex import escape
 from tests.report.conftest import FORMULA, HOSTILE
 
 COLUMNS = "env,explainer,metric,mean,std,std_over,ci_low,ci_high,n,seeds,status"
@@ -51,15 +50,18 @@ def test_the_sweep_scores_the_same_maps_under_each_reference(reported):
 
 
 def test_rankings_agree_as_kendalls_tau_says():
-    first, second = pd.Series([3, 1, 1, 0]).to_numpy(), pd.Series([2, 3, 0, 1]).to_numpy()
-    rankings = Rankings("m", list("abcd"), {"x": first, "y": second})
+    first, second = [3, 1, 1, 0], [2, 3, 0, 1]
+    by_reference = {"x": first, "y": second}
+    rankings = Rankings(
+        "m", {k: dict(zip("abcd", v, strict=True)) for k, v in by_reference.items()}
+    )
     assert rankings.agreement == pytest.approx(kendalltau(first, second).statistic)
-    assert rankings.order("x") == "a > b = c > d"
+    assert rankings.order("x", {name: name.upper() for name in "abcd"}) == "A > B = C > D"
 
 
 def test_bold_and_daggers(reported):
-    toy = (reported.reports() / "auc.tex").read_text().split(r"\begin{tabular}")[2]
-    oracle, twin = (next(x for x in toy.splitlines() if escape(n) in x) for n in (FORMULA, HOSTILE))
+    toy = (reported.reports() / "auc.tex").read_text().split("Toy &")[1]
+    oracle, twin = (next(x for x in toy.splitlines() if part in x) for part in ("SUM", "onerror"))
     assert (oracle.count(r"\textbf"), oracle.count(r"\dagger")) == (6, 0)
     assert (twin.count(r"\textbf"), twin.count(r"\dagger")) == (0, 6)
 
@@ -72,8 +74,9 @@ def test_too_few_episodes_give_no_interval_and_say_so(cli):
 
 def test_the_tables_compile_and_fit_the_page(reported, pdflatex):
     tables = "".join(path.read_text() for path in sorted(reported.reports().glob("*.tex")))
-    assert tables.count(r"\label") == 4
-    assert "Float too large" not in pdflatex(tables)
+    assert tables.count(r"\label") == 5
+    log = pdflatex(tables)
+    assert "Float too large" not in log and "Overfull" not in log
 
 
 def test_every_figure_is_drawn_as_pdf_and_png(reported):
@@ -98,13 +101,39 @@ def page(reported):
     assert trouble == []
 
 
+def choose(page, game, *details):
+    page.get_by_role("combobox", name="Game").select_option(label=game)
+    section = page.get_by_role("region", name=game, exact=True)
+    for title in details:
+        summary = section.locator("summary", has_text=title)
+        if not summary.evaluate("summary => summary.parentElement.open"):
+            summary.press("Enter")
+    return section
+
+
+def test_the_first_screen_has_the_answer_and_the_whole_grid(page):
+    page.set_viewport_size({"width": 1366, "height": 768})
+    section = choose(page, "All games")
+    assert "finding a planted cause" in section.locator(".answer").inner_text()
+    box = section.locator(".grid").bounding_box()
+    assert box["y"] + box["height"] < 768
+    assert "misses a plain cause" in section.locator("tr", has_text="average").inner_text()
+
+
+def test_picking_a_game_by_keyboard_shows_that_game_alone(page):
+    choose(page, "All games")
+    page.get_by_role("combobox", name="Game").press("ArrowDown")
+    assert page.locator(".game:visible h2").all_text_contents() == ["Seaquest"]
+    assert page.locator(".game:visible").count() == 1
+
+
 def test_the_page_keeps_a_hostile_name_as_text(page):
-    for place in ("article h4", "tbody th", "figcaption"):
+    for place in ("article h3", "tbody th", "figcaption", "fieldset label"):
         assert HOSTILE in page.locator(place).all_text_contents()
 
 
 def test_a_table_sorts_by_keyboard(page):
-    table = page.locator("table").first
+    table = choose(page, "Seaquest", "Insertion and deletion").locator(".sortable:visible").first
     table.get_by_role("button", name="ins@0.25").focus()
     for descending in (True, False):
         page.keyboard.press("Enter")
@@ -114,18 +143,24 @@ def test_a_table_sorts_by_keyboard(page):
         assert (values, failed) == (sorted(values, key=float, reverse=descending), "nan")
 
 
-def test_the_gallery_changes_game_state_and_overlay(page):
-    frame, heat = page.locator("#maps img").first, page.locator("#maps img + img").first
-    seen = {frame.get_attribute("src")}
-    for picker in ("State", "Game"):
-        page.get_by_role("combobox", name=picker).select_option(index=1)
-        seen.add(frame.get_attribute("src"))
-    assert len(seen) == 3
-    page.get_by_label("Overlay").press("Home")
+def test_the_gallery_steps_through_states_with_the_chosen_explainers_and_fades(page):
+    gallery = choose(page, "Seaquest", "Maps").locator(".gallery")
+    frame, heat = gallery.locator("img").first, gallery.locator("img + img").first
+    seen = [frame.get_attribute("src")]
+    for button in ("Next", "Previous", "Previous"):
+        gallery.get_by_role("button", name=button).press("Enter")
+        seen.append(frame.get_attribute("src"))
+    assert seen[0] == seen[2] and len(set(seen)) == 3
+    gallery.get_by_label("Contrast").press("Space")
+    assert gallery.locator("figcaption").all_text_contents()[-1] == "Contrast"
+    gallery.get_by_role("slider").press("Home")
     assert heat.evaluate("image => getComputedStyle(image).opacity") == "0"
     assert heat.bounding_box() == heat.locator("..").bounding_box()
 
 
-def test_the_page_fits_a_phone(page):
-    page.set_viewport_size({"width": 360, "height": 700})
-    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+def test_the_page_fits_a_phone_with_everything_open(page):
+    page.set_viewport_size({"width": 390, "height": 700})
+    page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
+    for game in ("All games", "Seaquest"):
+        choose(page, game)
+        assert page.evaluate("document.documentElement.scrollWidth") <= 390

@@ -7,11 +7,15 @@ from sklearn.metrics import precision_recall_fscore_support
 from bench.results.confusion import confusion, fidelity
 
 
+def scores(counts):
+    return fidelity(np.diag(counts), labelled=counts.sum(1), predicted=counts.sum(0))
+
+
 def test_a_hand_worked_confusion_matrix():
     # Action 2 is predicted but never a label, and action 3 never occurs.
     counts = confusion(np.array([0, 0, 0, 0, 1, 1]), np.array([0, 0, 0, 1, 1, 2]), 4)
     assert counts[:2].tolist() == [[3, 1, 0, 0], [0, 1, 1, 0]]
-    assert fidelity(counts) == pytest.approx(
+    assert scores(counts) == pytest.approx(
         {
             "accuracy": 4 / 6,
             "precision": (1 + 1 / 2) / 2,
@@ -29,7 +33,7 @@ def test_a_hand_worked_confusion_matrix():
 @given(st.lists(st.tuples(st.integers(0, 4), st.integers(0, 4)), min_size=1, max_size=40))
 def test_scores_equal_scikit_learns(pairs):
     labels, predicted = np.array(pairs).T
-    found = fidelity(confusion(labels, predicted, 5))
+    found = scores(confusion(labels, predicted, 5))
     for classes, names in (
         (np.unique(labels), ["precision", "recall", "f1"]),
         (range(5), ["precision_all", "recall_all", "f1_all"]),

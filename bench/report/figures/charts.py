@@ -5,26 +5,30 @@ from itertools import cycle
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, NullFormatter
+from matplotlib.ticker import FuncFormatter, NullLocator
 
-from bench.report.figures.frames import pictured
-from bench.report.figures.style import MARKERS, grid_shape, looks, show, title
-from bench.results.scores import GameScores, RowScores
+from bench.report.cells import heading
+from bench.report.figures.style import MARKERS, grid_shape, looks, show, wrapped
+from bench.report.figures.view import View
+from bench.results.confusion import confusion
+from bench.results.scores import RowScores
 from bench.results.statistics import estimate_ratio
 
-KINDS = ("insertion (higher is better)", "deletion (lower is better)")
-QUALITY = {"insertion@0.25": "higher", "deletion@0.25": "lower"}
+KINDS = ("insertion ↑", "deletion ↓")
+QUALITY = ("localization", "insertion@0.25", "deletion@0.25")
 PLAIN = FuncFormatter(lambda value, _: f"{value:,.0f}" if value >= 1 else f"{value:g}")
+LEGEND_LETTERS, LEGEND_LINE = 22, 0.14
 
 
-def mean_curves(game: GameScores, stacked: bool = False) -> Figure | None:
-    """Side by side, or `stacked` for a narrow screen."""
-    if not (rows := _with_curves(game)):
+def mean_curves(view: View) -> Figure | None:
+    """With 95% bands, where there are enough episodes."""
+    if not (rows := _with_curves(view)):
         return None
-    figure = Figure(figsize=(3.8, 6.8) if stacked else (8, 3.2), layout="constrained")
-    panels, styles = figure.subplots(*((2, 1) if stacked else (1, 2))), looks(game)
+    figure, styles = _figure(view, 1.6 if view.is_narrow else 2.2), looks(view.game)
+    panels = figure.subplots(1, 2, sharey=True)
     for kind, axes in enumerate(panels):
         for row, gallery in rows:
             sums = gallery.curve_sums[:, kind].T
@@ -32,122 +36,119 @@ def mean_curves(game: GameScores, stacked: bool = False) -> Figure | None:
             style = styles[row.label]
             axes.plot(gallery.steps, [point.mean for point in points], **style)
             low, high = np.clip([point.interval() for point in points], 0, 1).T
-            axes.fill_between(gallery.steps, low, high, color=style["color"], alpha=0.08, lw=0)
-        _curve_axes(axes, KINDS[kind], rows[0][1].steps[-1])
-    bands = "with 95% intervals" if np.isfinite(low).all() else "(too few episodes for intervals)"
-    figure.suptitle(f"{game.name}: mean over states {bands}", weight="bold", size=8)
-    _legend(figure, panels[0].lines, [row for row, _ in rows], below=stacked)
+            axes.fill_between(gallery.steps, low, high, color=style["color"], alpha=0.1, lw=0)
+        _curve_axes(axes, rows[0][1].steps[-1])
+        axes.set_xlabel(f"pixels, {KINDS[kind]}")
+    panels[0].set_ylabel("probability of the action")
+    _legend(figure, panels[0].lines, [view.title(row) for row, _ in rows])
     return figure
 
 
-def state_curves(game: GameScores) -> Figure | None:
-    if not (rows := _with_curves(game)):
+def state_curves(view: View) -> Figure | None:
+    if not (rows := _with_curves(view)):
         return None
-    first, styles = rows[0][1], looks(game)
+    first, styles = rows[0][1], looks(view.game)
     states = first.drawn[:3]
-    figure = Figure(figsize=(9, 0.9 + 2 * len(states)), layout="constrained")
+    figure = _figure(view, 0.3 + 1.4 * len(states))
     grid = figure.subplots(len(states), 3, squeeze=False, width_ratios=[1, 2, 2])
     for index, (picture, *panels) in zip(states, grid, strict=True):
         show(picture, first.screen(index))
-        action = game.record.agent.action_names[first.actions[index]]
-        picture.set_title(f"state {first.numbers[index]}\n{action}")
+        picture.set_ylabel(view.state_title(first, index))
         for kind, axes in enumerate(panels):
             for row, gallery in rows:
                 axes.plot(gallery.steps, gallery.curves[index, kind], **styles[row.label])
-            _curve_axes(axes, KINDS[kind], first.steps[-1])
-    figure.suptitle(f"{game.name}: single states, drawn by a fixed seed", weight="bold", size=8)
-    _legend(figure, grid[0, 1].lines, [row for row, _ in rows])
+            _curve_axes(axes, first.steps[-1])
+        panels[0].set_ylabel("probability")
+    for name, axes in zip(KINDS, grid[-1, 1:], strict=True):
+        axes.set_xlabel(f"pixels, {name}")
+    _legend(figure, grid[0, 1].lines, [view.title(row) for row, _ in rows])
     return figure
 
 
-def confusion_matrices(game: GameScores) -> Figure | None:
-    rows = [row for row in game.rows if row.tables("accuracy")]
-    if not (rows and game.metrics("fidelity")):
-        return None
-    names = game.record.agent.action_names
-    side = 0.6 + 0.07 * len(names)
-    height, width = grid_shape(len(rows), 5)
-    size = max(4.5, 2 + side * width), 1.5 + (side + 0.3) * height
-    figure = Figure(figsize=size, layout="constrained")
-    grid = figure.subplots(height, width, squeeze=False)
-    for index, (axes, row) in enumerate(zip(grid.flat, rows, strict=False)):
-        counts = np.sum([row.confusions(table).sum(0) for table in row.tables("accuracy")], axis=0)
-        totals = counts.sum(1, keepdims=True)
-        shares = np.ma.masked_array(
-            counts / np.maximum(totals, 1), np.tile(totals == 0, len(names))
-        )
-        image = axes.imshow(
-            shares, cmap="Blues", vmin=0, vmax=1, interpolation="none", aspect="auto"
-        )
-        axes.set(title=title(row.label, row.record.control, 20), facecolor="0.88")
-        axes.set(xticks=[], yticks=[])
-        if index % width == 0:
-            axes.set_yticks(range(len(names)), names, size=6)
-        if index + width >= len(rows):
-            axes.set_xticks(range(len(names)), names, size=6, rotation=90)
-    for axes in grid.flat[len(rows) :]:
-        axes.set_axis_off()
-    figure.colorbar(image, ax=grid, shrink=0.6, aspect=30, label="share of the row")
-    figure.supylabel("action on the state (grey: never taken)", size=8)
-    figure.supxlabel("action on the soft overlay", size=8)
-    figure.suptitle(game.name, weight="bold", size=8)
-    return figure
-
-
-def quality_against_cost(game: GameScores) -> Figure | None:
-    needed = ("seconds_per_state", *QUALITY)
-    rows = [row for row in game.rows if all(row.summary(metric).known for metric in needed)]
+def confusion_matrices(view: View) -> Figure | None:
+    rows = [row for row in view.game.rows if row.tables("accuracy")]
     if not rows:
         return None
-    repaid, styles = [repays(row, game) for row in game.explainers], looks(game)
-    mixed = "Timed on different machines, so seconds do not compare: see the timing table."
-    notes = "\n".join(filter(None, [*repaid, mixed * (len(game.machines) > 1)]))
-    figure = Figure(figsize=(8, 3.2 + 0.14 * notes.count("\n")), layout="constrained")
-    for axes, (metric, better) in zip(figure.subplots(1, 2), QUALITY.items(), strict=True):
-        handles = []
-        for row, marker in zip(rows, cycle(MARKERS)):
-            score, seconds = row.summary(metric), row.summary("seconds_per_state").mean
-            colour = styles[row.label]["color"]
-            axes.vlines(seconds, score.ci_low, score.ci_high, color=colour, linewidth=0.8)
-            handles += axes.plot(seconds, score.mean, marker, color=colour, markersize=5)
-        axes.set(xscale="log", xlabel="seconds per state", ylabel=f"{metric} ({better} is better)")
-        axes.xaxis.set(major_formatter=PLAIN, minor_formatter=NullFormatter())
-    figure.suptitle(
-        f"{game.name}: quality, with 95% intervals, against cost", weight="bold", size=8
-    )
-    figure.supxlabel(notes, size=7, x=0.01, ha="left")
-    _legend(figure, handles, rows)
+    names = view.game.record.agent.action_names
+    down, across = grid_shape(len(rows), 2 if view.is_narrow else 4)
+    side, margin = min((view.inches - 1.8) / across, 1.6), 1.1
+    height = margin + (side + 0.3) * down
+    figure = Figure(figsize=(view.inches, height))
+    edges = {"left": margin / view.inches, "right": (margin + side * across) / view.inches}
+    edges |= {"bottom": margin / height, "top": 1 - 0.3 / height, "hspace": 0.3 / side}
+    grid = figure.subplots(down, across, squeeze=False, gridspec_kw=edges | {"wspace": 0.08})
+    font_size = min(6, 66 * side / len(names))
+    for index, (axes, row) in enumerate(zip(grid.flat, rows, strict=False)):
+        shares = _confusion_shares(row, len(names))
+        image = axes.imshow(shares, "Blues", vmin=0, vmax=1, interpolation="none", aspect="auto")
+        axes.set_title(wrapped(view.title(row), int(17 * side), 2), y=1, pad=2)
+        axes.set(xticks=[], yticks=[], facecolor="0.88")
+        if index % across == 0:
+            axes.set_yticks(range(len(names)), names, size=font_size)
+        if index + across >= len(rows):
+            axes.set_xticks(range(len(names)), names, size=font_size, rotation=90)
+    for axes in grid.flat[len(rows) :]:
+        axes.set_axis_off()
+    bar = figure.add_axes((edges["right"] + 0.02, edges["bottom"], 0.015, side / height))
+    figure.colorbar(image, cax=bar, label="share of the row", ticks=[0, 1])
+    figure.supylabel("action on the state (grey: never taken)", size=7, x=0.005)
+    figure.supxlabel("action on the soft overlay", size=7)
     return figure
 
 
-def repays(row: RowScores, game: GameScores) -> str:
-    """After how many states a learned explainer has cost less than each slower one."""
-    if (own := row.timing) is None:
-        return ""
-    fit = own.fit_seconds
-    savings = {
-        other.label: other.timing.seconds_per_state - own.seconds_per_state
-        for other in game.explainers
-        if other.timing and other.timing.hardware == own.hardware
-    }
-    counts = sorted((math.ceil(fit / s), label) for label, s in savings.items() if fit > 0 < s)
-    listed = ", ".join(f"{count:,} against {label}" for count, label in counts[:4])
-    return listed and f"States after which {row.label} repays its {fit:,.0f} s fit: {listed}."
+def quality_against_cost(view: View) -> Figure | None:
+    """With 95% intervals. Across machines only queries compare."""
+    game = view.game
+    cost = "seconds_per_state" if len(game.machines) == 1 else "queries_per_state"
+    timed = [row for row in game.rows if row.summary(cost).known]
+    metrics = [m for m in QUALITY if any(row.summary(m).known for row in timed)]
+    if not metrics:
+        return None
+    figure, styles = _figure(view, 1.6 if view.is_narrow else 2.2), looks(game)
+    metrics = metrics[: 2 if view.is_narrow else 3]
+    for axes, metric in zip(
+        figure.subplots(1, len(metrics), squeeze=False)[0], metrics, strict=True
+    ):
+        for row, marker in zip(timed, cycle(MARKERS)):
+            score, spent = row.summary(metric), row.summary(cost).mean
+            colour = styles[row.label]["color"]
+            axes.vlines(spent, score.ci_low, score.ci_high, color=colour, linewidth=0.8)
+            axes.plot(spent, score.mean, marker, color=colour, markersize=4)
+        axes.set_xscale("log" if cost == "seconds_per_state" else "symlog")
+        axes.set(xlabel=cost.replace("_", " "), ylabel=heading(game.columns[metric]))
+        axes.xaxis.set(major_formatter=PLAIN, minor_locator=NullLocator())
+        axes.locator_params("x", numticks=4)
+    _legend(figure, axes.lines, [view.title(row) for row in timed])
+    return figure
 
 
-def _with_curves(game: GameScores) -> list[tuple[RowScores, Any]]:
-    return [(row, gallery) for row, gallery in pictured(game) if gallery.curves is not None]
+def _confusion_shares(row: RowScores, actions: int) -> np.ma.MaskedArray:
+    pairs = pd.concat(row.tables("accuracy"))[["action", "predicted"]].dropna().to_numpy(int)
+    counts = confusion(pairs[:, 0], pairs[:, 1], actions)
+    totals = counts.sum(1, keepdims=True)
+    return np.ma.masked_array(counts / np.maximum(totals, 1), np.tile(totals == 0, actions))
 
 
-def _curve_axes(axes: Axes, name: str, pixels: int) -> None:
+def _with_curves(view: View) -> list[tuple[RowScores, Any]]:
+    return [(row, gallery) for row, gallery in view.pictured if gallery.curves is not None]
+
+
+def _figure(view: View, height: float) -> Figure:
+    return Figure(figsize=(view.inches, height), layout="constrained")
+
+
+def _curve_axes(axes: Axes, pixels: int) -> None:
     """A logarithmic axis, since most of a curve's change is in its first few pixels."""
-    axes.set(xscale="log", xlim=(1, pixels), ylim=(0, 1.02), title=name)
-    axes.set(xlabel=f"pixels, of {pixels:,}", ylabel="probability of the action")
-    axes.xaxis.set(major_formatter=PLAIN, minor_formatter=NullFormatter())
-    axes.set_xticks([], minor=True)
+    axes.set(xscale="log", xlim=(1, pixels), ylim=(0, 1.02))
+    axes.xaxis.set(major_formatter=PLAIN, minor_locator=NullLocator())
 
 
-def _legend(figure: Figure, handles: Any, rows: list[RowScores], below: bool = False) -> None:
-    labels = [f" {row.label}" + " (control)" * row.record.control for row in rows]
-    place: Any = "outside lower center" if below else "outside right center"
-    figure.legend(handles, labels, loc=place, ncols=2 if below else 1 + len(rows) // 17)
+def _legend(figure: Figure, handles: Any, titles: list[str]) -> None:
+    """Below the plots. The figure grows by its height, so that they keep theirs."""
+    labels = [f" {wrapped(title, LEGEND_LETTERS, 3)}" for title in titles]  # "_x" would be hidden.
+    letters = max(len(line) for label in labels for line in label.splitlines())
+    across = max(1, min(len(labels), int(figure.get_figwidth() / (0.45 + 0.06 * letters))))
+    columns = np.array_split([len(label.splitlines()) for label in labels], across)
+    lines = max(map(sum, columns))
+    figure.set_figheight(figure.get_figheight() + LEGEND_LINE * math.ceil(lines + 0.5))
+    figure.legend(handles, labels, loc="outside lower center", ncols=across, columnspacing=1)

@@ -1,104 +1,110 @@
-"""Figures of the game's frames: the paper's Table 1 and Figure 4, and the worst cases."""
-
-from dataclasses import dataclass
+"""Figures of the game's frames: the paper's Table 1 and Figure 4, the worst cases, and truth."""
 
 import numpy as np
 from matplotlib.figure import Figure
+from scipy.ndimage import binary_dilation
 
-from bench.report.figures.style import heat_legend, overlaid, show, title
+from bench.errors import InputError
+from bench.report.figures.sheet import Column, sheet
+from bench.report.figures.style import overlaid
+from bench.report.figures.view import View
 from bench.results.gallery import Gallery
-from bench.results.scores import GameScores, RowScores
 
-CELL, GAP, MARGIN = 1.15, 0.06, 0.45
-"""Inches."""
-
-
-@dataclass(frozen=True)
-class Panel:
-    image: np.ndarray
-    above: str = ""
-    left: str = ""
-    below: str = ""
+USUAL_STATES = 3
+ZOOM = 3
+"""Of a marked state, so that an outline can be thinner than its pixels."""
+TRUE_COLOUR, DECOY_COLOUR = (0, 230, 170), (235, 235, 235)
 
 
-def sheet(panels: list[list[Panel]], heading: str) -> Figure:
-    """Pictures of one size in a grid, over the heat's scale."""
-    height, width = panels[0][0].image.shape[:2]
-    tall = CELL * height / width
-    step = tall + GAP + (0.32 if any(panel.below for row in panels for panel in row) else 0)
-    top = 0.45 + 0.14 * max(panel.above.count("\n") + 1 for panel in panels[0])
-    size = max(4.5, 2 * MARGIN + len(panels[0]) * (CELL + GAP)), top + len(panels) * step + MARGIN
-    figure = Figure(figsize=size)
-
-    def place(x: float, y: float, w: float, h: float) -> tuple[float, float, float, float]:
-        return x / size[0], 1 - (y + h) / size[1], w / size[0], h / size[1]
-
-    for r, row in enumerate(panels):
-        for c, panel in enumerate(row):
-            axes = figure.add_axes(place(MARGIN + c * (CELL + GAP), top + r * step, CELL, tall))
-            show(axes, panel.image)
-            axes.set(ylabel=panel.left, xlabel=panel.below)
-            axes.set_title(panel.above, y=1)
-    figure.text(MARGIN / size[0], 1 - 0.22 / size[1], heading, weight="bold")
-    heat_legend(figure, figure.add_axes(place(MARGIN + 0.2, size[1] - MARGIN + 0.08, 1.8, 0.08)))
-    return figure
-
-
-def pictured(game: GameScores) -> list[tuple[RowScores, Gallery]]:
-    return [(row, row.gallery) for row in game.rows if row.gallery]
-
-
-def maps(game: GameScores) -> Figure | None:
-    if not (rows := pictured(game)):
+def maps(view: View) -> Figure | None:
+    if not (rows := view.pictured):
         return None
-    first, panels = rows[0][1], []
-    for index in first.drawn[:4]:
-        screen, heads = first.screen(index), index == 0
-        line = [Panel(screen, "frame" * heads, left=_caption(game, first, index))]
-        for row, gallery in rows:
-            above = title(row.label, row.record.control) * heads
-            line.append(Panel(overlaid(screen, gallery.heat[index] / 255), above))
-        panels.append(line)
-    return sheet(panels, f"{game.name}: states drawn by a fixed seed")
+    first = rows[0][1]
+    numbers = view.states or first.numbers[first.drawn[:USUAL_STATES]].tolist()
+    stored = set.intersection(*(set(gallery.numbers.tolist()) for _, gallery in rows))
+    if missing := [number for number in numbers if number not in stored]:
+        raise InputError(
+            f"The results have no picture of state {missing[0]}. Choose --states from "
+            f"{', '.join(map(str, sorted(stored)))}, or draw any state with `explain`."
+        )
+    screens = [first.screen(_index(first, number)) for number in numbers]
+    columns = [Column("Frame", screens)]
+    for row, gallery in rows:
+        heats = [gallery.heat[_index(gallery, number)] / 255 for number in numbers]
+        columns.append(Column(view.title(row), list(map(overlaid, screens, heats))))
+    return sheet(columns, [view.state_title(first, _index(first, n)) for n in numbers], view.inches)
 
 
-def worst_cases(game: GameScores) -> Figure | None:
-    rows = [(row, g) for row, g in pictured(game) if g.worst and not row.record.control]
-    if not rows:
-        return None
-    panels = [
-        [
-            Panel(
-                overlaid(gallery.screen(index), gallery.heat[index] / 255),
-                above=title(row.label) * (index == gallery.worst[0]),
-                below=_caption(game, gallery, index),
-            )
-            for row, gallery in rows
-        ]
-        for index in rows[0][1].worst
+def worst_cases(view: View) -> Figure | None:
+    """Each explainer's states with the lowest insertion@0.25 − deletion@0.25."""
+    columns = [
+        Column(
+            view.title(row),
+            [overlaid(gallery.screen(i), gallery.heat[i] / 255) for i in gallery.worst],
+            notes=tuple(view.state_title(gallery, i) for i in gallery.worst),
+        )
+        for row, gallery in view.pictured
+        if gallery.worst and not row.record.control
     ]
-    return sheet(panels, f"{game.name}: lowest insertion@0.25 − deletion@0.25")
-
-
-def state_and_reference(game: GameScores) -> Figure | None:
-    if not (rows := pictured(game)):
+    if not columns:
         return None
-    gallery, reference = rows[0][1], game.record.identity.conditions.reference
+    return sheet(columns, ["worst", "next"][: len(columns[0].pictures)], view.inches)
+
+
+def state_and_reference(view: View) -> Figure | None:
+    if not (rows := view.pictured):
+        return None
+    gallery, reference = rows[0][1], view.game.record.identity.conditions.reference
     live = (gallery.state != gallery.reference).any(0)
     images = {
-        f"{game.name}\nstate {gallery.numbers[0]}": gallery.screen(0),
-        "what the agent sees\n(last channel)": gallery.state[-1],
-        f"reference\n({reference})": gallery.reference[-1],
-        f"live pixels\n({live.mean():.0%})": 200 * live,  # White would merge with the page.
+        "What the agent sees (last channel)": gallery.state[-1],
+        f"Reference ({reference})": gallery.reference[-1],
+        f"Live pixels ({live.mean():.0%})": 200 * live,  # White would merge with the page.
     }
-    figure = Figure(figsize=(6.5, 2.4), layout="constrained")
-    for axes, (name, image) in zip(figure.subplots(1, 4), images.items(), strict=True):
-        show(axes, image)
-        axes.set_title(name)
-        axes.set_anchor("N")
-    return figure
+    screen = gallery.screen(0)
+    columns = [Column("Frame", [screen])]
+    for title, image in images.items():
+        columns.append(Column(title, [_stretched(image, screen.shape[:2])]))
+    return sheet(columns, [view.state_title(gallery, 0)], view.inches, legend=False)
 
 
-def _caption(game: GameScores, gallery: Gallery, index: int) -> str:
-    action = game.record.agent.action_names[gallery.actions[index]]
-    return f"state {gallery.numbers[index]}\n{action}"
+def truth(view: View) -> Figure | None:
+    """For each rule and twin, one state. True marks have a solid outline, decoys a dotted one."""
+    rows = [(row, pictures) for row in view.game.rows if (pictures := row.pictures("truth"))]
+    if not rows:
+        return None
+    first = rows[0][1]
+    size = ZOOM * first["frames"].shape[1], ZOOM * first["frames"].shape[2]
+    screens = [_stretched(frame, size) for frame in first["frames"]]
+    lines = [(rule, twin) for rule in range(len(screens)) for twin in (0, 1)]
+
+    def outlined(image: np.ndarray, rule: int, twin: int) -> np.ndarray:
+        image, marks = image.copy(), first["truth"][rule]
+        dots = (np.indices(size) // ZOOM).sum(0) % 2 == 0
+        image[_outline(marks[1 - twin]) & dots] = DECOY_COLOUR
+        image[_outline(marks[twin])] = TRUE_COLOUR
+        return image
+
+    title = "Solid: cause. Dotted: decoy"
+    columns = [Column(title, [outlined(screens[rule], rule, twin) for rule, twin in lines])]
+    for row, pictures in rows:
+        heats = pictures["heat"] / 255
+        drawn = [outlined(overlaid(screens[r], heats[r, twin]), r, twin) for r, twin in lines]
+        columns.append(Column(view.title(row), drawn))
+    titles = [f"{first['rules'][rule]}\ntwin {'AB'[twin]}" for rule, twin in lines]
+    return sheet(columns, titles, view.inches)
+
+
+def _index(gallery: Gallery, number: int) -> int:
+    return gallery.numbers.tolist().index(number)
+
+
+def _stretched(grey: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
+    """From (H,W) to an RGB image of `size`."""
+    rows, columns = (np.arange(new) * old // new for old, new in zip(grey.shape, size, strict=True))
+    return np.dstack([grey[rows][:, columns].astype(np.uint8)] * 3)
+
+
+def _outline(region: np.ndarray) -> np.ndarray:
+    zoomed, square = np.kron(region, np.ones((ZOOM, ZOOM), bool)), np.ones((3, 3))
+    return binary_dilation(zoomed, square, 2 * ZOOM) & ~binary_dilation(zoomed, square, ZOOM)

@@ -35,24 +35,34 @@ class Cell:
     ci_high: float
     n: int
 
-    @property
-    def text(self) -> str:
-        means = self.published_mean, self.measured_mean
-        return " / ".join(wording.number(mean, self.metric) for mean in means)
-
 
 def cells(game: GameScores) -> Iterator[Cell]:
     for line in TABLES[TABLES["env"] == game.name].itertuples():
         ours = game.row(line.explainer).summary(line.metric)
         if ours.known and line.metric in game.columns:
             states = 1 if math.isnan(line.published_states) else line.published_states
-            theirs = line.table, line.published_metric, line.published_mean, line.published_std
-            measured = line.metric, ours.mean * states, ours.std, ours.ci_low, ours.ci_high, ours.n
-            yield Cell(*(game.name, line.explainer, *theirs, *measured))
+            yield Cell(
+                env=game.name,
+                explainer=line.explainer,
+                table=line.table,
+                published_metric=line.published_metric,
+                published_mean=line.published_mean,
+                published_std=line.published_std,
+                metric=line.metric,
+                measured_mean=ours.mean * states,
+                measured_std=ours.std,
+                ci_low=ours.ci_low,
+                ci_high=ours.ci_high,
+                n=ours.n,
+            )
 
 
 def grid(game: GameScores) -> list[tuple[str, ...]]:
     """A line for each metric: the study's name for it, then its explainers' cells."""
-    texts = {(cell.published_metric, cell.explainer): cell.text for cell in cells(game)}
+    texts = {}
+    for cell in cells(game):
+        column, means = game.columns[cell.metric], (cell.published_mean, cell.measured_mean)
+        both = " / ".join(wording.number(mean, column) for mean in means)
+        texts[cell.published_metric, cell.explainer] = both
     names = dict.fromkeys(name for name, _ in texts)
     return [(name, *(texts.get((name, label), "–") for label in EXPLAINERS)) for name in names]

@@ -1,6 +1,7 @@
 """Whether each of the study's claims holds in our results."""
 
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
@@ -8,12 +9,12 @@ from typing import Literal
 from bench.report.paper.study import CLAIMS, GAMES
 from bench.results.scores import GameScores
 from bench.results.standings import Standings
-from bench.results.statistics import average, average_of_independent
+from bench.results.statistics import Estimate, average, average_of_independent
 
 SUBJECT = CLAIMS["subject"]
 HEADINGS = ("Claim", "Env", "Metric", "Against", "Difference", "95% interval", "Outcome")
 ABOUT = (
-    f"The study's claims about {SUBJECT}, and its difference from its best rival here, paired on "
+    "The study's claims about VisionMask, and its difference from its best rival here, paired on "
     "the same states. A lead holds if it beats every rival and fails if any rival beats it "
     "(bootstrap over episodes, Holm-corrected among these explainers, 5% level). A margin, over "
     "all four games, holds or fails if its whole interval does. Speed is one measurement, in "
@@ -37,13 +38,14 @@ class Finding:
     ci_high: float = math.nan
     published_margin: float = math.nan
 
-    @property
-    def texts(self) -> tuple[str, ...]:
+    def texts(self, games: list[GameScores]) -> tuple[str, ...]:
         """Under `HEADINGS`."""
+        env = next((game.title for game in games if game.name == self.env), self.env)
+        rival = re.sub(r"\w+", lambda word: games[0].titles.get(word[0], word[0]), self.rival)
         stated = "" if math.isnan(self.published_margin) else f" of {self.published_margin:+g}"
         interval = "–" if math.isnan(self.ci_low) else f"{self.ci_low:+.3f} to {self.ci_high:+.3f}"
         figures = f"{self.difference:+,.{3 if abs(self.difference) < 10 else 0}f}", interval
-        return self.claim + stated, self.env, self.metric, self.rival, *figures, self.outcome
+        return self.claim + stated, env, self.metric, rival, *figures, self.outcome
 
 
 def findings(games: list[GameScores]) -> list[Finding]:
@@ -53,20 +55,19 @@ def findings(games: list[GameScores]) -> list[Finding]:
 
 
 def _leads(game: GameScores) -> Iterator[Finding]:
-    standings, subject = Standings(game), game.row(SUBJECT)
-    rivals = [game.row(label) for label in CLAIMS["leads"]["rivals"]]
+    standings, rivals = Standings(game), CLAIMS["leads"]["rivals"]
     for claim, metrics in CLAIMS["leads"]["claims"].items():
         for metric in metrics:
             if not (_measured(game, metric) and (best := standings.best(rivals, metric))):
                 continue
             outcome = _outcome(
-                holds=all(standings.beats(subject, rival, metric) for rival in rivals),
-                fails=any(standings.beats(rival, subject, metric) for rival in rivals),
-                testable=standings.has_intervals,
+                holds=all(standings.beats(SUBJECT, rival, metric) for rival in rivals),
+                fails=any(standings.beats(rival, SUBJECT, metric) for rival in rivals),
+                testable=standings.summary(SUBJECT, metric).has_interval,
             )
-            gap = standings.comparisons(metric)[SUBJECT, best.label]
+            gap = standings.comparisons(metric)[SUBJECT, best]
             figures = gap.difference, gap.ci_low, gap.ci_high
-            yield Finding(f"leads on {claim}", game.name, metric, best.label, outcome, *figures)
+            yield Finding(f"leads on {claim}", game.name, metric, best, outcome, *figures)
 
 
 def _speed(game: GameScores) -> Iterator[Finding]:
@@ -85,11 +86,7 @@ def _margins(games: list[GameScores]) -> Iterator[Finding]:
         if not all(_measured(game, metric) for game in games for metric in metrics):
             continue
         by_game = [
-            average(
-                game.row(SUBJECT).estimate(metric) - game.row(rival).estimate(metric)
-                for metric in metrics
-                for rival in rivals
-            )
+            average([_gap(game, rival, metric) for metric in metrics for rival in rivals])
             for game in games
         ]
         gap = average_of_independent(by_game)
@@ -97,6 +94,10 @@ def _margins(games: list[GameScores]) -> Iterator[Finding]:
         outcome = _outcome(all(s >= 0 for s in surplus), all(s < 0 for s in surplus))
         against = f"mean of {', '.join(rivals)}"
         yield Finding("margin", "all", name, against, outcome, gap.mean, *gap.interval(), stated)
+
+
+def _gap(game: GameScores, rival: str, metric: str) -> Estimate:
+    return game.row(SUBJECT).estimate(metric) - game.row(rival).estimate(metric)
 
 
 def _measured(game: GameScores, metric: str) -> bool:

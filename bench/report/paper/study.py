@@ -25,10 +25,10 @@ def comparable(games: list[GameScores]) -> list[GameScores]:
             for row in game.rows
             if row.label in EXPLAINERS
             and row.record.status == "ok"
-            and (row.record.identity.explainer.name, row.record.identity.explainer.source)
-            == (row.label, "")
+            and row.record.identity.explainer.built_in
+            and row.record.identity.explainer.name == row.label
         ]
         alike = game.name in GAMES and game.record.identity.conditions.reference == "background"
-        if alike and len(rows) == len(EXPLAINERS):
+        if alike and not game.on_validation and len(rows) == len(EXPLAINERS):
             found.append(GameScores(rows))
     return found

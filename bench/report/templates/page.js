@@ -1,4 +1,3 @@
-const byId = (id) => document.getElementById(id);
 const element = (tag, properties, ...children) => {
   const made = Object.assign(document.createElement(tag), properties);
   made.append(...children);
@@ -24,34 +23,51 @@ function sortBy(heading) {
   }
 }
 
-const games = JSON.parse(byId("pictures").textContent);
-const states = () => games[byId("game").selectedIndex][1];
+function setUpGallery(gallery) {
+  const part = (selector) => gallery.querySelector(selector);
+  const states = JSON.parse(part("script").textContent);
+  let shown = 0;
 
-function showGame() {
-  byId("state").replaceChildren(...states().map((state) => new Option(state.title)));
-  showState();
-}
+  function draw() {
+    const state = states[shown];
+    const panel = (title, ...layers) => {
+      const frame = element("img", { src: state.screen, alt: layers.length ? "" : state.title });
+      const stack = element("div", {}, frame, ...layers);
+      return element("figure", {}, stack, element("figcaption", {}, title));
+    };
+    const maps = [...gallery.querySelectorAll(":checked")].map((box) => {
+      const title = box.parentElement.textContent;
+      return panel(title, element("img", { src: state.maps[box.value], alt: `Map by ${title}` }));
+    });
+    part("output").textContent = `${shown + 1} of ${states.length}, ${state.title}`;
+    part(".maps").replaceChildren(panel("Frame"), ...maps);
+  }
 
-function showState() {
-  const state = states()[byId("state").selectedIndex];
-  const figures = [["frame"], ...state.maps].map(([label, heat]) => {
-    const layers = [element("img", { src: state.screen, alt: heat ? "" : `State ${state.title}` })];
-    if (heat) layers.push(element("img", { src: heat, alt: `Map by ${label}` }));
-    return element("figure", {}, element("div", {}, ...layers), element("figcaption", {}, label));
+  for (const button of gallery.querySelectorAll("[data-step]")) {
+    button.addEventListener("click", () => {
+      shown = (shown + Number(button.dataset.step) + states.length) % states.length;
+      draw();
+    });
+  }
+  part("fieldset").addEventListener("change", draw);
+  part("[type=range]").addEventListener("input", (event) => {
+    part(".maps").style.setProperty("--fade", event.target.value / 100);
   });
-  byId("maps").replaceChildren(...figures);
+  draw();
 }
 
-const fade = () => byId("maps").style.setProperty("--opacity", byId("opacity").value / 100);
+const picker = document.getElementById("game");
+function showGame() {
+  document.querySelectorAll(".game").forEach((section, index) => {
+    section.hidden = index !== picker.selectedIndex;
+  });
+}
 
 for (const button of document.querySelectorAll(".sortable thead button")) {
   button.addEventListener("click", () => sortBy(button.parentElement));
 }
-if (games.length) {
-  byId("game").append(...games.map(([name]) => new Option(name)));
-  byId("game").addEventListener("change", showGame);
-  byId("state").addEventListener("change", showState);
-  byId("opacity").addEventListener("input", fade);
-  showGame();
-  fade();
+document.querySelectorAll(".gallery").forEach(setUpGallery);
+if (picker) {
+  picker.addEventListener("change", showGame);
+  window.addEventListener("pageshow", showGame); // A browser restores the choice on going back.
 }

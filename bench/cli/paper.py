@@ -1,0 +1,80 @@
+"""`table` and `figure`."""
+
+import warnings
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+from bench.cli import shared
+
+Name = Annotated[str, Argument(help="Of the results, as for `report`.")]
+Rows = Annotated[str | None, Option(help="Explainers, with commas, in the order to show.")]
+Titles = Annotated[
+    list[str] | None, Option("--title", metavar="NAME=TEXT", help="Another name, as plain text.")
+]
+Width = Annotated[str, Option(help="Of a two-column paper: column or page.")]
+
+
+def table(
+    name: Name,
+    to: Annotated[Path, Option(help="A .tex, .csv or .md file.")],
+    rows: Rows = None,
+    columns: Annotated[str | None, Option(help="Scores, as in accuracy,insertion@0.25.")] = None,
+    env: Annotated[str | None, Option(help="Games, with commas; by default, all.")] = None,
+    titles: Titles = None,
+    latex_titles: Annotated[
+        list[str] | None,
+        Option("--latex-title", metavar="NAME=LATEX", help="Another name, as raw LaTeX."),
+    ] = None,
+    width: Width = "column",
+    spread: Annotated[
+        Literal["ci", "std", "none"], Option(case_sensitive=False, help="What follows ±.")
+    ] = "ci",
+    pooled: Annotated[bool, Option("--pooled", help="The mean over the games.")] = False,
+    out: shared.Out = Path(),
+) -> None:
+    """Write a table of chosen rows and columns."""
+    to, (folder,) = shared.target_file(to, ".tex", ".csv", ".md"), shared.stored_results(out, name)
+
+    from bench.evaluation import TooWideWarning, load_results
+
+    with warnings.catch_warnings(record=True, action="always", category=TooWideWarning) as said:
+        load_results(folder).write_table(
+            to,
+            rows=rows,
+            columns=columns,
+            env=env,
+            titles=shared.pairs(titles, "--title", "mine=Ours"),
+            latex_titles=shared.pairs(latex_titles, "--latex-title", "mine='SG$^2$'"),
+            width=width,
+            spread=spread,
+            pooled=pooled,
+        )
+    for warning in said:
+        shared.complain(warning.message, "Warning")
+    print(f"Wrote {to}")
+
+
+def figure(
+    name: Name,
+    kind: Annotated[
+        str, Argument(help="maps, curves, cost, truth, worst, reference, state-curves, confusion.")
+    ],
+    to: Annotated[Path, Option(help="A .pdf, .png or .svg file.")],
+    rows: Rows = None,
+    env: Annotated[str | None, Option(help="The game, if there are several.")] = None,
+    states: Annotated[str | None, Option(help="For `maps`: which of the stored states.")] = None,
+    titles: Titles = None,
+    width: Width = "column",
+    out: shared.Out = Path(),
+) -> None:
+    """Draw a figure of chosen rows."""
+    to, (folder,) = shared.target_file(to, ".pdf", ".png", ".svg"), shared.stored_results(out, name)
+    renamed = shared.pairs(titles, "--title", "mine=Ours")
+
+    from bench.evaluation import load_results
+
+    results = load_results(folder)
+    results.figure(kind, to, rows=rows, env=env, states=states, titles=renamed, width=width)
+    print(f"Wrote {to}")

@@ -1,0 +1,1 @@
+"""The states that are explained: how they are collected, stored as a trace, and replayed."""

@@ -1,0 +1,144 @@
+"""Playing the game to make a test set."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from agents import Game
+from agents.play import action_probabilities, at_random, play, sampling
+from bench.datasets.agent import AgentSpec
+from bench.datasets.replay import Replay, to_png
+from bench.datasets.trace import Episode, SplitName, Trace, encode, spread
+from bench.errors import InputError
+from bench.files import Arrays
+from bench.identity import digest
+from bench.jobs.cache import Cache
+from bench.jobs.job import Job
+from bench.jobs.scheduler import Scheduler
+from bench.settings import Collect
+
+FIRST_SEED: dict[SplitName, int] = {"train": 100_000, "valid": 200_000, "test": 300_000}
+RANDOM_SEEDS = range(400_000, 400_005)
+MAX_EPISODES = 2000
+MAX_AT_ONCE = 100
+
+
+@dataclass(frozen=True)
+class Play(Job):
+    """One episode by the agent. Its states are cached as the episode's replay, to save one."""
+
+    stage = "collect"
+    agent: AgentSpec
+    split: SplitName
+    seed: int
+    quota: int
+    max_steps: int
+
+    def identity(self) -> Any:
+        game = self.agent.game.identity
+        return game, self.agent.digest, self.split, self.seed, self.quota, self.max_steps
+
+    def compute(self, cache: Cache) -> Arrays:
+        game, policy, with_screens = self.agent.game, self.agent.policy(), self.split == "test"
+        player = sampling(policy, self.seed)
+        steps = list(play(game, player, self.seed, self.max_steps, with_screens))
+        chosen = [steps[index] for index in spread(len(steps), min(self.quota, len(steps)))]
+        states = np.stack([step.state for step in chosen])
+        episode = Episode(
+            split=self.split,
+            seed=self.seed,
+            actions=encode(step.action for step in steps),
+            labels=encode(int(action_probabilities(policy, s).argmax()) for s in states),
+            digest=digest(states),
+            score=sum(step.reward for step in steps),
+        )
+        screens = np.array([to_png(step.screen) for step in chosen])
+        cache.write(Replay(game, episode, with_screens).key, {"states": states, "screens": screens})
+        return {
+            "episode": np.array(episode.model_dump_json()),
+            "digests": np.array([digest(state) for state in states]),
+        }
+
+
+@dataclass(frozen=True)
+class RandomPlay(Job):
+    stage = "collect"
+    game: Game
+    actions: int
+    seed: int
+    max_steps: int
+
+    def identity(self) -> Any:
+        return self.game.identity, self.seed, self.max_steps
+
+    def compute(self, cache: Cache) -> Arrays:
+        steps = play(self.game, at_random(self.actions, self.seed), self.seed, self.max_steps)
+        return {"score": np.array(sum(step.reward for step in steps))}
+
+
+def collect_trace(agent: AgentSpec, collect: Collect, scheduler: Scheduler) -> Trace:
+    game = agent.game
+    with game.make() as env:
+        names = game.action_names(env)
+    episodes: list[Episode] = []
+    seen: set[str] = set()
+    for split in FIRST_SEED:  # The test split comes last, to be checked against the other two.
+        episodes += _fill(agent, collect, split, seen, scheduler)
+    randoms = [RandomPlay(game, len(names), seed, collect.max_steps) for seed in RANDOM_SEEDS]
+    scheduler.run(randoms, f"{game.name} random play")
+    return Trace(
+        game=game.identity,
+        agent=agent.digest,
+        collect=collect,
+        action_names=names,
+        random_scores=[float(scheduler.cache.read(job)["score"]) for job in randoms],
+        episodes=episodes,
+    )
+
+
+def _fill(
+    agent: AgentSpec, collect: Collect, split: SplitName, seen: set[str], scheduler: Scheduler
+) -> list[Episode]:
+    """Play whole episodes until the split has its states."""
+    size, least = getattr(collect, split), getattr(collect, f"{split}_episodes")
+    quota = math.ceil(size / least)
+    episodes: list[Episode] = []
+    kept, more = 0, least
+    while kept < size:
+        first = FIRST_SEED[split] + len(episodes)
+        plays = [Play(agent, split, first + n, quota, collect.max_steps) for n in range(more)]
+        scheduler.run(plays, f"{agent.game.name} {split} split")
+        kept_before, seen_before = kept, len(seen)
+        for job in plays:
+            episodes.append(_without_repeats(scheduler.cache.read(job), seen))
+            kept += len(episodes[-1].kept)
+        has_run_dry = len(seen) == seen_before and more > 2
+        if kept < size and (has_run_dry or len(episodes) >= MAX_EPISODES):
+            raise _too_few(agent.game, len(episodes), len(seen), split, kept)
+        needed = math.ceil((size - kept) * len(episodes) / max(kept, 1))
+        more = 3 if kept == kept_before else min(needed, MAX_AT_ONCE)
+    return episodes
+
+
+def _without_repeats(played: Arrays, seen: set[str]) -> Episode:
+    """A test episode drops the states that have been seen. Any episode adds its own to them."""
+    episode = Episode.model_validate_json(played["episode"].item())
+    dropped = []
+    for index, state in enumerate(played["digests"].tolist()):
+        if episode.split == "test" and state in seen:
+            dropped.append(index)
+        seen.add(state)
+    return episode.model_copy(update={"dropped": dropped})
+
+
+def _too_few(game: Game, episodes: int, distinct: int, split: SplitName, kept: int) -> InputError:
+    cure = "Start episodes at random, or ask for fewer with --set collect.train=N"
+    if split == "test" and kept:
+        cure = f"Start episodes at random, or add --set collect.test={kept} --states {kept}"
+    return InputError(
+        f"Play of {game.name} is too short or too repetitive: {episodes} episodes gave {kept} "
+        f"{split} states, and it has shown {distinct} distinct states in all. A test state may "
+        f"occur nowhere else. {cure}."
+    )

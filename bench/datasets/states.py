@@ -1,0 +1,84 @@
+"""The states, for use outside the harness."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from agents import find_game
+from agents.policies.names import Agent
+from agents.references import to_float
+from bench.datasets.preparing import prepared
+from bench.datasets.replay import from_png
+from bench.datasets.trace import SPLITS, SplitName
+from bench.errors import InputError, unknown
+from bench.settings import by_owner, resolve_settings
+
+
+@dataclass(frozen=True)
+class States:
+    """The first n states of a split."""
+
+    states: Tensor
+    """(n,C,H,W) in [0,1]."""
+    references: Tensor
+    """(n,C,H,W): what each state shows when masked out."""
+    actions: Tensor
+    """(n,): the agent's greedy actions."""
+    episodes: Tensor
+    """(n,): the episode that each state is from."""
+    digest: str
+    """What a file of maps of these states must hold."""
+    reference: Callable[[Tensor], Tensor] = field(repr=False)
+    """From states to their references, for `explainers.create`."""
+    _screens: np.ndarray = field(repr=False)
+
+    @cached_property
+    def frames(self) -> np.ndarray:
+        """(n,h,w,3) uint8: the colour screens, which cover exactly what the states cover."""
+        return np.stack([from_png(file) for file in self._screens])
+
+
+def load_states(
+    env: str,
+    agent: Agent = None,
+    *,
+    split: SplitName = "test",
+    preset: str | Path = "quick",
+    states: int | None = None,
+    reference: str | None = None,
+    options: Mapping[str, Any] | None = None,
+    weights: str | Path | None = None,
+    cache: str | Path | None = None,
+) -> States:
+    """The very states that `evaluate` scores under the keywords of the same names.
+
+    `split` may also be "train", which gives all the training states unless `states` is given.
+    """
+    if split not in SPLITS:
+        raise unknown("split", split, SPLITS)
+    flags = {"states": 1} if split == "train" else {"states": states, "split": split}
+    settings = resolve_settings(preset, by_owner(options or {}, []), reference=reference, **flags)
+    count = settings.states
+    if split == "train":
+        count = settings.collect.train if states is None else states
+        if not 1 <= count <= settings.collect.train:
+            raise InputError(f"Ask for 1 to {settings.collect.train} training states, not {count}.")
+
+    with prepared(find_game(env), agent, settings, cache, weights, jobs=1, split=split) as found:
+        data, store = found[0], found[1].cache
+    arrays = data.exported(store, count)
+    return States(
+        states=to_float(arrays["states"]),
+        references=to_float(arrays["references"]),
+        actions=torch.tensor(arrays["actions"]),
+        episodes=torch.tensor(arrays["episodes"]),
+        digest=arrays["digest"].item(),
+        reference=data.reference(store),
+        _screens=data.states(store)["screens"][:count],
+    )

@@ -1,0 +1,128 @@
+"""A test set as it is stored. Replaying it gives the same bytes on any machine."""
+
+import json
+import string
+from collections.abc import Iterable
+from functools import cached_property
+from itertools import chain, zip_longest
+from pathlib import Path
+from typing import Literal, get_args
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict
+
+from bench.errors import InputError
+from bench.identity import digest
+from bench.settings import Collect
+
+SHIPPED = Path(__file__).with_name("traces")
+ALPHABET = string.digits + string.ascii_letters + "-_"
+SplitName = Literal["train", "valid", "test"]
+SPLITS: tuple[SplitName, ...] = get_args(SplitName)
+MAX_FILE_BYTES = 64 * 2**20
+
+
+def encode(actions: Iterable[int]) -> str:
+    return "".join(ALPHABET[action] for action in actions)
+
+
+def decode(actions: str) -> list[int]:
+    return [ALPHABET.index(letter) for letter in actions]
+
+
+def spread(length: int, count: int) -> list[int]:
+    """`count` of an episode's steps: the middles of equal parts."""
+    return [(2 * part + 1) * length // (2 * count) for part in range(count)]
+
+
+class Episode(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    split: SplitName
+    seed: int
+    actions: str
+    """The actions played, one character each."""
+    labels: str
+    """The greedy action on each of the states that are spread through the episode."""
+    digest: str
+    """Of those states."""
+    score: float
+    dropped: list[int] = []
+    """Which of them are left out, because they occur elsewhere too."""
+
+    @property
+    def steps(self) -> list[int]:
+        return spread(len(self.actions), len(self.labels))
+
+    @property
+    def kept(self) -> list[int]:
+        """Shuffled, so that the first few are not all from the episode's start."""
+        order = np.random.RandomState(self.seed).permutation(len(self.labels)).tolist()
+        return [index for index in order if index not in self.dropped]
+
+
+class Trace(BaseModel):
+    format: Literal[1] = 1
+    game: str
+    agent: str
+    """The digest of the agent that played."""
+    collect: Collect
+    action_names: list[str] = []
+    random_scores: list[float] = []
+    """Of a random player, under the same caps on an episode."""
+    episodes: list[Episode] = []
+
+    @cached_property
+    def digest(self) -> str:
+        episodes = [(e.split, e.digest, e.labels, e.kept) for e in self.episodes]
+        return digest(self.game, self.agent, self.collect.model_dump(), episodes)
+
+    def renamed(self, game: str, agent: str) -> "Trace":
+        """The same episodes under other digests."""
+        return Trace.model_validate(dict(self) | {"game": game, "agent": agent})
+
+    def episodes_of(self, split: SplitName) -> list[Episode]:
+        return [episode for episode in self.episodes if episode.split == split]
+
+    def order(self, split: SplitName) -> list[tuple[int, int]]:
+        """The split's states as (episode, index within it), rotating through the episodes."""
+        columns = [[(n, i) for i in e.kept] for n, e in enumerate(self.episodes_of(split))]
+        rotation = [place for place in chain(*zip_longest(*columns)) if place is not None]
+        return rotation[: getattr(self.collect, split)]
+
+    @property
+    def score(self) -> float:
+        return float(np.mean([episode.score for episode in self.episodes]))
+
+    def beats_random(self) -> bool:
+        """Whether the agent's mean score is two standard errors above the random player's."""
+        both = [episode.score for episode in self.episodes], self.random_scores
+        error = np.sqrt(sum(np.var(scores, ddof=1) / len(scores) for scores in both))
+        return bool(self.score > np.mean(self.random_scores) + 2 * error)
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether every split has its states, and every action is one of the game's."""
+        letters = {letter for e in self.episodes for letter in e.actions + e.labels}
+        return (
+            all(len(self.order(split)) == getattr(self.collect, split) for split in SPLITS)
+            and all(0 < len(e.labels) <= len(e.actions) for e in self.episodes)
+            and letters <= set(ALPHABET[: len(self.action_names)])
+            and len(self.random_scores) > 1
+        )
+
+    def to_json(self) -> str:
+        return self.model_dump_json(indent=1) + "\n"
+
+
+def read_trace(path: Path) -> Trace:
+    cure = "Restore it, or move it away."
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise InputError(f"{path} is over the 64 MB that a test set can take. {cure}")
+    try:
+        trace = Trace.model_validate(json.loads(path.read_bytes()))
+    except ValueError as error:
+        raise InputError(f"{path} is damaged, or is from a newer release. {cure}") from error
+    if not trace.is_whole:
+        raise InputError(f"{path} lacks some of its episodes, or they are damaged. {cure}")
+    return trace

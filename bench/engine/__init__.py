@@ -1,1 +1,0 @@
-"""Runs the benchmark as cached units of work: collect, fit, explain, score, time."""

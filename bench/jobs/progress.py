@@ -1,0 +1,97 @@
+"""Saying how far the jobs have come: bars in a terminal, and lines in a log or a notebook."""
+
+import threading
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
+from statistics import mean
+from typing import Self
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress
+
+from bench.jobs.job import Job
+
+FIRST_LINE_SECONDS, LINE_SECONDS = 5, 30
+
+
+def duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.1f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
+
+
+class ProgressReport(AbstractContextManager):
+    def __init__(self, title: str, jobs: Iterable[Job], workers: int, console: Console) -> None:
+        self.title, self.workers, self.console = title, workers, console
+        self._left = Counter(map(_kind, jobs))
+        self._total = self._left.total()
+        self._seconds: defaultdict[tuple[str, str], list[float]] = defaultdict(list)
+        self._running: dict[str, tuple[Job, float]] = {}
+        self._lock, self._over = threading.Lock(), threading.Event()
+        columns = title.replace("{", "{{").replace("}", "}}"), BarColumn(20), MofNCompleteColumn()
+        self._bar = Progress(
+            *columns, "{task.description}", console=console, disable=not console.is_terminal
+        )
+        self._task = self._bar.add_task("", total=self._total)
+        self._reporter = threading.Thread(target=self._report, daemon=True)
+
+    def __enter__(self) -> Self:
+        if self.console.is_terminal:
+            self._bar.start()
+        self._reporter.start()
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, *_: object) -> None:
+        self._over.set()
+        self._reporter.join()
+        if isinstance(error, KeyboardInterrupt) and self._running:
+            error.add_note(f"It was running {self._under_way()}.")
+        if self.console.is_terminal:
+            self._bar.update(self._task, description="")
+            self._bar.stop()
+
+    def start(self, job: Job) -> None:
+        with self._lock:
+            self._running[job.key] = job, time.monotonic()
+
+    def finish(self, job: Job, seconds: float | None = None) -> None:
+        """Without `seconds`, the job was dropped."""
+        with self._lock:
+            self._running.pop(job.key, None)
+            self._left[_kind(job)] -= 1
+            if seconds is not None:
+                self._seconds[_kind(job)].append(seconds)
+        self._bar.advance(self._task)
+
+    def _report(self) -> None:
+        pause = 1 if self.console.is_terminal else FIRST_LINE_SECONDS
+        while not self._over.wait(pause):
+            with self._lock:
+                done = self._total - self._left.total()
+                status = f"{self._time_left()}; running {self._under_way()}"
+            if self.console.is_terminal:
+                self._bar.update(self._task, description=status.replace("[", r"\["))
+            else:
+                self.console.print(f"{self.title}: {done} of {self._total} done, {status}")
+                pause = LINE_SECONDS
+
+    def _time_left(self) -> str:
+        """From the finished jobs of each kind. Kinds that have not been tried make it a floor."""
+        left = {kind: count for kind, count in self._left.items() if count}
+        tried = [kind for kind in left if kind in self._seconds]
+        if not tried:
+            return "time left not known yet"
+        seconds = sum(left[kind] * mean(self._seconds[kind]) for kind in tried) / self.workers
+        return f"{'about' if len(tried) == len(left) else 'over'} {duration(seconds)} left"
+
+    def _under_way(self) -> str:
+        return " and ".join(
+            f"{job.owner or 'the states'} ({job.stage}, {duration(time.monotonic() - start)})"
+            for job, start in self._running.values()
+        )
+
+
+def _kind(job: Job) -> tuple[str, str]:
+    return f"{type(job).__name__} {job.part}", job.owner or ""

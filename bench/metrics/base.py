@@ -1,0 +1,177 @@
+"""The interface of a metric, and the job that applies one to maps."""
+
+import copy
+import zlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from functools import cache as remembered
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+
+from bench.files import Arrays
+from bench.identity import Identity
+from bench.jobs.cache import Cache
+from bench.jobs.job import Job
+from bench.maps.explaining import Explain, shards
+from bench.maps.trial import Trial, seed_globals
+from bench.metrics.case import Case
+from bench.results.columns import Column
+from bench.settings import Settings
+from explainers.loading.digests import module_digest
+from explainers.options import resolve_options
+
+
+@dataclass(frozen=True)
+class Measured:
+    """What one metric found for one explainer and seed."""
+
+    table: pd.DataFrame = field(default_factory=pd.DataFrame)
+    """Indexed by the state's place in its split."""
+    details: dict[str, Any] = field(default_factory=dict)
+    """JSON for the record."""
+    pictures: Arrays | None = None
+    """Stored as LABEL.METRIC.npz, for a figure."""
+    inputs: str = ""
+    """A digest of anything that the scores rest on and that another CPU may make otherwise."""
+
+
+class Metric:
+    """Scores one map of one state. Define `columns` and `measure`."""
+
+    columns: Mapping[str, str] | Sequence[Column] = ()
+    """Each column's name, with the better direction: "higher", "lower" or "none"."""
+    version: ClassVar[int] = 1
+    """Raise it when the scores change for a reason outside your source files."""
+
+    @dataclass(frozen=True)
+    class Options:
+        """JSON values with defaults, which `--set name.option=value` overrides."""
+
+    def __init__(self, options: Any = None) -> None:
+        is_resolved = isinstance(options, self.Options)
+        self.options: Any = options if is_resolved else resolve_options(type(self), options or {})
+
+    def measure(self, case: Case) -> Mapping[str, Any]:
+        """A number for each column. NaN where it is undefined."""
+        raise NotImplementedError(f"{type(self).__name__} must define measure(case).")
+
+    # The rest is for the built-in metrics.
+
+    section: ClassVar[str] = ""
+    """The section of the settings that holds its options."""
+    every_seed: ClassVar[bool] = True
+    """False if it is measured on the first seed alone."""
+    calls_explainer: ClassVar[bool] = False
+    """True if a file of maps cannot have it."""
+    requires: ClassVar[tuple[str, ...]] = ("fidelity", "gallery")
+    """What is measured with it. These two check and picture the maps of the scored states."""
+
+    @property
+    def name(self) -> str:
+        return type(self).__module__.rpartition(".")[2]
+
+    @cached_property
+    def identity(self) -> Identity:
+        source = module_digest(type(self).__module__)
+        return Identity.of(
+            asdict(self.options), name=self.name, version=self.version, source=source, built_in=True
+        )
+
+    def jobs(self, trial: Trial, settings: Settings) -> Sequence[Job]:
+        """The work for one explainer and seed."""
+        return [Score(self, Explain(trial, shard)) for shard in shards(settings.states)]
+
+    def collect(self, jobs: Sequence[Any], cache: Cache) -> Measured:
+        """What those jobs found."""
+        return Measured(joined(job.table(cache) for job in jobs))
+
+
+@dataclass(frozen=True)
+class Score(Job):
+    """One metric on a shard of maps: an array for each key that `measure` returns."""
+
+    stage = "score"
+    metric: Metric
+    maps: Explain
+    other_maps: tuple[Explain, ...] = ()
+    reference_name: str | None = None
+    """Another than the explainer was given."""
+
+    @cached_property
+    def needs(self) -> list[Job]:
+        return [self.maps, *self.other_maps, *self.maps.needs]
+
+    @property
+    def owner(self) -> str:
+        return self.maps.owner
+
+    @property
+    def part(self) -> str:
+        return self.metric.name
+
+    @property
+    def runs_plugin(self) -> bool:
+        return not self.metric.identity.built_in
+
+    @property
+    def order(self) -> int:
+        return self.maps.order
+
+    @property
+    def size(self) -> int:
+        return self.maps.size
+
+    def identity(self) -> Any:
+        reference = self.reference_name or self.maps.trial.data.reference_name
+        return self.metric.identity.digest, reference
+
+    def compute(self, cache: Cache) -> Arrays:
+        rows = []
+        for number, case in zip(self.maps.shard, self.cases(cache), strict=True):
+            seed_globals(zlib.crc32(case.pixels.tobytes()))
+            try:
+                rows.append(self.metric.measure(case))
+            except Exception as error:
+                error.add_note(f"state {number}")
+                raise
+        return {name: np.array([row[name] for row in rows]) for name in rows[0]}
+
+    def cases(self, cache: Cache) -> Iterator[Case]:
+        """The scored states, before the intact agent."""
+        trial, explained = self.maps.trial, cache.read(self.maps)
+        policy = trial.data.agent.policy(trial.device)
+        policy = copy.deepcopy(policy) if self.runs_plugin else policy
+        states = trial.data.states(cache)["states"][self.maps.shard]
+        others = [cache.read(job)["maps"] for job in self.other_maps]
+        explainer = None if trial.spec.imported else remembered(lambda: trial.explainer(cache))
+        for index, state in enumerate(states):
+            yield Case(
+                policy,
+                state,
+                trial.data.reference(cache, self.reference_name),
+                int(explained["actions"][index]),
+                explained["maps"][index],
+                trial.spec,
+                trial.device,
+                other_maps=[maps[index] for maps in others],
+                explainer=explainer,
+            )
+
+    def table(self, cache: Cache) -> pd.DataFrame:
+        """The numbers among the results."""
+        numbers = {name: values for name, values in cache.read(self).items() if values.ndim == 1}
+        values = np.array(list(numbers.values()), float).T
+        return pd.DataFrame(values, index=self.maps.shard, columns=list(numbers))
+
+
+def audited_maps(trial: Trial, settings: Settings) -> list[Explain]:
+    """Those of the states that the deep audit takes."""
+    return [Explain(trial, shard) for shard in shards(min(settings.states, settings.audit.states))]
+
+
+def joined(tables: Iterable[pd.DataFrame]) -> pd.DataFrame:
+    """One line for each state, from tables that each have some states and some columns."""
+    return pd.concat(tables).groupby(level=0).first()

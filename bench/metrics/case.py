@@ -1,0 +1,91 @@
+"""What a metric is given."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from agents.references import Reference, to_float
+from bench.maps.spec import ExplainerSpec
+from bench.metrics.ranking import ranks, soft_mask
+from explainers import Explainer, Overlays
+from explainers.maps import as_map
+
+
+@dataclass
+class Case:
+    """One state, and one explainer's map of an action on it."""
+
+    policy: nn.Module
+    """The agent, from (B,C,H,W) in [0,1] to (B,K) logits or Q-values."""
+    pixels: np.ndarray
+    """The state, as (C,H,W) uint8."""
+    reference: Reference
+    """From a state or a batch to what it shows when masked out."""
+    action: int
+    saliency: np.ndarray
+    """(H,W): the map."""
+    spec: ExplainerSpec
+    device: str = "cpu"
+    other_maps: Sequence[np.ndarray] = ()
+    """Those of the same state that a built-in metric asked for."""
+    explainer: Callable[[], Explainer] | None = None
+    """Gives the explainer, ready to call. A file of maps has none."""
+
+    @cached_property
+    def state(self) -> Tensor:
+        """(C,H,W) in [0,1]."""
+        return to_float(self.pixels).to(self.device)
+
+    @cached_property
+    def reference_pixels(self) -> np.ndarray:
+        """The state's reference, as (C,H,W) uint8."""
+        return self.reference.of_pixels(self.pixels)
+
+    @cached_property
+    def live(self) -> np.ndarray:
+        """(H,W): True where the state differs from its reference."""
+        return (self.pixels != self.reference_pixels).any(0)
+
+    @cached_property
+    def rank(self) -> np.ndarray:
+        """(H,W): each pixel's place in the map's order, from 0 for the most important."""
+        return ranks(self.saliency, self.pixels)
+
+    @cached_property
+    def mask(self) -> np.ndarray:
+        """(H,W) in [0,1]: the map's soft mask."""
+        return soft_mask(self.saliency, self.spec.outputs_mask, self.spec.signed)
+
+    @cached_property
+    def overlays(self) -> Overlays:
+        """The fast path behind `probabilities`."""
+        state, reference = to_float(self.pixels), to_float(self.reference_pixels)
+        return Overlays(self.policy, state.to(self.device), reference.to(self.device))
+
+    def probabilities(self, masks: Any) -> np.ndarray:
+        """From (B,H,W) masks, where 1 keeps the state, to the (B,K) action probabilities."""
+        masks = masks if torch.is_tensor(masks) else torch.from_numpy(np.array(masks))
+        if masks.shape[1:] != self.live.shape:
+            raise ValueError(
+                f"The masks have the shape {tuple(masks.shape)}. Give a batch of them, each "
+                f"{self.live.shape}."
+            )
+        return self.overlays.logits(masks).double().softmax(1).cpu().numpy()
+
+    def clean_and_masked(self, masks: Iterable[np.ndarray]) -> np.ndarray:
+        """`probabilities`, after a first row for the unmasked state."""
+        return self.probabilities([np.ones(self.live.shape), *masks])
+
+    def explain(self, state: Any, action: int) -> np.ndarray:
+        """The same explainer's (H,W) map of any state and action. All NaN for a file of maps."""
+        if self.explainer is None:
+            return np.full(self.saliency.shape, np.nan)
+        state = torch.as_tensor(state).to(self.device, torch.float32).detach().clone()
+        with torch.enable_grad():
+            output = self.explainer().explain(state, int(action))
+        return as_map(output, self.pixels.shape, self.spec.outputs_mask)

@@ -1,0 +1,105 @@
+"""A user's metric, which only workers import."""
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import asdict
+from functools import lru_cache
+from typing import Any, get_args
+
+import numpy as np
+import torch
+
+from bench.errors import InputError, RunError
+from bench.identity import Identity
+from bench.jobs.job import Failure
+from bench.metrics.base import Case, Metric
+from bench.results.columns import Column, Direction
+from explainers import ExplainerError
+from explainers.loading.catalog import Entry
+from explainers.loading.sources import Source, SourceError
+from explainers.options import resolve_options
+
+MAX_COLUMNS = 64
+MAX_NAME_BYTES = 64
+
+
+class PluginMetric(Metric):
+    """Stands in for the user's class, and checks what that returns."""
+
+    def __init__(self, entry: Entry, values: Mapping[str, Any]) -> None:
+        """Imports the class. If that fails, the metric has a `failure` and no columns."""
+        self.entry = entry
+        self.failure: Failure | None = None
+        try:
+            cls = _load(entry.source)
+            self.options = asdict(resolve_options(cls, values, entry.name))
+            self.columns: list[Column] = _declared_columns(cls)
+            self.identity = Identity.of(
+                self.options, name=entry.name, version=cls.version, source=entry.source.digest()
+            )
+        except (InputError, ExplainerError, SourceError):
+            raise
+        except (Exception, SystemExit) as error:
+            self.failure = Failure.of(error)
+
+    @property
+    def name(self) -> str:
+        return self.entry.name
+
+    def measure(self, case: Case) -> dict[str, float]:
+        cls = _unedited(self.entry.source, self.identity.source)
+        scores = cls(resolve_options(cls, self.options)).measure(case)
+        names = [column.name for column in self.columns]
+        if not isinstance(scores, Mapping) or set(scores) != set(names):
+            found = list(scores) if isinstance(scores, Mapping) else type(scores).__name__
+            raise TypeError(f"measure returned {found}. Return a dict with the keys {names}.")
+        return {name: _number(name, scores[name]) for name in names}
+
+
+def _load(source: Source) -> type[Metric]:
+    cls = source.load()
+    if not (isinstance(cls, type) and issubclass(cls, Metric)):
+        raise InputError(f"{source} must be a subclass of bench.metrics.Metric.")
+    return cls
+
+
+@lru_cache(maxsize=8)
+def _unedited(source: Source, digest: str) -> type[Metric]:
+    cls = _load(source)
+    if source.digest() != digest:
+        raise RunError(f"{source} was edited during the run. Run the same command again.")
+    return cls
+
+
+def _declared_columns(cls: type[Metric]) -> list[Column]:
+    declared: Any = cls.columns
+    if not (isinstance(declared, Mapping) and 1 <= len(declared) <= MAX_COLUMNS):
+        raise InputError(
+            f"Give {cls.__name__} 1 to {MAX_COLUMNS} columns, as in columns = {{'name': 'higher'}}."
+        )
+    for name, direction in declared.items():
+        is_plain = isinstance(name, str) and re.fullmatch(r"[^\s,/]([^,/]*[^\s,/])?", name)
+        if not (is_plain and name.isprintable() and len(name.encode()) <= MAX_NAME_BYTES):
+            raise InputError(
+                f"{name!r} cannot name a column of {cls.__name__}. Use up to {MAX_NAME_BYTES} "
+                "bytes of text, without commas or slashes."
+            )
+        if direction not in get_args(Direction):
+            raise InputError(
+                f"The column {name!r} of {cls.__name__} has the direction {direction!r}. Use "
+                "'higher', 'lower' or 'none'."
+            )
+    return [
+        Column(name=name, title=name, direction=direction, table="custom", against_controls=True)
+        for name, direction in declared.items()
+    ]
+
+
+def _number(name: str, score: Any) -> float:
+    value = np.asarray(score.detach().cpu().double() if torch.is_tensor(score) else score)
+    if value.size != 1 or value.dtype.kind not in "biuf" or math.isinf(value.item()):
+        raise ValueError(
+            f"{name} is {score!r:.60}. Return one finite number, or NaN where it is undefined."
+        )
+    return float(value.item())

@@ -1,0 +1,87 @@
+"""What an explainer costs, in seconds and in queries."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from agents.references import to_float
+from bench import provenance
+from bench.files import Arrays
+from bench.jobs.cache import Cache
+from bench.maps.explaining import shards
+from bench.maps.trial import Trial, TrialJob
+from bench.metrics.base import Measured, Metric
+from bench.results.columns import Column, Direction, share
+from bench.settings import Settings
+from explainers.queries import count_queries
+
+
+@dataclass(frozen=True)
+class Time(TrialJob):
+    """Really calls the explainer, after a warm-up on another state. Reused on the same hardware."""
+
+    stage = "time"
+    runs_alone = True
+    part = "timing"
+    count: int
+    hardware: str
+
+    @property
+    def size(self) -> int:
+        return self.count + 1
+
+    def identity(self) -> Any:
+        return self.trial.digest, self.count, self.hardware
+
+    def compute(self, cache: Cache) -> Arrays:
+        trial, split = self.trial, self.trial.data.states(cache)
+        policy = trial.policy(cache)
+        queries = count_queries(policy)  # Before the explainer can copy the policy.
+        explainer = trial.explainer(cache, policy)
+
+        def seconds(shard: range) -> float:
+            states = to_float(split["states"][shard]).to(trial.device)
+            actions = torch.tensor(split["actions"][shard], device=trial.device)
+            start = time.perf_counter()
+            explainer.explain_batch(states, actions)
+            if states.is_cuda:
+                torch.cuda.synchronize(states.device)
+            return time.perf_counter() - start
+
+        seconds(range(-1, 0))
+        queries_before = queries()
+        total = sum(map(seconds, shards(self.count)))
+        return {
+            "seconds_per_state": np.array(total / self.count),
+            "queries_per_state": np.array((queries() - queries_before) / self.count),
+            "fit_seconds": cache.read(trial.fit)["seconds"] if trial.fit else np.array(0.0),
+        }
+
+
+def _column(name: str, title: str, direction: Direction) -> Column:
+    return share("timing", name, title, direction, aggregate="timing", bounds=(0.0, None))
+
+
+class Timing(Metric):
+    columns = (
+        _column("seconds_per_state", "Seconds per state", "lower"),
+        _column("queries_per_state", "Queries per state", "lower"),
+        _column("fit_seconds", "Fit (s)", "none"),
+        _column("total_seconds", "Test split (s)", "lower"),
+    )
+    every_seed = False
+    calls_explainer = True
+    requires = ()
+
+    def jobs(self, trial: Trial, settings: Settings) -> list[Time]:
+        count = min(settings.states, settings.timing.states)
+        return [Time(trial, count, provenance.hardware(trial.device))]
+
+    def collect(self, jobs: Sequence[Time], cache: Cache) -> Measured:
+        (job,) = jobs
+        measured = {name: value.item() for name, value in cache.read(job).items()}
+        return Measured(details=measured | {"states": job.count, "hardware": job.hardware})

@@ -1,0 +1,165 @@
+"""Gets the maps that `explain` draws, with the fits and the cache that `run` uses."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any, Self
+
+import numpy as np
+
+from agents.play import action_probabilities, from_trace, play
+from bench.datasets.dataset import Dataset
+from bench.datasets.replay import from_png
+from bench.datasets.trace import decode
+from bench.errors import InputError, RunError
+from bench.jobs.cache import Cache
+from bench.jobs.job import Failure, Job
+from bench.jobs.scheduler import Scheduler
+from bench.maps.choices import Choice
+from bench.maps.explaining import Explain, explain_each
+from bench.maps.imported import ImportedMaps
+from bench.maps.spec import specify
+from bench.maps.trial import Trial
+from bench.metrics import Case
+from bench.metrics.ranking import soft_mask
+from bench.pictures.video import compose
+from bench.settings import Options, Settings
+from explainers.maps import as_map
+
+
+@dataclass(frozen=True)
+class ExplainAction(Explain):
+    """Asks about one action, whichever the agent takes."""
+
+    action: int
+
+    def identity(self) -> Any:
+        return super().identity(), self.action
+
+    def questions(self, cache: Cache) -> tuple[np.ndarray, np.ndarray]:
+        states, _ = super().questions(cache)
+        return states, np.full(len(states), self.action)
+
+
+@dataclass(frozen=True)
+class MapViewer:
+    data: Dataset
+    trials: list[Trial]
+    scheduler: Scheduler
+
+    @classmethod
+    def of(
+        cls,
+        choices: list[Choice],
+        data: Dataset,
+        settings: Settings,
+        assigned: Options,
+        scheduler: Scheduler,
+        device: str,
+    ) -> Self:
+        trials = []
+        for choice in choices:
+            spec = specify(choice, data.agent.game.name, settings, assigned, scheduler.workers)
+            if spec.failure:
+                raise RunError(f"{spec.label} failed: {spec.failure.reason}")
+            if not spec.skipped:
+                seed = settings.seeds[0] if spec.stochastic else 0
+                trials.append(Trial(data, spec, seed, device, settings.precision))
+        return cls(data, trials, scheduler)
+
+    @property
+    def action_names(self) -> list[str]:
+        return self.data.trace.action_names
+
+    def action(self, text: str) -> int:
+        """An action by its number or its name."""
+        names = self.action_names
+        for number, name in enumerate(names):
+            if text.strip().lower() in (str(number), name.lower()):
+                return number
+        raise InputError(
+            f"There is no action {text}. Actions run from 0 to {len(names) - 1}: "
+            f"{', '.join(names)}."
+        )
+
+    def state(self, number: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """A test state, its reference, and its colour frame."""
+        test = self.data.states(self.scheduler.cache)
+        state = test["states"][number]
+        reference = self.data.reference(self.scheduler.cache).of_pixels(state)
+        return state, reference, from_png(test["screens"][number])
+
+    def cases(self, number: int, action: int | None) -> Iterator[Case]:
+        """Each explainer's map of one test state."""
+        cache, shard = self.scheduler.cache, range(number, number + 1)
+        if action is None:
+            jobs = [Explain(trial, shard) for trial in self.trials]
+            for maps in filter(None, (trial.spec.imported for trial in self.trials)):
+                self._require_state(maps, number)
+        else:
+            jobs = [ExplainAction(trial, shard, action) for trial in self._callable_trials()]
+        self._compute(jobs)
+        for job in jobs:
+            explained, trial = cache.read(job), job.trial
+            yield Case(
+                self.data.agent.policy(trial.device),
+                self.data.states(cache)["states"][number],
+                self.data.reference(cache),
+                int(explained["actions"][0]),
+                explained["maps"][0],
+                trial.spec,
+                trial.device,
+            )
+
+    def film(
+        self, number: int, steps: range, action: int | None
+    ) -> tuple[int, Iterator[np.ndarray]]:
+        """How many of `steps` a test episode has, and their frames."""
+        trials, episodes = self._callable_trials(), self.data.trace.episodes_of("test")
+        if not 0 <= number < len(episodes):
+            raise InputError(f"Test episodes run from 0 to {len(episodes) - 1}, not {number}.")
+        actions = decode(episodes[number].actions)
+        if not (steps := range(steps.start, min(steps.stop, len(actions)), steps.step)):
+            raise InputError(f"--start must be from 0 to {len(actions) - 1} in this episode.")
+        self._compute([job for trial in trials for job in trial.needs])
+        explainers = [trial.explainer(self.scheduler.cache) for trial in trials]
+        agent = self.data.agent
+        played = play(agent.game, from_trace(actions), episodes[number].seed, screens=True)
+
+        def frames() -> Iterator[np.ndarray]:
+            shown = islice(played, steps.start, steps.stop, steps.step)
+            for index, step in zip(steps, shown, strict=True):
+                greedy = action_probabilities(agent.policy(), step.state).argmax()
+                asked, masks = np.array([greedy if action is None else action]), {}
+                for trial, explainer in zip(trials, explainers, strict=True):
+                    spec = trial.spec
+                    try:
+                        (output,) = explain_each(explainer, step.state[None], asked, trial.device)
+                        saliency = as_map(output, step.state.shape, spec.outputs_mask)
+                    except Exception as error:
+                        reason = Failure.of(error).reason
+                        raise RunError(f"{spec.label} failed at step {index}: {reason}") from error
+                    masks[spec.title or spec.label] = soft_mask(
+                        saliency, spec.outputs_mask, spec.signed
+                    )
+                assert step.screen is not None
+                yield compose(step.screen, f"step {index}: {self.action_names[asked[0]]}", masks)
+
+        return len(steps), frames()
+
+    def _callable_trials(self) -> list[Trial]:
+        for spec in (trial.spec for trial in self.trials if trial.spec.imported):
+            raise InputError(f"{spec.label} holds maps only of the test states and their actions.")
+        return self.trials
+
+    def _require_state(self, maps: ImportedMaps, number: int) -> None:
+        count = min(max(maps.shape[:1], default=1), self.data.trace.collect.test)
+        exported = self.data.exported(self.scheduler.cache, count)
+        maps.require_match(exported, self.data.agent.game.name)
+        if number >= count:
+            raise InputError(f"{maps.path.name} holds states 0 to {count - 1}, not {number}.")
+
+    def _compute(self, jobs: Sequence[Job]) -> None:
+        failures = self.scheduler.run(jobs, self.data.agent.game.name)
+        for job in (job for job in jobs if job.key in failures):
+            raise RunError(f"{job.owner} failed: {failures[job.key].reason}")

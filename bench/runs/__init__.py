@@ -1,0 +1,1 @@
+"""One game of a run: planning its jobs, running them, and storing what they found."""

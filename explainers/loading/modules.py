@@ -1,0 +1,62 @@
+"""Telling a user's own modules from libraries and from ours."""
+
+import sys
+import sysconfig
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec, PathFinder
+from importlib.util import find_spec
+from pathlib import Path
+
+OUR_PACKAGES = ("agents", "bench", "explainers")
+ROOT = Path(__file__).resolve().parents[2]
+
+
+def is_library(path: str | Path) -> bool:
+    """Whether a file or folder came with Python, or was installed by a package manager."""
+    path = Path(path)
+    installed = "site-packages" in path.parts or "dist-packages" in path.parts
+    return installed or path.is_relative_to(sysconfig.get_path("stdlib"))
+
+
+def places(spec: ModuleSpec) -> list[str]:
+    """A package's folders, or a module's file. A built-in module has none."""
+    if spec.submodule_search_locations is not None:
+        return list(spec.submodule_search_locations)
+    return [spec.origin] if spec.origin and spec.has_location else []
+
+
+def importable(name: str) -> ModuleSpec | None:
+    """The top-level module that `import name` gives in the running program."""
+    try:
+        return find_spec(name)
+    except (ImportError, ValueError):  # It was put in sys.modules by hand.
+        return None
+
+
+def is_local(spec: ModuleSpec | None) -> bool:
+    """Whether a module is one that its user may edit: on PYTHONPATH, or an editable install."""
+    if spec is None or spec.name.partition(".")[0] in OUR_PACKAGES:
+        return False
+    return any(not is_library(place) for place in places(spec))
+
+
+def neighbour(name: str, folders: Sequence[str]) -> ModuleSpec | None:
+    """The top-level module in `folders` that a user's file there means by `name`.
+
+    Libraries and our packages come first, except that researchers' repositories often have an
+    `agents` of their own.
+    """
+    if name in ("bench", "explainers", "__main__") or name in sys.stdlib_module_names:
+        return None
+    spec = PathFinder.find_spec(name, folders)
+    if spec is None:
+        return None
+    if spec.submodule_search_locations is not None:  # Else it would follow sys.path.
+        spec.submodule_search_locations = places(spec)
+    if name == "agents":
+        place = Path(places(spec)[0]).resolve()
+        return spec if place != ROOT / name and any(place.glob("*.py")) else None
+    is_plain_folder = spec.origin is None
+    rivals = [entry for entry in sys.path if is_plain_folder or is_library(entry)]
+    rival = PathFinder.find_spec(name, rivals)
+    return None if rival and rival.origin else spec

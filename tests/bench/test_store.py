@@ -1,0 +1,164 @@
+"""A finished result is never lost, and files as users save them give the same tables."""
+
+import io
+import json
+import shutil
+import subprocess
+import sys
+import zipfile
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import bench
+
+AUC = "--metrics", "auc"
+FRAGILE = """from explainers import Explainer
+class Fragile(Explainer):
+    def explain(self, state, action):
+        assert self.seed != 4
+        return state + self.seed
+"""
+QUIETLY = "import bench.report.figures as f, bench.launch; f.FIGURES.clear(); bench.launch.main()"
+
+
+def files(folder):
+    return {path: path.read_bytes() for path in folder.glob("[!.]*/*.seed-*")}
+
+
+def tables(cli):
+    ran = cli("report", "smoke", "--out", cli.folder)
+    assert ran.status == 0, ran.err
+    return {path.name: path.read_bytes() for path in cli.reports().glob("*.*")}
+
+
+def test_a_failure_never_replaces_finished_seeds(cli, tmp_path):
+    (tmp_path / "fragile.py").write_text(FRAGILE)
+    spec = f"{tmp_path}/fragile.py:Fragile"
+    cli.run(spec, *AUC, "--seeds", "1,2,3")
+    before = {path: text for path, text in files(cli.results()).items() if "fragile" in path.name}
+    for more in ([], ["--overwrite"]):
+        assert "keeps its earlier results" in cli.run(spec, *AUC, "--seeds", 4, *more, status=1).err
+        assert before.items() <= files(cli.results()).items()
+    assert cli.table("auc", "seeds").loc["fragile", "insertion@1.0"] == 3
+
+
+def test_overwrite_touches_only_the_games_named(cli):
+    cli.run("gradient", *AUC, "--agent", "a=bundled,b=bundled")
+    before = files(cli.results())
+    refused = cli.run("ones", *AUC, "--agent", "a=bundled", "--states", 5, "--overwrite", status=2)
+    assert "toy@b" in refused.err and files(cli.results()) == before
+    cli.run("ones", *AUC, "--agent", "a=bundled", "--overwrite")
+    assert [path.parent.name for path in cli.results().glob("*/gradient.*.csv")] == ["toy@b"]
+
+
+def test_what_is_replaced_is_kept_aside_and_said_in_one_line(cli):
+    subprocess.run(["git", "init", "--quiet", cli.folder], check=True)
+    cli.run("rise", "--seeds", "1,2")
+    before = {path.name: text for path, text in files(cli.results()).items() if "rise" in path.name}
+    out = cli.run("rise", *AUC, "--seeds", 1, "--set", "rise.masks=30").out
+    (line,) = (line for line in out.splitlines() if "replaced" in line)
+    (attic,) = cli.results().glob(".replaced/*/")
+    assert "rise" in line and str(attic) in line
+    assert {path.name: text for path, text in files(attic).items()} == before
+    assert cli.table("auc", "seeds").loc["rise", "insertion@1.0"] == 1
+    untracked = subprocess.check_output(["git", "status", "-uall", "-s"], cwd=cli.folder, text=True)
+    assert "rise" in untracked and ".replaced" not in untracked and ".lock" not in untracked
+
+
+def at_once(cli, *flag_lists):
+    commands = [[sys.executable, "-c", QUIETLY, *cli.arguments("sarfa", *f)] for f in flag_lists]
+    runs = [subprocess.Popen(command, stdout=subprocess.DEVNULL) for command in commands]
+    return sorted(run.wait(timeout=300) for run in runs)
+
+
+def test_runs_at_once_give_what_they_would_in_turn(cli, new_bench):
+    metrics = [("--metrics", name) for name in ("auc", "fidelity", "budgets")]
+    assert at_once(cli, *metrics) == [0, 0, 0]
+    in_turn = new_bench()
+    for flags in metrics:
+        in_turn.run("sarfa", *flags)
+    assert cli.per_state() == in_turn.per_state()
+    for name in ("auc", "fidelity", "audit"):
+        pd.testing.assert_frame_equal(cli.table(name), in_turn.table(name))
+
+
+def test_of_two_unlike_runs_at_once_one_is_refused(cli):
+    assert at_once(cli, [*AUC, "--reference", "black"], [*AUC, "--reference", "blur"]) == [0, 2]
+
+
+@pytest.fixture
+def stored(cli):
+    cli.run("rise,sarfa", "--seeds", "1,2", "--metrics", "fidelity,auc")
+    return cli.results() / "toy"
+
+
+def test_sorted_resaved_and_copied_files_change_no_number(cli, stored):
+    before = tables(cli)
+    path = stored / "rise.seed-1.csv"
+    text = pd.read_csv(path).sort_values("mask_area").iloc[:, ::-1].to_csv(index=False)
+    path.write_text(text.rstrip(), encoding="utf-8-sig", newline="\r\n")
+    record = stored / "sarfa.seed-any.json"
+    record.write_text(record.read_text(), encoding="utf-8-sig", newline="\r\n")
+    shutil.copytree(stored, stored.with_name("toy copy"))
+    shutil.copytree(stored.with_name("toy copy"), stored / ".ipynb_checkpoints")
+    shutil.copy(stored / "rise.seed-1.json", stored / "rise.seed-1 (copy).json")
+    (stored / "._rise.seed-1.json").write_bytes(b"\0\5\26\7")
+    failed = json.loads((stored / "rise.seed-1.json").read_text())
+    failed |= {"seed": None, "status": "failed", "measurements": {}}
+    (stored / "rise.seed-any.json").write_text(json.dumps(failed))
+    assert tables(cli) == before
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda table: table.assign(mask_area=table["mask_area"] + 1),
+        lambda table: table.assign(action=table["action"].sort_values().to_numpy()),
+        lambda table: table.drop(index=3),
+        lambda table: pd.concat([table, table[:1]]),
+    ],
+    ids=["out of range", "one column sorted", "a line lost", "a line twice"],
+)
+def test_a_changed_table_is_refused_by_name_without_advice_that_loses_data(cli, stored, damage):
+    path = stored / "rise.seed-1.csv"
+    damage(pd.read_csv(path)).to_csv(path, index=False)
+    ran = cli("report", "--out", cli.folder)
+    assert (ran.status, path.name in ran.err, "--overwrite" in ran.err) == (2, True, False)
+
+
+def test_a_test_set_without_episodes_is_refused(cli, stored):
+    trace = json.loads((stored / "testset.json").read_text())
+    (stored / "testset.json").write_text(json.dumps(trace | {"episodes": []}))
+    assert "testset.json" in cli.run("ones", status=2).err
+
+
+def test_clearing_a_cache_spares_the_users_own_downloads(cli, tmp_path):
+    hub = "downloads/sb3/ppo/main"
+    ours = [f"units/ab/{'ab' * 32}", "downloads/ppo_super_mario_bros_1_1", f"{hub}/ppo.zip"]
+    ours.append(f"{hub}/.cache/huggingface/download/ppo.zip.metadata")
+    theirs = ["downloads/thesis.pdf", "downloads/a/b/c/data.zip", "units/ab/notes.txt"]
+    for name in ours + theirs:
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    cli("cache", "--clear", "--cache", tmp_path)
+    assert set(filter(lambda path: path.is_file(), tmp_path.rglob("*"))) == {
+        tmp_path / name for name in theirs
+    }
+
+
+@pytest.mark.parametrize("flag", ["False", "no", 2, [True, False]])
+def test_a_file_of_maps_with_an_unclear_flag_is_refused(cli, tmp_path, flag):
+    np.savez(tmp_path / "m.npz", maps=np.zeros((12, 48, 48)), digest="x", outputs_mask=flag)
+    assert "True or False" in cli.run(f"{tmp_path}/m.npz", status=2).err
+
+
+def test_an_archive_that_declares_gigabytes_is_refused_from_its_header(cli, tmp_path):
+    digest = bench.load_states("toy", preset="smoke", cache=cli.cache).digest
+    np.savez(path := tmp_path / "m.npz", digest=digest)
+    header = {"descr": "<f8", "fortran_order": False, "shape": (10**6, 480, 480)}
+    np.lib.format.write_array_header_1_0(content := io.BytesIO(), header)
+    with zipfile.ZipFile(path, "a") as archive:
+        archive.writestr("maps.npy", content.getvalue())
+    assert "(1000000, 480, 480)" in cli.run(path, status=2).err

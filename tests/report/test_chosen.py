@@ -1,0 +1,149 @@
+"""`table` and `figure`, on the published records."""
+
+import re
+import shutil
+import subprocess
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import bench
+from bench.launch import ROOT
+from bench.report.figures import FIGURES
+from bench.report.figures.style import overlaid, render, styled
+from bench.report.latex import stock_table
+from bench.results.reading import read_results
+from bench.results.scores import GameScores, RowScores
+from bench.results.standings import Standings
+from bench.results.store import Result
+
+COLUMNS = "accuracy,insertion@0.25,seconds_per_state"
+
+
+@pytest.fixture(scope="module")
+def out(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("chosen")
+    shutil.copytree(ROOT / "results/standard/seaquest", folder / "results/mine/seaquest")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def results():
+    return bench.load_results(ROOT / "results/standard")
+
+
+def test_rows_and_columns_come_as_given_and_bold_is_among_them(cli, out, tmp_path):
+    def written(rows):
+        flags = "--rows", rows, "--columns", "Deletion@0.25,accuracy", "--to", tmp_path / "t.csv"
+        assert cli("table", "mine", "--out", out, *flags).status == 0
+        return pd.read_csv(tmp_path / "t.csv", index_col="explainer")
+
+    table = written("RISE,visionmask,Integrated Gradients")
+    assert list(table.index) == ["rise", "visionmask", "integrated-gradients"]
+    assert [name for name in table if "_" not in name][2:] == ["deletion@0.25", "accuracy"]
+    assert table["deletion@0.25_bold"].tolist() == [False, False, True]
+    assert written("gradcam,rise")["deletion@0.25_bold"].tolist() == [False, True]
+
+
+def test_a_marked_score_is_never_the_only_bold_one(results, tmp_path):
+    results.write_table(tmp_path / "t.csv", columns="insertion@0.25")
+    lines = pd.read_csv(tmp_path / "t.csv")
+    bold = lines[lines["insertion@0.25_bold"]]
+    assert bold["insertion@0.25_marks"].notna().any()
+    assert bold["insertion@0.25_marks"].isna().groupby(bold["env"]).any().all()
+
+
+def test_the_spread_is_half_the_interval_unless_asked(results, tmp_path):
+    line = results.table().query("env == 'seaquest' and explainer == 'rise'").set_index("metric")
+    score = line.loc["insertion@0.25"]
+    for spread, size in (("ci", score["ci_high"] - score["mean"]), ("std", score["std"])):
+        flags = {"rows": "rise", "columns": "insertion@0.25", "env": "seaquest", "spread": spread}
+        results.write_table(tmp_path / "t.md", **flags)
+        assert f"±{size:.3f}".replace("±0", "±") in (tmp_path / "t.md").read_text()
+
+
+def test_a_table_and_two_figures_fit_one_column_of_a_paper(cli, out, tmp_path):
+    if not shutil.which("pdflatex"):
+        pytest.skip("pdflatex is not installed")
+    rows = "--out", out, "--rows", "lime,visionmask,rise", "--title", "rise=Ours (σ=2) & 50%"
+    flags = "--columns", COLUMNS, "--latex-title", "lime=SG$^2$", "--to", tmp_path / "t.tex"
+    assert cli("table", "mine", *rows, *flags).err == ""
+    assert cli(
+        "figure", "mine", "maps", *rows, "--states", "993,859", "--to", tmp_path / "a.pdf"
+    ).out
+    assert cli("figure", "mine", "curves", *rows, "--to", tmp_path / "b.pdf").out
+    (tmp_path / "paper.tex").write_text(
+        r"\documentclass[twocolumn]{article}\usepackage{booktabs,graphicx}\begin{document}"
+        r"\input{t}\noindent\includegraphics{a}\par\noindent\includegraphics{b}\end{document}"
+    )
+    command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "paper.tex"]
+    log = subprocess.check_output(command, cwd=tmp_path, text=True, errors="replace")
+    assert "Overfull" not in log
+    latex = (tmp_path / "t.tex").read_text()
+    assert r"\begin{table}" in latex and "SG$^2$" in latex and r"Ours ($\sigma$=2) \& 50\%" in latex
+    assert all(words in latex for words in ("n = 1,000 test states", r"95\% interval", "Bold"))
+    assert b"/FontFile2" in (tmp_path / "b.pdf").read_bytes()
+
+
+def test_columns_that_cannot_fit_are_said_not_to(cli, out, tmp_path):
+    flags = "--columns", f"{COLUMNS},f1,recall,precision", "--to", tmp_path / "t.tex"
+    assert "too wide for a column" in cli("table", "mine", "--out", out, *flags).err
+    assert cli("table", "mine", "--out", out, *flags, "--width", "page").err == ""
+    assert r"\begin{table*}" in (tmp_path / "t.tex").read_text()
+
+
+def test_a_pooled_table_weighs_each_game_alike(results, tmp_path):
+    results.write_table(tmp_path / "t.csv", rows="rise", columns="accuracy", pooled=True)
+    means = results.table().query("explainer == 'rise' and metric == 'accuracy'")["mean"]
+    assert pd.read_csv(tmp_path / "t.csv")["accuracy"].item() == pytest.approx(means.mean(), 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["table", "mine", "--rows", "lyme", "--to", "t.tex"], "Did you mean 'lime'"),
+        (["table", "mine", "--columns", "acuracy", "--to", "t.tex"], "Did you mean 'accuracy'"),
+        (["table", "mine", "--title", "nobody=X", "--to", "t.tex"], "nobody"),
+        (["table", "mine", "--env", "pong", "--to", "t.tex"], "seaquest"),
+        (["table", "mien", "--to", "t.tex"], "Did you mean 'mine'"),
+        (["table", "mine", "--to", "t.docx"], ".tex"),
+        (["figure", "mine", "maps", "--states", "1", "--to", "f.pdf"], "993"),
+        (["figure", "mine", "pie", "--to", "f.pdf"], "maps, curves, cost"),
+    ],
+)
+def test_bad_choices_are_refused(cli, out, tmp_path, monkeypatch, arguments, words):
+    monkeypatch.chdir(tmp_path)
+    ran = cli(*arguments, "--out", out)
+    assert (ran.status, words in ran.err, list(tmp_path.iterdir())) == (2, True, [])
+
+
+@pytest.mark.parametrize("kind", ["maps", "curves", "cost"])
+def test_all_rows_with_a_long_title_stay_inside_a_column(results, kind):
+    assert kind in FIGURES
+    figure = results.figure(kind, env="seaquest", titles={"lime": "説明" * 30})
+    with styled():
+        render(figure, "png")
+        box = figure.get_tightbbox()
+    assert box.x0 > -0.02 and box.x1 < figure.get_figwidth() + 0.02 < 3.3
+    assert figure.axes[0].get_position().height * figure.get_figheight() > 1
+
+
+def test_one_hot_pixel_stands_out_from_a_yellow_sprite_and_zero_is_clear():
+    screen, heat = np.full((4, 4, 3), (187, 187, 53), np.uint8), np.zeros((4, 4))
+    heat[0, 0] = 1
+    colourfulness = np.ptp(overlaid(screen, heat), axis=2)
+    assert colourfulness[0, 0] > 150 and not colourfulness.ravel()[1:].any()
+
+
+def test_a_table_of_110_rows_breaks_across_pages_and_loses_none(out, pdflatex):
+    (game,) = read_results(out / "results/mine")
+    model, rows = game.row("sarfa").results[0], []
+    for number in range(110):
+        label = f"方法方法方法 row{number}x" if number == 7 else f"row{number}x"
+        record = model.record.model_copy(update={"explainer": label, "title": ""})
+        rows.append(RowScores([Result(record, model.table)], game.rows[0].folder))
+    latex = stock_table("auc", [Standings(GameScores(rows))])
+    log = pdflatex(latex)
+    assert "too large" not in log and "Overfull" not in log
+    assert len(set(re.findall(r"row\d+x", latex))) == 110
