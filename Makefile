@@ -1,7 +1,7 @@
 PYTHON ?= python3
 GAMES ?= seaquest enduro mspacman mario
 
-.PHONY: bench test tables baseline speed
+.PHONY: bench test tables twins baseline speed
 
 bench: .venv/user
 	.venv/bin/python -m bench run --explainers all --env seaquest
@@ -13,6 +13,9 @@ tables: .venv/user
 	set -e; for game in $(GAMES); do \
 		.venv/bin/python -m bench run --preset standard --explainers all --env $$game; \
 	done
+
+twins: .venv/user
+	.venv/bin/python -m bench.truth.shipping $(GAMES)
 
 baseline: .venv/developer
 	.venv/bin/tox -e regression -- refresh

@@ -16,6 +16,7 @@ BUILT_IN = [
     ("randomization:Randomization", "deep audit", "what is left under random weights"),
     ("stability:Stability", "deep audit", "what is left under faint noise"),
     ("references:References", "deep audit", "the same maps under every reference"),
+    ("truth:Truth", "truth", "whether a map finds a cause planted in twins of the agent"),
     ("gallery:Gallery", "pictures", "a few maps and the curves, kept with any score of maps"),
 ]
 """Each one's module, which is its name, with its class, its group and a summary."""

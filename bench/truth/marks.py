@@ -1,0 +1,109 @@
+"""Marks: small black and white squares, and where they go in a state."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache
+from typing import Literal, Self
+
+import numpy as np
+
+from agents.games import Game
+
+SIDE, SPACING, FRAME = 6, 13, 84
+"""In a FRAME×FRAME state, a mark is SIDE pixels wide, and centres are at least SPACING apart."""
+
+# Each is half white, so that all are equally bright. The rule `both` is the hardest to learn, so it
+# has the patterns that one filter finds wherever they fall.
+NAMES = "abcdefghi"
+DRAWINGS = """
+    ##..##  .####.  ######  #.#.#.  #.#.#.  ######  .#..##  ###...  ###...
+    ##..##  #....#  ......  #.#.#.  .#.#.#  ######  #..##.  ###...  ###...
+    ..#...  #.#..#  ######  #.#.#.  #.#.#.  ######  ..##..  ###...  ###...
+    ...#..  #..#.#  ......  #.#.#.  .#.#.#  ......  .##..#  ...###  ###...
+    ##..##  #....#  ######  #.#.#.  #.#.#.  ......  ##..##  ...###  ###...
+    ##..##  .####.  ......  #.#.#.  .#.#.#  ......  #..##.  ...###  ###...
+"""
+FRAMES = {"all": slice(None), "oldest": slice(0, 1), "newest": slice(-1, None)}
+
+Place = tuple[int, int]
+"""The row and column of a mark's top left pixel."""
+
+
+@dataclass(frozen=True)
+class Mark:
+    name: str
+    frames: Literal["all", "oldest", "newest"] = "all"
+
+
+@cache
+def pattern(name: str, scale: int) -> np.ndarray:
+    """A mark's uint8 square, with each cell drawn `scale` pixels wide."""
+    rows = DRAWINGS.split()[NAMES.index(name) :: len(NAMES)]
+    cells = np.array([[255 * (cell == "#") for cell in row] for row in rows], np.uint8)
+    return cells.repeat(scale, axis=0).repeat(scale, axis=1)
+
+
+@dataclass(frozen=True)
+class Canvas:
+    """The (C,H,W) shape of a game's states, and the rows and columns of its play area.
+
+    Outside the play area the background reference equals the state, so a mark there could not
+    be masked out.
+    """
+
+    shape: tuple[int, ...]
+    rows: range
+    columns: range
+
+    @classmethod
+    def of(cls, game: Game, shape: tuple[int, ...]) -> Self:
+        _, height, width = shape
+        rows, columns = game.play_area.within(height, width) if game.play_area else np.s_[:, :]
+        return cls(shape, range(height)[rows], range(width)[columns])
+
+    @property
+    def scale(self) -> int:
+        """A whole number, since resampling would blur the patterns into one another."""
+        return max(1, round(min(self.shape[1:]) / FRAME))
+
+    @property
+    def side(self) -> int:
+        return SIDE * self.scale
+
+    @property
+    def capacity(self) -> int:
+        """How many marks are sure to fit, wherever the earlier ones fell."""
+        blocked = 2 * SPACING * self.scale - 1
+        corners = (max(0, len(span) - self.side + 1) for span in (self.rows, self.columns))
+        return math.prod(math.ceil(count / blocked) for count in corners)
+
+    def scatter(self, count: int, random: np.random.RandomState) -> list[Place]:
+        """Random places for `count` marks, which must not exceed the capacity."""
+        spacing = SPACING * self.scale
+        places: list[Place] = []
+        while len(places) < count:
+            row = random.randint(self.rows.start, self.rows.stop - self.side + 1)
+            column = random.randint(self.columns.start, self.columns.stop - self.side + 1)
+            if all(max(abs(row - r), abs(column - c)) >= spacing for r, c in places):
+                places.append((row, column))
+        random.shuffle(places)  # The later ones were pushed towards the edges.
+        return places
+
+    def paint(self, state: np.ndarray, marks: Iterable[tuple[Mark, Place]]) -> np.ndarray:
+        """A copy of a uint8 (C,H,W) state with the marks on it."""
+        marked = state.copy()
+        for mark, place in marks:
+            marked[FRAMES[mark.frames], *self._square(place)] = pattern(mark.name, self.scale)
+        return marked
+
+    def regions(self, places: list[Place]) -> np.ndarray:
+        """(n,H,W): the pixels that each of n marks covers."""
+        regions = np.zeros((len(places), *self.shape[1:]), bool)
+        for region, place in zip(regions, places, strict=True):
+            region[self._square(place)] = True
+        return regions
+
+    def _square(self, place: Place) -> tuple[slice, slice]:
+        row, column = place
+        return slice(row, row + self.side), slice(column, column + self.side)
