@@ -1,6 +1,7 @@
 """Each of our paths beside its peer, on the same real Seaquest state and one thread.
 
-Each pair must give the same result. Nothing here asserts a time.
+Each pair must give the same result. Nothing here asserts a time. The floor for RISE is 7 times
+TorchRay's speed.
 """
 
 from functools import cache
@@ -12,8 +13,7 @@ import torch
 import agents
 import bench
 import explainers
-from bench.engine.measures import Scene
-from bench.engine.unit import isolated
+from bench.jobs.isolation import isolated
 from bench.metrics.curves import curves
 from explainers.precision import LowPrecision
 from tests import peers
@@ -42,9 +42,8 @@ ORDER = np.argsort(-SALIENCY, axis=None)
 
 
 def our_curves(state, reference, action):
-    pixels = ((255 * image).round().byte().numpy() for image in (state, reference))
-    scene = Scene(policy(), "cpu", *pixels, action, SALIENCY, False)
-    return curves(scene.overlays, action, scene.rank, scene.live)[:, 1:]
+    rank, live = np.argsort(ORDER).reshape(84, 84), (state != reference).any(0).numpy()
+    return curves(explainers.Overlays(policy(), state, reference), action, rank, live)[:, 1:]
 
 
 def ours(name, step=1):
