@@ -8,7 +8,7 @@ WEIGHTS = Path(__file__).with_name("visionmask.safetensors")
 
 
 class Frozen(explainers.Explainer):
-    """VisionMask on committed weights. Training drifts between CPUs, and this does not."""
+    """VisionMask on a state dict that commit c660b4b saved. Unlike a fit, it does not drift."""
 
     stochastic = False
     outputs_mask = True

@@ -5,40 +5,40 @@ import sys
 import tempfile
 from pathlib import Path
 
-from safetensors.torch import save_file
-
-from agents import find_game
 from bench.cli import run_command
-from bench.engine.cache import Cache
-from bench.engine.rows import choose, resolve_row
-from bench.engine.scheduler import Scheduler
-from bench.engine.setup import Fit, Setup
-from bench.engine.subject import Subject
-from bench.settings import resolve_settings
-from bench.testsets.export import prepare
+from bench.report import figures
+from explainers import registry
 
 HERE = Path(__file__).parent
 BASELINE, PRESET = HERE / "baseline", HERE / "preset.toml"
 TOLERANCES = [
     "0.005",
-    # On another CPU a near tie can change the action on a state, which is 1/40 of these.
+    # On another CPU a near tie can change the outcome on a state, which is 1/40 of these,
     "accuracy*=0.03",
     "agreement*=0.03",
     "counterfactual*=0.03",
-    # One state can be all that an action has.
+    # and can be all that an action has.
     "precision*=0.15",
     "recall*=0.15",
     "f1*=0.15",
-    "visionmask:*=0.3",
+    # The deep audit has 10 states, and truth has 1 for each rule, before two twins.
+    "steering=0.11",
+    "blind_share=0.02",
+    "randomization=0.02",
+    "stability=0.02",
+    "localization*=0.03",
+    "marked/a*=0.11",
+    "marked/d*=0.02",
+    "marked/i*=0.02",
+    # Training drifts between CPUs.
     "visionmask:insertion*=0.08",
-    "visionmask:deletion*=0.08",
-    "visionmask:mask_area=0.05",
+    "visionmask:deletion*=0.04",
     "queries_per_state=0",
 ]
 STRICTLY = ["--strict", *(f"--tolerance={tolerance}" for tolerance in TOLERANCES)]
 
 
-def rerun(folder, explainers=f"all,{HERE}/frozen.py:Frozen", *more):
+def rerun(folder, explainers, *more):
     places = ["--out", str(folder), "--cache", str(folder / "cache"), "--name", "gate"]
     if status := run_command(
         ["run", "--preset", str(PRESET), "--explainers", explainers, *places, *more]
@@ -47,21 +47,19 @@ def rerun(folder, explainers=f"all,{HERE}/frozen.py:Frozen", *more):
     return folder / "results" / "gate"
 
 
-def freeze(cache):
-    """Fit VisionMask as the preset does, on the training split, and store its weights."""
-    settings, scheduler = resolve_settings(str(PRESET)), Scheduler(Cache(cache))
-    data = prepare(Subject.load(find_game("seaquest"), None, None, cache), settings, scheduler)
-    (choice,) = choose("visionmask", with_controls=False)
-    fit = Fit(Setup(data, resolve_row(choice, "seaquest", settings, {}), settings.seeds[0]))
-    scheduler.run([fit], "freezing")
-    save_file(fit.state_dict(scheduler.cache), HERE / "visionmask.safetensors")
+def rerun_all(folder):
+    """A fresh fit of VisionMask has only its curves. `frozen` has everything."""
+    untrained = [entry.name for entry in registry.built_in() if entry.name != "visionmask"]
+    rerun(folder, "visionmask", "--metrics", "auc")
+    return rerun(folder, ",".join([*untrained, f"{HERE}/frozen.py:Frozen"]))
 
 
 if __name__ == "__main__":
+    figures.FIGURES.clear()  # They are slow, and hold no score.
     with tempfile.TemporaryDirectory() as scratch:
+        results = rerun_all(Path(scratch))
         if sys.argv[1:] != ["refresh"]:
-            sys.exit(run_command(["compare", str(BASELINE), str(rerun(Path(scratch))), *STRICTLY]))
-        freeze(Path(scratch, "cache"))
-        results = rerun(Path(scratch))
+            sys.exit(run_command(["compare", str(BASELINE), str(results), *STRICTLY]))
         shutil.rmtree(BASELINE, ignore_errors=True)
-        shutil.copytree(results, BASELINE, ignore=shutil.ignore_patterns("*.npz", "testset.json"))
+        unwanted = shutil.ignore_patterns("*.npz", "testset.json", ".*")
+        shutil.copytree(results, BASELINE, ignore=unwanted)

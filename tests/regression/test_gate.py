@@ -5,7 +5,9 @@ import shutil
 import pytest
 import torch
 
+from bench.compare.changes import Tolerance, changes
 from bench.metrics.ranking import ranks
+from bench.results.reading import read_results
 from tests.regression import gate
 
 
@@ -17,22 +19,33 @@ def without_relevance(q, perturbed, action):
 @pytest.mark.parametrize(
     ("target", "bug", "status"),
     [
-        ("bench.engine.measures.ranks", ranks, 0),
-        ("bench.engine.measures.ranks", lambda saliency, state: ranks(-saliency, state), 1),
+        ("bench.metrics.case.ranks", ranks, 0),
+        ("bench.metrics.case.ranks", lambda saliency, state: ranks(-saliency, state), 1),
         ("explainers.methods.sarfa.sarfa", without_relevance, 1),
     ],
     ids=["no bug", "reversed sort order", "no relevance term"],
 )
 def test_the_gate(cli, tmp_path, monkeypatch, target, bug, status):
+    """A patch is no edit of the source, so each case needs a cache of its own."""
     baseline = tmp_path / "baseline" / "seaquest"
     baseline.mkdir(parents=True)
     for path in gate.BASELINE.glob("seaquest/sarfa.*"):
         shutil.copy(path, baseline)
     monkeypatch.setattr(target, bug)
-    candidate = gate.rerun(tmp_path, "sarfa", "--jobs", "1")
+    candidate = gate.rerun(tmp_path, "sarfa", "--jobs", "1", "--metrics", "auc")
 
     flags = [flag for flag in gate.STRICTLY if "visionmask" not in flag]
     ran = cli("compare", baseline.parent, candidate, *flags)
 
-    assert ran.status == status, ran.out
-    assert "missing" not in ran.out
+    failed = [line for line in ran.out.splitlines() if "FAIL:" in line and "missing" not in line]
+    assert bool(failed) == bool(status), ran.out
+
+
+def test_every_check_can_fail_and_the_fresh_fit_fails_on_losing_half_a_score():
+    (game,) = read_results(gate.BASELINE)
+    checks = changes([game], [game], [Tolerance.parse(text) for text in gate.TOLERANCES])
+    assert {"stability", "blind_share", "pointing", "localization"} < {c.metric for c in checks}
+    assert max(check.tolerance for check in checks) <= 0.15
+    for check in checks:
+        if check.explainer == "visionmask":
+            assert check.tolerance < check.baseline / 2, check
