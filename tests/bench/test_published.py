@@ -1,10 +1,18 @@
 import pandas as pd
 import pytest
 
+from agents.games import STUDY
+from bench.jobs.workers import Workers
 from bench.launch import ROOT
+from bench.maps.choices import choose
+from bench.maps.spec import specify
+from bench.metrics.choices import find_metrics, load_metrics
 from bench.report.build import write_tables
 from bench.results.reading import read_results
 from bench.results.standings import Standings
+from bench.runs.plan import Request
+from bench.runs.published import PublishedResults
+from bench.settings import resolve_settings
 
 
 @pytest.fixture
@@ -88,3 +96,20 @@ def test_a_label_for_a_published_explainer_is_honoured(cli, theirs):
     cli.run("Mine=sarfa", "--published")
     table = cli.table("auc", name="published")
     assert table.loc["Mine"].tolist() == table.loc["sarfa"].tolist()
+
+
+@pytest.mark.parametrize("game", STUDY)
+def test_published_rows_stand_exactly_while_their_version_is_todays(game):
+    settings, workers = resolve_settings("standard"), Workers(1)
+    selection = load_metrics(find_metrics(["fidelity", "auc"]), settings, {}, workers)
+    published = PublishedResults.of(game)
+    specs = [
+        specify(choice, game, settings, {}, workers) for choice in choose(list(published.rows))
+    ]
+
+    standing, left = published.split([Request(spec, selection) for spec in specs], "float32")
+
+    versions = {name: row.record.identity.explainer.version for name, row in published.rows.items()}
+    superseded = {spec.label for spec in specs if spec.identity.version != versions[spec.label]}
+    assert {request.spec.label for request in left} == superseded
+    assert set(standing.rows) == set(versions) - superseded >= {"visionmask", "rise", "ones"}

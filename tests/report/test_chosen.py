@@ -1,5 +1,6 @@
 """`table` and `figure`, on the published records."""
 
+import io
 import re
 import shutil
 import subprocess
@@ -7,12 +8,13 @@ import subprocess
 import numpy as np
 import pandas as pd
 import pytest
+from rich.console import Console
 
 import bench
 from bench.launch import ROOT
-from bench.report.figures import FIGURES
 from bench.report.figures.style import overlaid, render, styled
 from bench.report.latex import stock_table
+from bench.report.terminal import print_summary
 from bench.results.reading import read_results
 from bench.results.scores import GameScores, RowScores
 from bench.results.standings import Standings
@@ -120,7 +122,6 @@ def test_bad_choices_are_refused(cli, out, tmp_path, monkeypatch, arguments, wor
 
 @pytest.mark.parametrize("kind", ["maps", "curves", "cost"])
 def test_all_rows_with_a_long_title_stay_inside_a_column(results, kind):
-    assert kind in FIGURES
     figure = results.figure(kind, env="seaquest", titles={"lime": "説明" * 30})
     with styled():
         render(figure, "png")
@@ -147,3 +148,14 @@ def test_a_table_of_110_rows_breaks_across_pages_and_loses_none(out, pdflatex):
     log = pdflatex(latex)
     assert "too large" not in log and "Overfull" not in log
     assert len(set(re.findall(r"row\d+x", latex))) == 110
+
+
+def test_the_terminal_has_one_table_of_100_columns_and_a_line_at_most_for_each_explainer():
+    games = read_results(ROOT / "results/standard")
+    print_summary(games, Console(file=(out := io.StringIO()), width=200))
+    lines = out.getvalue().splitlines()
+    assert max(map(len, lines)) <= 100
+    assert sum(line.startswith("explainer") for line in lines) == 1
+    after = lines[next(i for i, line in enumerate(lines) if line.startswith("Contrast")) + 1 :]
+    named = [line.partition(":")[0] for line in after]
+    assert named and len(set(named)) == len(named)
