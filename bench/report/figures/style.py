@@ -58,8 +58,8 @@ def styled() -> Iterator[None]:
 def render(figure: Figure, kind: str) -> bytes:
     """The same bytes on every run: no date is written."""
     undated = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}.get(kind)
-    figure.savefig(content := io.BytesIO(), format=kind, dpi=200, metadata=undated)
-    figure.set_layout_engine("none")  # Laying out is slow, and once is enough.
+    figure.savefig(content := io.BytesIO(), format=kind, dpi=150, metadata=undated)
+    figure.set_layout_engine(None)  # Laying out is slow, and once is enough.
     return content.getvalue()
 
 
