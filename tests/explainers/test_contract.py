@@ -27,14 +27,16 @@ FIRST_AUTHORS = {
 @pytest.mark.parametrize("channels", [1, 3, 4])
 @pytest.mark.parametrize("name", NAMES)
 def test_every_built_in_keeps_the_contract(name, channels):
-    results = dict(outcomes(registry.find(name).load(), Case.synthetic(channels), {}))
+    results = dict(
+        outcomes(registry.load(registry.find(name).source), Case.synthetic(channels), {})
+    )
     assert len(results) >= 7
     assert not any(results.values()), results
 
 
 @pytest.mark.parametrize("name", NAMES)
 def test_a_built_in_gives_one_plain_tensor_that_is_negative_only_if_signed(name):
-    trial = Trial(registry.find(name).load(), Case.synthetic(), {})
+    trial = Trial(registry.load(registry.find(name).source), Case.synthetic(), {})
     explainer = trial.ready()
     maps = [explainer.explain(state, action) for state, action in trial.checked]
     for saliency in maps:
@@ -47,7 +49,7 @@ def test_a_built_in_gives_one_plain_tensor_that_is_negative_only_if_signed(name)
 
 @pytest.mark.parametrize("name", [row[0] for row in registry.BUILT_IN if row[2] != "control"])
 def test_a_method_cites_its_own_paper_first(name):
-    citation = registry.find(name).load().citation
+    citation = registry.load(registry.find(name).source).citation
     assert re.findall(r"author=\{(\w+)", citation)[0] == FIRST_AUTHORS[name]
     assert citation.count("{") == citation.count("}")
 
@@ -94,7 +96,7 @@ def test_a_signed_map_must_be_able_to_give_a_soft_mask():
 )
 def test_each_check_catches_a_plugin_broken_in_just_that_way(plugins, plugin, check, cure):
     with pytest.raises(explainers.ContractError) as caught:
-        explainers.check(registry.find(f"{plugins}/broken.py:{plugin}").load())
+        explainers.check(registry.load(registry.find(f"{plugins}/broken.py:{plugin}").source))
     failures = dict(line.split(": ", 1) for line in str(caught.value).splitlines())
     assert cure in failures[check]
     assert plugin == "SeededByInstance" or list(failures) == [check]
