@@ -32,7 +32,7 @@ def test_the_gate(cli, tmp_path, monkeypatch, target, bug, status):
     for path in gate.BASELINE.glob("seaquest/sarfa.*"):
         shutil.copy(path, baseline)
     monkeypatch.setattr(target, bug)
-    candidate = gate.rerun(tmp_path, "sarfa", "--jobs", "1", "--metrics", "auc")
+    candidate = gate.rerun(tmp_path, "sarfa", "--jobs", "1", "--metrics", "fidelity,auc,sparsity")
 
     flags = [flag for flag in gate.STRICTLY if "visionmask" not in flag]
     ran = cli("compare", baseline.parent, candidate, *flags)
