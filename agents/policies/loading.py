@@ -134,6 +134,6 @@ def _users_file(agent: str) -> Path:
             "Stable-Baselines3 zip to it, pass the zip itself."
         )
     raise AgentError(
-        f"There is no file {agent}. --agent takes bundled, hub, hf:owner/repo, a "
+        f"There is no file {agent}. --agent takes bundled, strong, hub, hf:owner/repo, a "
         "Stable-Baselines3 zip, a state-dict file or file.py:function."
     )

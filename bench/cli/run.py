@@ -26,7 +26,7 @@ def run(
     agent: Annotated[
         str | None,
         Option(
-            help="With commas: bundled, hub, hf:owner/repo, an SB3 zip, weights, "
+            help="With commas: bundled, strong, hub, hf:owner/repo, an SB3 zip, weights, "
             "file.py:function, or label=any of them."
         ),
     ] = None,

@@ -18,7 +18,7 @@ Env = Annotated[
 ]
 Agent = Annotated[
     str | None,
-    Option(help="bundled, hub, hf:owner/repo, an SB3 zip, weights or file.py:function."),
+    Option(help="bundled, strong, hub, hf:owner/repo, an SB3 zip, weights or file.py:function."),
 ]
 Preset = Annotated[str, Option(help="smoke, quick, standard, paper, or a TOML file.")]
 Split = Annotated[str | None, Option(help="test, or valid for trying options.")]

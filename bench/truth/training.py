@@ -56,7 +56,7 @@ def _pooling(inputs: int) -> Tensor:
 
 
 class Learner:
-    """The agent plus trainable `parts`. Matrices train by Muon, which finds a mark far sooner
+    """The agent plus trainable `parts`. Matrices train by Muon, which finds the marks sooner
     than Adam does.
 
     The sum is written into the module's own weights, and their gradients are passed on to the
