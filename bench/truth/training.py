@@ -1,6 +1,7 @@
 """Teaching a copy of the agent one twin's side of the rules."""
 
 import copy
+from collections.abc import Iterable
 from functools import partial
 
 import numpy as np
@@ -15,6 +16,8 @@ from bench.truth.twins import LARGE, RANK, Difference, change, probabilities, we
 
 STEPS, BATCH = 5000, 32
 LEARNING_RATE = 4e-3
+USUAL_SIZE = 0.4
+"""The largest root mean square of a matrix that the rate suits."""
 POOLING = 0.05
 WARM_UP = 0.05
 """The share of the steps over which the rate rises. It then falls linearly to zero."""
@@ -47,6 +50,12 @@ def train_twin(
 
 def _share_of_rate(progress: float) -> float:
     return min(progress / WARM_UP, (1 - progress) / (1 - WARM_UP))
+
+
+def _oversize(weights: Iterable[Tensor]) -> float:
+    """How many times larger than usual the matrices are, if they are. Batch norm lets them grow."""
+    sizes = [float(weight.square().mean().sqrt()) for weight in weights if weight.ndim > 1]
+    return max(1.0, float(np.median(sizes or [0])) / USUAL_SIZE)
 
 
 def _pooling(inputs: int) -> Tensor:
@@ -82,7 +91,7 @@ class Learner:
         self.optimizers = [
             (build(list(parts.values())), rate)
             for build, parts, rate in (
-                (muon, matrices, LEARNING_RATE),
+                (muon, matrices, LEARNING_RATE * _oversize(self.original.values())),
                 (torch.optim.Adam, poolings, LEARNING_RATE / 10),
                 (torch.optim.Adam, vectors, LEARNING_RATE),
             )
