@@ -198,6 +198,8 @@ def _header(path: Path) -> list[str]:
 
 def _read_table(path: Path, record: Record) -> pd.DataFrame:
     """Raises a ValueError that says what is wrong."""
+    if "state" not in _header(path) and path.exists():
+        raise ValueError("its first line must be the columns' names, with commas between them")
     with path.open(encoding="utf-8-sig", newline="") as file:
         if len({len(line) for line in csv.reader(file) if line}) != 1:
             raise ValueError("a line is cut short")
