@@ -1,9 +1,13 @@
 """Telling whether a policy is a plain chain of convolutions, linear layers and ReLUs."""
 
-from typing import NamedTuple
+import math
+from functools import lru_cache
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import nn
+from torch.nn import functional as F
 
 from explainers.blinding import Blinded
 from explainers.queries import QueryCounter
@@ -58,6 +62,24 @@ def plain_chain(policy: nn.Module) -> Chain | None:
         elif type(layer) is not nn.Identity:
             return None
     return chain if is_flat and chain.stages else None
+
+
+def patches_of(layer: nn.Conv2d | nn.Linear, size: tuple[int, ...]) -> np.ndarray:
+    """(h,w,T): the place in an (H,W) input under each tap at each position, or −1 for padding.
+
+    A linear layer has a single position, whose taps cover the whole input.
+    """
+    if isinstance(layer, nn.Linear):
+        return np.arange(math.prod(size))[None, None]
+    return _patches(size, layer.kernel_size, layer.stride, layer.padding, layer.dilation)
+
+
+@lru_cache(maxsize=32)
+def _patches(size: tuple[int, ...], kernel: tuple[int, int], *geometry: Any) -> np.ndarray:
+    numbers = torch.arange(1, math.prod(size) + 1, dtype=torch.float64).view(1, *size)
+    one_per_tap = torch.eye(math.prod(kernel), dtype=torch.float64).view(-1, 1, *kernel)
+    seen = F.conv2d(numbers, one_per_tap, None, *geometry)
+    return (seen.permute(1, 2, 0).round().long() - 1).contiguous().numpy()
 
 
 def _layers(module: nn.Module) -> list[nn.Module]:

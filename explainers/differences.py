@@ -2,15 +2,12 @@
 
 import math
 from collections.abc import Iterator
-from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-import torch
 from torch import nn
-from torch.nn import functional as F
 
-from explainers.chains import Stage
+from explainers.chains import Stage, patches_of
 
 GROUP_FLOATS = 2**18
 """The operands and result of one group's matrix products, which should fit a core's cache."""
@@ -46,12 +43,9 @@ class DifferenceLayer:
         layer, self.rectified = stage
         self.channels, self.pixels, self.outputs = channels, math.prod(size), len(layer.weight)
         self.weights = layer.weight.detach().flatten(1).numpy().T  # (C·T,O)
-        if isinstance(layer, nn.Conv2d):
-            geometry = layer.kernel_size, layer.stride, layer.padding, layer.dilation
-            patches = _patches(size, *geometry)
+        if isinstance(layer, nn.Conv2d):  # A linear layer's stay a view: few of them are read.
             self.weights = np.ascontiguousarray(self.weights)
-        else:  # Its weights stay a view: they are many, and few of them are read.
-            patches = np.arange(self.pixels)[None, None]
+        patches = patches_of(layer, size)
         self.output_size = patches.shape[0], patches.shape[1]
         self.patches = patches.reshape(-1, patches.shape[2])  # (P,T)
         self.first_weight_row = np.zeros(len(self.patches), int)
@@ -140,12 +134,3 @@ def _rectify(base: np.ndarray, change: np.ndarray, out: np.ndarray) -> np.ndarra
     out += np.minimum(base, 0)
     np.maximum(out, -np.maximum(base, 0), out=out)
     return kept
-
-
-@lru_cache(maxsize=32)
-def _patches(size: tuple[int, int], kernel: tuple[int, int], *geometry: Any) -> np.ndarray:
-    """(h,w,T): the pixel under each tap at each position, or −1 for padding."""
-    numbers = torch.arange(1, math.prod(size) + 1, dtype=torch.float64).view(1, *size)
-    one_per_tap = torch.eye(math.prod(kernel), dtype=torch.float64).view(-1, 1, *kernel)
-    seen = F.conv2d(numbers, one_per_tap, None, *geometry)
-    return (seen.permute(1, 2, 0).round().long() - 1).contiguous().numpy()

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from explainers.chains import plain_chain
+from explainers.patterns import MAX_GROUPS, PatternChain
 from explainers.sparse import SparseChain
 
 BATCH = 128
@@ -39,6 +40,7 @@ class Overlays:
             self._path = SparseChain(chain, state, reference, self.live)
         else:
             self._path = _WholeImages(policy, state, reference, self.live)
+        self._patterns = chain and PatternChain(chain, state, reference, self.live)
         self._size = tuple(state.shape[1:])
 
     def logits(self, masks: Tensor) -> Tensor:
@@ -54,6 +56,26 @@ class Overlays:
         if masks.shape[1:] != self.live.shape:
             raise ValueError(f"Masks must be (B,{len(self.live)}), not {tuple(masks.shape)}.")
         return self._path(masks.detach())
+
+    def group_logits(self, groups: Tensor, shown: Tensor) -> Tensor:
+        """The same for masks of whole groups: (H,W) numbers below S, and (B,S) booleans."""
+        groups, shown = groups.flatten().cpu()[self.live.cpu()], shown.cpu()
+        if self._patterns and shown.shape[1] <= MAX_GROUPS:
+            return torch.from_numpy(self._patterns.subsets(groups.numpy(), shown.numpy()))
+        return torch.cat([self.live_logits(batch[:, groups]) for batch in shown.split(BATCH)])
+
+    def sweep_logits(self, order: Tensor, counts: Tensor) -> Tensor:
+        """(2,B,K) outputs, with the first pixels of an order shown, and then with them hidden.
+
+        `order` has each pixel's (H,W) place, and `counts` B rising numbers of pixels.
+        """
+        order, counts = order.flatten().cpu()[self.live.cpu()], counts.cpu()
+        if self._patterns:
+            return torch.from_numpy(self._patterns.sweeps(order.numpy(), counts.numpy()))
+        batches = counts[:, None].split(BATCH)
+        shown = torch.cat([self.live_logits(order < batch) for batch in batches])
+        hidden = torch.cat([self.live_logits(order >= batch) for batch in batches])
+        return torch.stack([shown, hidden])
 
 
 class _WholeImages:

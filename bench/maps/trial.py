@@ -121,7 +121,10 @@ def seed_globals(seed: int) -> None:
     """Makes a plugin repeatable even if it draws from the global generators."""
     random.seed(seed)
     np.random.seed(seed)
-    torch.manual_seed(seed)
+    if torch.accelerator.is_available():
+        torch.manual_seed(seed)
+    else:  # `manual_seed` is slow to queue the seed for devices that are not there.
+        torch.default_generator.manual_seed(seed)
 
 
 class Samples(torch_data.Dataset):

@@ -1,7 +1,5 @@
 """Insertion and deletion curves, and the areas under them."""
 
-import math
-
 import numpy as np
 import torch
 
@@ -9,8 +7,6 @@ from bench.metrics.ranking import live_ranks
 from explainers import Overlays
 
 FRACTIONS = (0.25, 0.5, 1.0)
-STEPS = 256
-"""The most steps in a batch."""
 
 
 def curves(
@@ -24,20 +20,11 @@ def curves(
 
     A step on a pixel that is not live changes nothing, so the policy is not asked about it.
     """
-    order = live_ranks(rank, live).ravel()[overlays.live.cpu().numpy(), None].astype(np.int32)
-    counts = sample_points(int(live.sum()), max_points).astype(np.int32)
-
-    def ask(keep: np.ufunc, points: np.ndarray) -> list[float]:
-        """Neighbouring steps share a batch, since they differ in few pixels."""
-        probabilities = []
-        for steps in np.array_split(points, math.ceil(len(points) / STEPS)) if len(points) else []:
-            logits = overlays.live_logits(torch.from_numpy(keep(order, steps).T))
-            probabilities += logits.double().softmax(1)[:, action].tolist()
-        return probabilities
-
-    inserted = ask(np.less, counts)
-    # Deleting nothing is inserting everything, and the other way round.
-    deleted = [inserted[-1], *ask(np.greater_equal, counts[1:-1]), inserted[0]][: len(counts)]
+    counts = sample_points(int(live.sum()), max_points)
+    logits = overlays.sweep_logits(torch.tensor(live_ranks(rank, live)), torch.tensor(counts))
+    inserted, deleted = logits.double().softmax(2)[:, :, action].cpu().numpy()
+    # Deleting nothing is inserting everything, and the other way round, to the last digit.
+    deleted[[0, -1]] = inserted[[-1, 0]]
     live_so_far = np.concatenate([[0], np.cumsum(live.ravel()[np.argsort(rank, axis=None)])])
     return np.stack([np.interp(live_so_far, counts, p) for p in (inserted, deleted)])
 

@@ -31,6 +31,7 @@ from bench.truth.scores import localization, pointing
 SCORES = ("pointing", "localization")
 JUDGED = ("accuracy", "insertion@0.25", "deletion@0.25", "agreement@25", "distance@25")
 """The metrics whose validity is measured, on the same marked states and maps."""
+FIDELITY, AUC, BUDGETS = Fidelity(), Auc(), Budgets()
 
 
 @dataclass(frozen=True)
@@ -160,8 +161,8 @@ class Truth(Metric):
 
     def measure(self, case: Case) -> dict[str, float]:
         """The judged metrics alone. The job, which knows the marks, adds the rest."""
-        scores = Auc().measure(case) | Budgets().measure(case)
-        scores["accuracy"] = float(Fidelity().measure(case)["predicted"] == case.action)
+        scores = AUC.measure(case) | BUDGETS.measure(case)
+        scores["accuracy"] = float(FIDELITY.measure(case)["predicted"] == case.action)
         return {f"marked/{name}": scores[name] for name in JUDGED}
 
     def collect(self, jobs: Sequence[ScoreMarked], cache: Cache) -> Measured:

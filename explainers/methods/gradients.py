@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import torch
 from pydantic import Field
@@ -101,11 +101,23 @@ def log_probability(policy: nn.Module, action: int, states: Tensor) -> Tensor:
     That gradient is 1−p times the gradient of the log-odds. Only the second factor passes through
     the float32 policy. The first, which can be far too small for float32, is applied in float64.
     """
-    inputs = states.detach().float().requires_grad_()
-    odds = log_odds(require_gradients(policy(inputs.clone())), action)
-    (slopes,) = torch.autograd.grad(odds.sum(), inputs)
-    linear = torch.einsum("bchw,bchw->b", states, slopes.double())
-    return F.logsigmoid(odds.detach() + (linear - linear.detach()))
+    return _LogProbability.apply(states, policy, action)
+
+
+class _LogProbability(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, states: Tensor, policy: nn.Module, action: int) -> Tensor:
+        inputs = states.detach().float().requires_grad_()
+        with torch.enable_grad():
+            odds = log_odds(require_gradients(policy(inputs.clone())), action)
+            (slopes,) = torch.autograd.grad(odds.sum(), inputs)
+        context.save_for_backward(slopes, (-odds.detach()).sigmoid())
+        return F.logsigmoid(odds.detach())
+
+    @staticmethod
+    def backward(context: Any, *incoming: Tensor) -> tuple[Tensor, None, None]:
+        slopes, complements = context.saved_tensors
+        return slopes.double().mul_((incoming[0] * complements).view(-1, 1, 1, 1)), None, None
 
 
 def _inputs(state: Tensor) -> Tensor:

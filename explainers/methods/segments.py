@@ -4,13 +4,11 @@ from dataclasses import dataclass
 from typing import Annotated, Literal
 
 import numpy as np
-import torch
 from pydantic import Field
 from skimage import segmentation
 from torch import Tensor
 
 from explainers.base import Explainer
-from explainers.batches import batches
 from explainers.masking import Overlays
 from explainers.targets import log_odds, probability_drop
 
@@ -59,9 +57,5 @@ class SegmentExplainer(Explainer):
         `segments` has (H,W) numbers below S, and `kept` has (B,S) ones and zeros.
         """
         overlays = Overlays(self.policy, state, self.reference(state))
-        logits = []
-        for batch in batches(kept.float(), segments.numel()):
-            masks = batch.gather(1, segments.flatten().expand(len(batch), -1))
-            logits.append(overlays.logits(masks.view(-1, *segments.shape)))
-        odds = log_odds(torch.cat(logits), action).cpu()
+        odds = log_odds(overlays.group_logits(segments, kept.bool()), action).cpu()
         return -probability_drop(odds[0], odds)

@@ -84,26 +84,49 @@ def without_onednn():
         yield
 
 
+@st.composite
+def problems(draw, share):
+    """A random plain chain, sometimes half blind, with a state and a reference."""
+    torch.manual_seed(draw(st.integers(0, 2**31)))
+    shape = draw(st.tuples(st.integers(1, 4), st.integers(1, 14), st.integers(1, 14)))
+    policy = draw(chains(shape))
+    if draw(st.booleans()):
+        policy = Blinded(policy, torch.rand(shape[1:]) < 0.5, torch.rand(shape))
+    assert plain_chain(policy)
+    return policy, *sample(shape, share)
+
+
+def check_groups(problem, count, batch):
+    groups, shown = torch.randint(count, problem[1].shape[1:]), torch.rand(batch, count) < 0.5
+    expected = by_the_formula(*problem, shown[:, groups])
+    torch.testing.assert_close(Overlays(*problem).group_logits(groups, shown), expected)
+
+
+def check_sweeps(problem, counts):
+    size = problem[1].shape[1:]
+    order = torch.randperm(size.numel()).view(size)
+    first = order < counts[:, None, None]
+    expected = torch.stack([by_the_formula(*problem, masks) for masks in (first, ~first)])
+    torch.testing.assert_close(Overlays(*problem).sweep_logits(order, counts), expected)
+
+
 @pytest.mark.usefixtures("without_onednn")
 @pytest.mark.filterwarnings("ignore:Using padding='same'")
 @pytest.mark.parametrize("share", [0, 0.03, 0.3, 1])
 @settings(max_examples=25)
-@given(data=st.data(), seed=st.integers(0, 2**31))
-def test_the_sparse_path_equals_the_module_on_random_chains(share, data, seed):
-    torch.manual_seed(seed)
-    shape = data.draw(st.tuples(st.integers(1, 4), st.integers(1, 14), st.integers(1, 14)))
-    policy = data.draw(chains(shape))
-    if data.draw(st.booleans()):
-        policy = Blinded(policy, torch.rand(shape[1:]) < 0.5, torch.rand(shape))
-    state, reference = sample(shape, share)
-    assert plain_chain(policy)
-
-    overlays = Overlays(policy, state, reference)
+@given(data=st.data())
+def test_the_fast_paths_equal_the_module_on_random_chains(share, data):
+    problem = data.draw(problems(share))
+    overlays, size = Overlays(*problem), problem[1].shape[1:]
+    batches = st.sampled_from([40, 70, 2, 1, 1100])
 
     for make in MASKS.values():
-        masks = make(data.draw(st.sampled_from([40, 70, 2, 1100])), shape[1:])
-        expected = by_the_formula(policy, state, reference, masks)
-        torch.testing.assert_close(overlays.logits(masks), expected)
+        masks = make(data.draw(batches), size)
+        torch.testing.assert_close(overlays.logits(masks), by_the_formula(*problem, masks))
+    for count in (1, 4, 30, 1025):
+        check_groups(problem, count, data.draw(batches))
+    check_sweeps(problem, torch.arange(size.numel() + 1))
+    check_sweeps(problem, torch.randint(size.numel() + 1, (data.draw(batches),)).sort().values)
 
 
 def layers():
@@ -173,6 +196,8 @@ def test_overlays_equal_the_formula_for_any_other_module(build, share):
         masks = torch.rand(count, *SHAPE[1:])
         expected = by_the_formula(policy, state, reference, masks)
         torch.testing.assert_close(overlays.logits(masks), expected)
+    check_groups((policy, state, reference), 9, 140)
+    check_sweeps((policy, state, reference), torch.arange(13 * 16 + 1))
 
 
 def test_a_hook_on_all_modules_is_obeyed():
@@ -224,9 +249,12 @@ def test_every_query_is_counted_once_even_on_a_copy(build, wrap, count):
     policy = wrap(build(*layers()))
     queries = count_queries(policy)
     for asked in (policy, copy.deepcopy(policy)):
-        Overlays(asked, *sample(SHAPE, 0.3)).logits(torch.rand(count, *SHAPE[1:]))
+        overlays, numbers = Overlays(asked, *sample(SHAPE, 0.3)), torch.randint(9, SHAPE[1:])
+        overlays.logits(torch.rand(count, *SHAPE[1:]))
+        overlays.group_logits(numbers, torch.rand(count, 9) < 0.5)
+        overlays.sweep_logits(numbers, torch.arange(count))
         asked(torch.rand(5, *SHAPE))
-    assert queries() == 2 * (count + 5)
+    assert queries() == 2 * (count + count + 2 * count + 5)
 
 
 def test_queries_are_counted_for_a_caller_that_runs_the_layers_itself():

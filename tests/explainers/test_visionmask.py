@@ -39,7 +39,7 @@ def test_the_whole_loss_weighs_the_terms_as_the_preset_says(preset, area, smooth
     options = resolve_settings(preset).explainers.get("visionmask", {})
     explainer = explainers.create("visionmask", policy, torch.zeros(1), **options)
     masks = torch.tensor([[0.9, 0.5], [0.1, 0.4], [0.3, 0.2]]).view(1, 3, 1, 2)
-    explainer.network = lambda states, references: masks.logit()
+    explainer.network = lambda states, references: masks.logit().permute(0, 2, 3, 1)[..., None]
 
     p, q = math.exp(1.4) / (math.exp(1.4) + 2), math.exp(0.6) / (math.exp(0.6) + 2)
     entropy = q * math.log(q) + (1 - q) * math.log((1 - q) / 2)

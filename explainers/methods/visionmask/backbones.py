@@ -1,6 +1,11 @@
-"""Two DeepLabV3 networks, from (B,C,H,W) states and references to (B,K,h,w) mask logits."""
+"""Two DeepLabV3 networks, from (B,C,H,W) states and references to the masks' logits.
+
+A state's logits are (h,w,K,z²): for each action, a block of z×z pixels at each of h×w positions.
+They come a state at a time, since a whole batch of them would not fit a core's cache.
+"""
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 import torch
@@ -28,11 +33,13 @@ class Compact(nn.Module):
         self.masks = nn.Conv2d(width, actions * self.zoom**2, 1)
         nn.init.constant_(self.masks.bias, -2.0)  # type: ignore[arg-type]
 
-    def forward(self, states: Tensor, references: Tensor) -> Tensor:
+    def forward(self, states: Tensor, references: Tensor) -> Iterator[Tensor]:
         inputs = torch.cat([4 * (states - references), states], dim=1)
         features = self.body(self.stem(inputs.contiguous(memory_format=torch.channels_last)))
         features = self.head(torch.cat([features, self.context(features)], dim=1))
-        return nn.functional.pixel_shuffle(self.masks(features), self.zoom)
+        weight, bias = self.masks.weight.flatten(1), self.masks.bias
+        for own in features.permute(0, 2, 3, 1):
+            yield nn.functional.linear(own, weight, bias).unflatten(2, (-1, self.zoom**2))
 
 
 class ResNet50(nn.Module):
@@ -48,8 +55,9 @@ class ResNet50(nn.Module):
         backbone.conv1.weight = nn.Parameter(per_frame.repeat(1, channels, 1, 1))
         backbone.conv1.in_channels = channels
 
-    def forward(self, states: Tensor, references: Tensor) -> Tensor:
-        return self.deeplab((states - 0.449) / 0.226)["out"]  # ImageNet's mean and deviation.
+    def forward(self, states: Tensor, references: Tensor) -> Iterator[Tensor]:
+        logits = self.deeplab((states - 0.449) / 0.226)["out"]  # ImageNet's mean and deviation.
+        yield from logits.permute(0, 2, 3, 1)[..., None]
 
 
 def _block(inputs: int, outputs: int, size: int, stride: int = 1) -> nn.Module:

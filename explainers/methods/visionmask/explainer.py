@@ -5,6 +5,7 @@ sees (one for the stack of frames) and not the game's native colour frames, and 
 of area and smoothness are about a third of the paper's. docs/explainers.md gives the evidence.
 """
 
+import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -65,8 +66,8 @@ class VisionMask(LearnedExplainer):
 
     @torch.no_grad()
     def explain(self, state: Tensor, action: int) -> Tensor:
-        logits = self._fitted().to(state.device)(state[None], self.reference(state)[None])
-        return _masks(logits[:, [action]], state)[0, 0].double()
+        (logits,) = self._fitted().to(state.device)(state[None], self.reference(state)[None])
+        return _masks(logits[None, :, :, [action]], state)[0, 0].double()
 
     def fit(self, train: Any, valid: Any) -> None:
         state = train[0][0]
@@ -101,11 +102,8 @@ class VisionMask(LearnedExplainer):
     def loss(self, states: Tensor, actions: Tensor) -> Tensor:
         """The paper's loss on (B,C,H,W) states and their (B,) actions."""
         references, actions = self.reference(states), actions.to(states.device)
-        logits = self._fitted()(states, references)
-        chosen = F.one_hot(actions, logits.shape[1]).bool()[..., None, None]
-        own = logits[torch.arange(len(actions)), actions]
-        others = logits.masked_fill(chosen, -torch.inf).max(1).values
-        m, n = _masks(torch.stack([own, others], dim=1), states).unbind(1)
+        logits = map(_own_and_rival, self._fitted()(states, references), actions.tolist())
+        m, n = _masks(torch.stack(list(logits)), states).unbind(1)
         kept = self.policy(overlay(states, m, references))
         removed = self.policy(overlay(states, 1 - m, references))
         terms = loss_terms(m, n, kept, removed, actions)
@@ -171,8 +169,18 @@ class VisionMask(LearnedExplainer):
         return self.network
 
 
+def _own_and_rival(logits: Tensor, action: int) -> Tensor:
+    """(h,w,K,z²) logits to (h,w,2,z²): the action's, and the greatest of the others'."""
+    others = logits.detach().clone()
+    others[:, :, action] = -torch.inf
+    rival = others.max(2, keepdim=True).indices
+    return logits.gather(2, torch.cat([torch.full_like(rival, action), rival], dim=2))
+
+
 def _masks(logits: Tensor, like: Tensor) -> Tensor:
-    return F.interpolate(logits, like.shape[-2:], mode="bilinear").sigmoid()
+    """(B,h,w,M,z²) logits to (B,M,H,W) masks."""
+    whole = F.pixel_shuffle(logits.flatten(3).permute(0, 3, 1, 2), math.isqrt(logits.shape[4]))
+    return F.interpolate(whole.contiguous(), like.shape[-2:], mode="bilinear").sigmoid()
 
 
 @contextmanager

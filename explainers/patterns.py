@@ -1,0 +1,183 @@
+"""Running a plain chain on masks that show or hide whole groups of pixels.
+
+A position in a layer sees only a few of the groups, so over a batch of masks it sees only a few
+patterns of them. Its outputs are computed once for each pattern, and not once for each mask.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from explainers.chains import Chain, Stage, patches_of
+
+MAX_BATCH = MAX_GROUPS = 1024
+MAX_FLOATS = 64_000_000
+"""The most that one layer's outputs may hold, if every mask had a pattern of its own."""
+CHUNK_FLOATS = 2**18
+"""The patches of one matrix product, which should fit a core's cache."""
+
+Numbering = Callable[[np.ndarray, np.ndarray], np.ndarray]
+"""From the (P,S) groups that each position sees, and the (B,S) groups that each mask shows, to
+(P,B) numbers below B. Where a position's numbers are equal, it sees the same pattern."""
+
+
+class Table(NamedTuple):
+    """A layer's outputs at N places, under B masks. One more place is padding, and holds zeros.
+
+    Under mask b, place n has the row `first_row[n] + numbers[kind[n], b]` of `values`.
+    """
+
+    values: np.ndarray
+    """(V,R,C), for V views of each mask."""
+    first_row: np.ndarray
+    """(N+1,)"""
+    kind: np.ndarray
+    """(N+1,). The last kind is for the places that never change."""
+    numbers: np.ndarray
+    """(kinds,B)"""
+    sees: np.ndarray
+    """(kinds,S/8): the groups that each kind sees, as packed bits."""
+
+    def rows(self, places: np.ndarray, masks: np.ndarray) -> np.ndarray:
+        lookups = self.kind.take(places) * self.numbers.shape[1] + masks
+        return self.first_row.take(places) + self.numbers.take(lookups)
+
+
+class PatternChain:
+    """A chain's outputs on such overlays of one (C,H,W) state and reference, on the CPU."""
+
+    def __init__(self, chain: Chain, state: Tensor, reference: Tensor, live: Tensor) -> None:
+        self.chain, self.live = chain, live.numpy()
+        self.images = np.stack([image.flatten(1).numpy().T for image in (reference, state)], axis=1)
+        """(H·W,2,C): each pixel when it is hidden, and when it is shown."""
+        self.patches, self.widest, size = [], 1, tuple(state.shape[1:])
+        for stage in chain.stages:
+            patches = patches_of(stage.layer, size)
+            size = patches.shape[:2]
+            self.patches.append(patches.reshape(-1, patches.shape[2]))
+            self.widest = max(self.widest, math.prod(size) * len(stage.layer.weight))
+
+    def subsets(self, groups: np.ndarray, shown: np.ndarray) -> np.ndarray:
+        """(B,K) outputs, for the (L,) groups of the live pixels and the (B,S) groups shown."""
+        parts = self._batches(shown, views=1)
+        return np.concatenate([self._run([self.images], groups, p, _binary)[0] for p in parts])
+
+    def sweeps(self, order: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        """(2,B,K) outputs with the first `counts` of the live pixels shown, and then hidden."""
+        views, outputs = [self.images, self.images[:, ::-1]], []
+        for part in self._batches(counts, views=2):
+            first_step_shown = np.searchsorted(part, order, side="right")
+            shown = np.tri(len(part), dtype=bool)
+            outputs.append(self._run(views, first_step_shown, shown, _running_count))
+        return np.concatenate(outputs, axis=1)
+
+    def _batches(self, masks: np.ndarray, views: int) -> list[np.ndarray]:
+        most = min(max(MAX_FLOATS // (views * self.widest), 1), MAX_BATCH)
+        return np.array_split(masks, math.ceil(len(masks) / most))
+
+    def _run(
+        self, views: list[np.ndarray], groups: np.ndarray, shown: np.ndarray, number: Numbering
+    ) -> np.ndarray:
+        """(V,B,K). A pixel of group S is always hidden."""
+        batch, count = shown.shape
+        for counter in self.chain.counters:
+            counter.states += len(views) * batch
+        kind = np.full(len(self.images) + 1, count)
+        kind[self.live] = groups
+        padding = np.zeros((1, *self.images.shape[1:]), np.float32)
+        table = Table(
+            values=np.stack(
+                [np.concatenate([v, padding]).reshape(2 * len(kind), -1) for v in views]
+            ),
+            first_row=2 * np.arange(len(kind)),
+            kind=kind,
+            numbers=_with_zero_row(shown.T),
+            sees=np.packbits(np.eye(count + 1, count, dtype=bool), axis=1),
+        )
+        for stage, patches in zip(self.chain.stages, self.patches, strict=True):
+            table = _through(stage, patches, table, shown, number)
+        rows = table.rows(np.arange(len(self.patches[-1])), np.arange(batch)[:, None])  # (B,N)
+        return table.values[:, rows].mT.reshape(len(views), batch, -1)
+
+
+def _running_count(sees: np.ndarray, shown: np.ndarray) -> np.ndarray:
+    """Where mask b shows groups 0 to b: how many of a position's groups have come since mask 0."""
+    return sees.cumsum(1, dtype=np.int16) - sees[:, :1]
+
+
+def _binary(sees: np.ndarray, shown: np.ndarray) -> np.ndarray:
+    """A position's groups as binary digits; or the mask's own number, if that makes fewer rows."""
+    has_few = sees.sum(1) < len(shown).bit_length()
+    digits = np.ldexp(sees[has_few], sees[has_few].cumsum(1) - 1, dtype=np.float32)
+    numbers = np.tile(np.arange(len(shown), dtype=np.int16), (len(sees), 1))
+    numbers[has_few] = digits @ shown.T.astype(np.float32)
+    return numbers
+
+
+def _through(
+    stage: Stage, patches: np.ndarray, inputs: Table, shown: np.ndarray, number: Numbering
+) -> Table:
+    """`patches` has the (P,T) places of `inputs` under each tap at each position."""
+    sees = np.bitwise_or.reduce(inputs.sees.take(inputs.kind[patches.T], axis=0))
+    varying = np.flatnonzero(sees.any(1))
+    numbers = number(np.unpackbits(sees[varying], axis=1, count=shown.shape[1]).view(bool), shown)
+
+    rows_each = np.ones(len(patches), int)
+    rows_each[varying] += numbers.max(1)
+    first_row = np.concatenate([[0], rows_each.cumsum()])
+    positions = np.repeat(np.arange(len(patches)), rows_each)
+    masks = np.zeros(len(positions), int)  # For each row, one of the masks that have its pattern.
+    masks[first_row[varying, None] + numbers] = np.arange(len(shown))
+
+    kind = np.full(len(patches) + 1, len(varying))
+    kind[varying] = np.arange(len(varying))
+    values = _outputs(stage, patches, inputs, positions, masks)
+    return Table(values, first_row, kind, _with_zero_row(numbers), _with_zero_row(sees[varying]))
+
+
+def _outputs(
+    stage: Stage, patches: np.ndarray, inputs: Table, positions: np.ndarray, masks: np.ndarray
+) -> np.ndarray:
+    """(V,R+1,O): the stage's outputs at (R,) positions, each under its mask, and then zeros."""
+    layer, taps = stage.layer, patches.shape[1]
+    weights = layer.weight.detach().numpy().reshape(len(layer.weight), -1, taps)  # (O,C,T)
+    bias = torch.zeros(len(weights)) if layer.bias is None else layer.bias.detach()
+    is_convolution = isinstance(layer, nn.Conv2d)
+    step = max(1, CHUNK_FLOATS // weights[0].size) if is_convolution else len(positions)
+    if is_convolution:
+        kernel = weights.transpose(2, 1, 0).reshape(-1, len(weights))
+
+    outputs = torch.empty(len(inputs.values), len(positions) + 1, len(weights), dtype=torch.float32)
+    outputs[:, -1] = 0
+    for start in range(0, len(positions), step):
+        chunk = slice(start, min(start + step, len(positions)))
+        rows = inputs.rows(patches[positions[chunk]], masks[chunk, None])
+        for view, values in enumerate(inputs.values):
+            features = values.take(rows, axis=0).reshape(len(rows), -1)  # (n,T·C)
+            if not is_convolution:
+                features, kernel = _units_that_are_on(features, weights)
+            out = outputs[view, chunk]
+            torch.addmm(bias, torch.from_numpy(features), torch.from_numpy(kernel), out=out)
+            if stage.rectified:
+                out.relu_()
+    return outputs.numpy()
+
+
+def _units_that_are_on(features: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """From (n,T·C) features and (O,C,T) weights, (n,U) and (U,O) for the units that are ever on.
+
+    A linear layer has many weights, and most of its inputs are zero under every mask.
+    """
+    outputs, channels, taps = weights.shape
+    units = np.flatnonzero(features.any(0))
+    tap, channel = np.divmod(units, channels)
+    kernel = weights.reshape(outputs, -1).take(channel * taps + tap, axis=1)
+    return features.take(units, axis=1), kernel.T
+
+
+def _with_zero_row(array: np.ndarray) -> np.ndarray:
+    return np.concatenate([array, np.zeros((1, array.shape[1]), array.dtype)])
