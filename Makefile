@@ -1,18 +1,29 @@
 PYTHON ?= python3
 GAMES ?= seaquest enduro mspacman mario
+RUN = .venv/bin/python -m bench run
+AGENTS = $(RUN) --name agents --explainers paper,integrated-gradients,occlusion
 
-.PHONY: bench test tables twins baseline speed
+.PHONY: bench test tables standard agents twins baseline speed
 
 bench: .venv/user
-	.venv/bin/python -m bench run --explainers all --env seaquest
+	$(RUN) --explainers all --env seaquest
 
 test: .venv/developer
 	.venv/bin/tox run-parallel --parallel 2 --parallel-no-spinner
 
-tables: .venv/user
-	set -e; for game in $(GAMES); do \
-		.venv/bin/python -m bench run --preset standard --explainers all --env $$game; \
-	done
+tables: standard agents
+
+# The per-state tables are gzipped, and `agents` keeps no pictures, so that the repository is small.
+standard: .venv/user
+	set -e; for game in $(GAMES); do $(RUN) --preset standard --explainers all --env $$game; done
+	find results/standard/*/ -name '*.csv' -exec gzip -9nf {} +
+
+agents: .venv/user
+	$(AGENTS) --env seaquest,enduro,mspacman --agent bundled,strong
+	$(AGENTS) --env mario,mario-1-2,mario-2-1
+	find results/agents/*/ -name '*.csv' -exec gzip -9nf {} +
+	rm results/agents/*/*.gallery.npz
+	.venv/bin/python -m bench report agents
 
 twins: .venv/user
 	.venv/bin/python -m bench.truth.shipping $(GAMES)

@@ -1,8 +1,12 @@
 """Reading the files of `results/<name>/<env>/`. docs/formats.md describes them."""
 
 import csv
+import gzip
+import io
 import json
+import zlib
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import quote
@@ -22,6 +26,8 @@ KEYS = ["episode", "action"]
 """What every per-state table has, after `state`."""
 LITTER = ("._", ".#")
 """How macOS and Emacs start the names of their own files."""
+PACKED = ".gz"
+"""A per-state table may have been gzipped. It is read if there is no plain one."""
 MAX_PICTURE_BYTES = 256 * 2**20
 ROUNDING = 1e-5
 
@@ -114,11 +120,11 @@ class GameFolder:
     def result(self, record: Record) -> Result:
         if record.status != "ok":
             return Result(record, None)
-        path = self.path / record_name(record, "csv")
+        path = _table_path(self.path / record_name(record))
         try:
             return Result(record, _read_table(path, record))
-        except (OSError, ValueError, csv.Error) as error:
-            cause = error.strerror if isinstance(error, OSError) else str(error).rstrip(".")
+        except (OSError, ValueError, EOFError, csv.Error, zlib.error) as error:
+            cause = getattr(error, "strerror", None) or str(error).rstrip(".")
             raise InputError(
                 f"{path} is damaged: {cause}. Restore it, or move {record_name(record)} away and "
                 f"run {record.explainer} again."
@@ -179,7 +185,7 @@ def read_record(path: Path) -> Record:
     try:
         content = json.loads(path.read_bytes())
         if content["format"] == 1:
-            return format1.migrated(content, _header(path.with_suffix(".csv")))
+            return format1.migrated(content, _header(_table_path(path)))
         if content["format"] == 2:
             return Record.model_validate(content)
     except (ValueError, KeyError, TypeError) as error:
@@ -189,21 +195,33 @@ def read_record(path: Path) -> Record:
     raise InputError(f"{path} is from a newer release. Upgrade to read it.")
 
 
+def _table_path(record_path: Path) -> Path:
+    plain, packed = (record_path.with_suffix(suffix) for suffix in (".csv", f".csv{PACKED}"))
+    return packed if packed.exists() and not plain.exists() else plain
+
+
+def _text(path: Path) -> io.StringIO:
+    content = gzip.decompress(path.read_bytes()) if path.suffix == PACKED else path.read_bytes()
+    return io.StringIO(content.decode("utf-8-sig", errors="replace"), newline="")
+
+
 def _header(path: Path) -> list[str]:
-    if not path.exists():
-        return []
-    with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
-        return next(csv.reader(file), [])
+    """Empty if the table cannot be read, which `_read_table` then says."""
+    with suppress(OSError, EOFError, zlib.error):
+        return next(csv.reader(_text(path)), [])
+    return []
 
 
 def _read_table(path: Path, record: Record) -> pd.DataFrame:
     """Raises a ValueError that says what is wrong."""
-    if "state" not in _header(path) and path.exists():
+    text = _text(path)
+    lines = [line for line in csv.reader(text) if line]
+    if not lines or "state" not in lines[0]:
         raise ValueError("its first line must be the columns' names, with commas between them")
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        if len({len(line) for line in csv.reader(file) if line}) != 1:
-            raise ValueError("a line is cut short")
-    table = pd.read_csv(path, encoding="utf-8-sig")
+    if len(set(map(len, lines))) != 1:
+        raise ValueError("a line is cut short")
+    text.seek(0)
+    table = pd.read_csv(text)
     ordered = sorted(record.measurements.values(), key=lambda measured: measured.position)
     wanted = ["state", *KEYS, *(name for measured in ordered for name in measured.fields)]
     if missing := [name for name in wanted if name not in table]:

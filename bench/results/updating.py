@@ -15,6 +15,7 @@ from bench.files import write_whole
 from bench.results.merging import Rows, find_row, loses, merged
 from bench.results.records import Conditions
 from bench.results.store import (
+    PACKED,
     RECORDS,
     TRACE,
     GameFolder,
@@ -23,7 +24,8 @@ from bench.results.store import (
     record_files,
 )
 
-OUR_FILES = (RECORDS, "*.seed-*.csv", "*.gallery.npz", "*.truth.npz", "*.log", TRACE)
+TABLES = "*.seed-*.csv"
+OUR_FILES = (RECORDS, TABLES, TABLES + PACKED, "*.gallery.npz", "*.truth.npz", "*.log", TRACE)
 
 
 def locked(results: Path) -> FileLock:
@@ -86,6 +88,7 @@ class GameStore:
             for label, row in rows.items():
                 for name, content in row.files().items() if row is not stored.get(label) else ():
                     _write(self.folder.path / name, content)
+                    (self.folder.path / (name + PACKED)).unlink(missing_ok=True)
             for row in new:
                 self.log(row.record.explainer).unlink(missing_ok=True)
             for label, text in logs.items():
@@ -126,13 +129,14 @@ class GameStore:
         return ""
 
     def _make_way(self, old: StoredRow, new: StoredRow | None) -> None:
-        paths = [self.folder.path / name for name in reversed(old.files())]
+        names = [name + ending for name in reversed(old.files()) for ending in ("", PACKED)]
+        paths = [path for name in names if (path := self.folder.path / name).exists()]
         if loses(old, new):
             self._put_away(self.folder, paths, old.record.explainer)
             return
         wanted = new.files() if new else {}
         for path in paths:
-            if path.name not in wanted:
+            if path.name.removesuffix(PACKED) not in wanted:
                 path.unlink()
 
     def _put_away(self, folder: GameFolder, paths: Iterable[Path], what: str) -> None:

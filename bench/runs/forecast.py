@@ -18,9 +18,9 @@ from agents.play import action_probabilities, from_trace, play, sampling
 from agents.references import Reference, background_images, to_float
 from bench.datasets.collect import RANDOM_SEEDS
 from bench.datasets.dataset import Dataset
-from bench.datasets.replay import Replay
+from bench.datasets.replay import Replay, Split
 from bench.datasets.trace import SPLITS, decode, spread
-from bench.files import to_npz
+from bench.files import from_npz, to_npz
 from bench.jobs.isolation import isolated
 from bench.jobs.job import Job
 from bench.jobs.process import ProcessDiedError
@@ -36,6 +36,8 @@ TRIAL_SECONDS = 2.0
 """No further state is tried after so long."""
 JOB_SECONDS = 0.01
 """For sending a job to a worker, and for its files."""
+REPORT_SECONDS = 25.0
+"""For starting the workers, and for one `env`'s records and figures."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,11 @@ class Sample:
     states: np.ndarray
     actions: np.ndarray
     reference: Reference
+    start_seconds: float
+    """For each episode."""
     step_seconds: float
+    store_seconds: float
+    """For each state that goes into the cache."""
     query_seconds: float
     episode_steps: int
 
@@ -108,7 +114,8 @@ def forecast(run: GameRun, scheduler: Scheduler, labels: set[str] | None = None)
 
 
 def wall_seconds(work: list[Work], workers: int) -> float:
-    return sum((one.seconds - one.alone_seconds) / workers + one.alone_seconds for one in work)
+    jobs = sum((one.seconds - one.alone_seconds) / workers + one.alone_seconds for one in work)
+    return jobs + REPORT_SECONDS * len({one.env for one in work if one.left})
 
 
 def _with_needs(targets: list[Job]) -> list[Job]:
@@ -130,7 +137,10 @@ def _by_owner(jobs: list[Job]) -> dict[str | None, list[Job]]:
 
 def _seconds(job: Job, sample: Sample, rates: dict[str, Rates]) -> float:
     if isinstance(job, Replay):
-        return job.size * sample.step_seconds
+        storing = len(job.episode.steps) * sample.store_seconds
+        return sample.start_seconds + job.size * sample.step_seconds + storing
+    if isinstance(job, Split):
+        return getattr(job.trace.collect, job.name) * sample.store_seconds
     if job.owner is None:
         return JOB_SECONDS if job.stage == "collect" else math.nan
     own = rates[job.owner]
@@ -164,15 +174,20 @@ def _sample(data: Dataset) -> Sample:
     else:
         steps = islice(play(game, sampling(policy, 0), 0, collect.max_steps), collect.max_steps)
     with isolated():
-        first, start = next(steps), time.perf_counter()
+        start = time.perf_counter()
+        first = next(steps)
+        start_seconds, start = time.perf_counter() - start, time.perf_counter()
         seen = np.stack([first.state, *(step.state for step in islice(steps, SAMPLE_STEPS - 1))])
-        step_seconds = (time.perf_counter() - start) / len(seen)
+        step_seconds, start = (time.perf_counter() - start) / len(seen), time.perf_counter()
+        stored = from_npz(to_npz({"states": seen[::5]}))["states"]
+        store_seconds = (time.perf_counter() - start) / len(stored)
         states, start = seen[spread(len(seen), SAMPLE_STATES)], time.perf_counter()
         greedy = np.array([action_probabilities(policy, state).argmax() for state in states])
         query_seconds = (time.perf_counter() - start) / len(states) if episodes else 0
-    reference = Reference(data.reference_name, game, **background_images(game, seen[::5]))
+    reference = Reference(data.reference_name, game, **background_images(game, stored))
     length = collect.max_steps if len(seen) == SAMPLE_STEPS else len(seen)
-    return Sample(states, greedy, reference, step_seconds, query_seconds, length)
+    seconds = start_seconds, step_seconds, store_seconds, query_seconds
+    return Sample(states, greedy, reference, *seconds, length)
 
 
 def _try_rows(left: dict[str, list[Job]], sample: Sample, scheduler: Scheduler) -> dict[str, Rates]:

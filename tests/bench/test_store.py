@@ -1,5 +1,6 @@
 """A finished result is never lost, and files as users save them give the same tables."""
 
+import gzip
 import io
 import json
 import shutil
@@ -92,6 +93,31 @@ def test_of_two_unlike_runs_at_once_one_is_refused(cli):
 def stored(cli):
     cli.run("rise,sarfa", "--seeds", "1,2", "--metrics", "fidelity,auc")
     return cli.results() / "toy"
+
+
+def pack(folder):
+    for path in folder.glob("*.csv"):
+        path.with_suffix(".csv.gz").write_bytes(gzip.compress(path.read_bytes()))
+        path.unlink()
+
+
+def test_gzipped_tables_are_read_added_to_and_kept_aside_as_plain_ones_are(cli, stored):
+    before = tables(cli)
+    pack(stored)
+    assert tables(cli) == before
+    cli.run("rise,sarfa", "--seeds", 1, "--metrics", "budgets", "--set", "rise.masks=30")
+    assert [path.name for path in stored.glob("sarfa.*.csv*")] == ["sarfa.seed-any.csv"]
+    assert {"insertion@1.0", "agreement@25"} <= set(pd.read_csv(stored / "sarfa.seed-any.csv"))
+    aside = {path.name for path in cli.results().glob(".replaced/*/toy/*.csv*")}
+    assert aside == {"rise.seed-1.csv.gz", "rise.seed-2.csv.gz"}
+
+
+@pytest.mark.parametrize("kept", [slice(0, 60), slice(60, None)])
+def test_a_damaged_gzipped_table_is_named(cli, stored, kept):
+    pack(stored)
+    path = stored / "rise.seed-1.csv.gz"
+    path.write_bytes(path.read_bytes()[kept])
+    assert f"{path} is damaged" in cli("report", "smoke", "--out", cli.folder).err
 
 
 def test_sorted_resaved_and_copied_files_change_no_number(cli, stored):

@@ -104,6 +104,18 @@ def test_claims_by_hand(four, env, metric, rival, difference, outcome):
     assert found["difference"] == pytest.approx(difference, abs=1e-6)
 
 
+def test_each_agent_and_stage_has_its_claims_and_each_game_weighs_alike_in_a_margin(tmp_path):
+    envs = ["seaquest@bundled", "seaquest@strong", "enduro", "mspacman", "mario-1-2"]
+    results = [made_up(env, label) for env in envs for label in SCORES]
+    results[len(SCORES)].table[["insertion@0.25", "insertion@0.5", "insertion@1.0"]] -= 0.4
+    report(tmp_path, results)
+    claims = pd.read_csv(tmp_path / "claims.csv").set_index(["env", "metric"])
+    outcomes = claims.xs("insertion@0.5", level="metric")["outcome"].to_dict()
+    assert outcomes == dict.fromkeys(envs, "holds") | {"seaquest@strong": "fails"}
+    assert claims.loc[("all", "insertion"), "difference"] == pytest.approx(0.2 - 0.4 / 2 / 4)
+    assert set(pd.read_csv(tmp_path / "paper.csv")["env"]) == set(envs)
+
+
 def test_latex_and_the_page_show_both_figures(four, pdflatex):
     folder, games = four
     latex, page = (folder / "paper.tex").read_text(), render_page("made up", games, folder)

@@ -16,7 +16,7 @@ DRAWS = 100
 
 
 def published(game, row):
-    table = pd.read_csv(ROOT / f"results/standard/{game}/{row}.csv")
+    table = pd.read_csv(ROOT / f"results/standard/{game}/{row}.csv.gz")
     return table[["action", "predicted", "episode"]].dropna().to_numpy(int).T
 
 

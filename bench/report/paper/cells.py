@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from bench.report import wording
-from bench.report.paper.study import EXPLAINERS, TABLES
+from bench.report.paper.study import EXPLAINERS, TABLES, study_game
 from bench.results.scores import GameScores
 
 ABOUT = (
@@ -37,7 +37,7 @@ class Cell:
 
 
 def cells(game: GameScores) -> Iterator[Cell]:
-    for line in TABLES[TABLES["env"] == game.name].itertuples():
+    for line in TABLES[TABLES["env"] == study_game(game)].itertuples():
         ours = game.row(line.explainer).summary(line.metric)
         if ours.known and line.metric in game.columns:
             states = 1 if math.isnan(line.published_states) else line.published_states

@@ -2,11 +2,12 @@
 
 import math
 import re
+from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
-from bench.report.paper.study import CLAIMS, GAMES
+from bench.report.paper.study import CLAIMS, GAMES, study_game
 from bench.results.scores import GameScores
 from bench.results.standings import Standings
 from bench.results.statistics import Estimate, average, average_of_independent
@@ -51,7 +52,7 @@ class Finding:
 def findings(games: list[GameScores]) -> list[Finding]:
     """`games` are those of `study.comparable`."""
     found = [finding for game in games for finding in (*_leads(game), *_speed(game))]
-    return found + (list(_margins(games)) if len(games) == len(GAMES) else [])
+    return found + (list(_margins(games)) if set(map(study_game, games)) == set(GAMES) else [])
 
 
 def _leads(game: GameScores) -> Iterator[Finding]:
@@ -85,15 +86,25 @@ def _margins(games: list[GameScores]) -> Iterator[Finding]:
         metrics, stated = claim["metrics"], claim["stated"]
         if not all(_measured(game, metric) for game in games for metric in metrics):
             continue
-        by_game = [
-            average([_gap(game, rival, metric) for metric in metrics for rival in rivals])
-            for game in games
-        ]
-        gap = average_of_independent(by_game)
+        by_game = defaultdict(list)
+        for game in games:
+            gaps = [_gap(game, rival, metric) for metric in metrics for rival in rivals]
+            by_game[study_game(game)].append(average(gaps))
+        gap = _mean_of_games(list(by_game.values()))
         surplus = [games[0].columns[metrics[0]].sign * (end - stated) for end in gap.interval()]
         outcome = _outcome(all(s >= 0 for s in surplus), all(s < 0 for s in surplus))
         against = f"mean of {', '.join(rivals)}"
         yield Finding("margin", "all", name, against, outcome, gap.mean, *gap.interval(), stated)
+
+
+def _mean_of_games(games: list[list[Estimate]]) -> Estimate:
+    """Each game weighs alike, however many agents and stages it has."""
+    count = sum(map(len, games))
+    weighted = []
+    for envs in games:
+        weight = count / (len(games) * len(envs))
+        weighted += [replace(e, values=weight * e.values, floor=weight * e.floor) for e in envs]
+    return average_of_independent(weighted)
 
 
 def _gap(game: GameScores, rival: str, metric: str) -> Estimate:

@@ -90,14 +90,13 @@ class VisionMask(LearnedExplainer):
     def forecast_fit(self, state: Tensor, train_size: int) -> float:
         options = self.options
         network = self._build(len(state), self.policy(state[None]).shape[1], pretrained=False)
-        states = state.repeat(options.batch, 1, 1, 1)
-        network.to(state.device)
-        for _ in range(2):  # The first step is a warm-up.
-            start = time.perf_counter()
-            self.loss(states, torch.zeros(options.batch, dtype=torch.long)).backward()
-        self.network = None
+        batch, tried = [(state, 0)] * options.batch, 12 if options.backbone == "compact" else 1
+        next(self._epochs(network.to(state.device), batch))  # A warm-up.
+        start = time.perf_counter()
+        next(self._epochs(network, batch * tried))
+        seconds, self.network = time.perf_counter() - start, None
         steps = options.epochs * train_size // options.batch if options.epochs else options.steps
-        return steps * (time.perf_counter() - start)
+        return seconds * steps / min(steps, tried)
 
     def loss(self, states: Tensor, actions: Tensor) -> Tensor:
         """The paper's loss on (B,C,H,W) states and their (B,) actions."""
