@@ -83,7 +83,7 @@ def test_fewer_states_are_a_prefix_and_labels_are_greedy(seaquest, shared_cache)
 @pytest.mark.parametrize("path", sorted(SHIPPED.glob("*.json")), ids=lambda path: path.stem)
 def test_a_shipped_trace_replays_to_its_digest(path, tmp_path):
     trace = read_trace(path)
-    if trace.game == "mario":
+    if trace.game.startswith("mario"):
         pytest.importorskip("gym_super_mario_bros")
     episode = min(trace.episodes, key=lambda episode: len(episode.actions))
     states = Replay(find_game(trace.game), episode).compute(Cache(tmp_path))["states"]
