@@ -6,13 +6,14 @@ It exits 1 if a ratio is under its floor, or if the two sides' results differ.
 """
 
 import os
-import resource
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import numpy as np
+import psutil
 
 import bench
 from bench.launch import ROOT
@@ -56,14 +57,20 @@ def compare_game(game, sides, folder):
         yield report(f"{work} on {game}", *seconds, FLOORS[game][index])
 
 
+def busy_seconds():
+    times = psutil.cpu_times()
+    return times.user + times.nice + times.system
+
+
 def compare_main_job(sides, folder):
-    """In CPU seconds, from an empty cache. With one job, all the work is in one process."""
+    """From an empty cache, in the CPU seconds of the whole machine, which include the workers'."""
     seconds = []
     for name, side in zip(("before", "now"), sides, strict=True):
-        start = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-        flags = "--explainers", EXPLAINERS, "--jobs", 1, "--name", name, "--cache", f"cache-{name}"
+        start, wall = busy_seconds(), time.perf_counter()
+        flags = "--explainers", EXPLAINERS, "--name", name, "--cache", f"cache-{name}"
         python(side, folder, "-m", "bench", "run", "--env", "seaquest", *flags)
-        seconds.append(sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - start)
+        seconds.append(busy_seconds() - start)
+        print(f"the main job {name}: {time.perf_counter() - wall:.0f} s of wall time", flush=True)
     yield report("the main job", *seconds, MAIN_JOB_FLOOR)
 
 
