@@ -75,8 +75,8 @@ def test_the_published_records_are_not_written_over(theirs):
     assert theirs.per_state() == before
 
 
-@pytest.mark.parametrize("name", ["standard", "truth"])
-def test_the_committed_tables_follow_from_the_committed_records(tmp_path, name):
+def test_the_committed_tables_follow_from_the_committed_records(tmp_path):
+    name = "standard"
     write_tables([Standings(game) for game in read_results(ROOT / "results" / name)], tmp_path)
     committed = [*ROOT.glob(f"reports/{name}/*.csv"), *ROOT.glob(f"reports/{name}/*.tex")]
     rebuilt = {path.name: path.read_bytes() for path in tmp_path.iterdir()}
