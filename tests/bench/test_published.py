@@ -76,9 +76,8 @@ def test_the_published_records_are_not_written_over(theirs):
 
 
 def test_the_committed_tables_follow_from_the_committed_records(tmp_path):
-    name = "standard"
-    write_tables([Standings(game) for game in read_results(ROOT / "results" / name)], tmp_path)
-    committed = [*ROOT.glob(f"reports/{name}/*.csv"), *ROOT.glob(f"reports/{name}/*.tex")]
+    write_tables([Standings(game) for game in read_results(ROOT / "results/standard")], tmp_path)
+    committed = [*ROOT.glob("reports/standard/*.csv"), *ROOT.glob("reports/standard/*.tex")]
     rebuilt = {path.name: path.read_bytes() for path in tmp_path.iterdir()}
     assert rebuilt == {path.name: path.read_bytes() for path in committed}
 
@@ -97,6 +96,27 @@ def test_a_label_for_a_published_explainer_is_honoured(cli, theirs):
     cli.run("Mine=sarfa", "--published")
     table = cli.table("auc", name="published")
     assert table.loc["Mine"].tolist() == table.loc["sarfa"].tolist()
+
+
+@pytest.mark.parametrize("game", ["seaquest", "enduro", "mario"])
+def test_the_published_records_leave_nothing_of_the_standard_preset_to_compute(game):
+    settings, workers = resolve_settings("standard"), Workers(1)
+    selection = load_metrics(find_metrics(settings.metrics, True), settings, {}, workers)
+    specs = [specify(choice, game, settings, {}, workers) for choice in choose("all")]
+    requests = [Request(spec, selection) for spec in specs]
+
+    standing, left = PublishedResults.of(game).split(requests, "float32")
+
+    assert [request.spec.label for request in left] == []
+    assert (
+        len(
+            {
+                row.by_seed.get(42, row.results[0]).record.timing.hardware
+                for row in standing.rows.values()
+            }
+        )
+        == 1
+    )
 
 
 @pytest.mark.parametrize("game", STUDY)
