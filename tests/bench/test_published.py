@@ -1,3 +1,5 @@
+import json
+
 import pandas as pd
 import pytest
 
@@ -10,6 +12,7 @@ from bench.metrics.choices import find_metrics, load_metrics
 from bench.report.build import write_tables
 from bench.results.reading import read_results
 from bench.results.standings import Standings
+from bench.results.store import read_record
 from bench.runs.plan import Request
 from bench.runs.published import PublishedResults
 from bench.settings import resolve_settings
@@ -98,39 +101,34 @@ def test_a_label_for_a_published_explainer_is_honoured(cli, theirs):
     assert table.loc["Mine"].tolist() == table.loc["sarfa"].tolist()
 
 
-@pytest.mark.parametrize("game", ["seaquest", "enduro", "mario"])
+def test_a_row_of_an_older_version_is_computed_again(cli, theirs, tmp_path):
+    path = theirs.results() / "toy/sarfa.seed-any.json"
+    record = json.loads(path.read_text())
+    today = record["identity"]["explainer"]["version"]
+    record["identity"]["explainer"]["version"] = today - 1
+    path.write_text(json.dumps(record))
+    cli.cache = tmp_path
+
+    out = cli.run("ones", "--published").out
+
+    notice = next(line for line in out.splitlines() if "needs the maps of" in line)
+    assert "sarfa (" in notice and "gradient (" not in notice
+    stored = read_record(cli.results("published") / "toy/sarfa.seed-any.json")
+    assert stored.identity.explainer.version == today
+
+
+@pytest.mark.parametrize("game", STUDY)
 def test_the_published_records_leave_nothing_of_the_standard_preset_to_compute(game):
     settings, workers = resolve_settings("standard"), Workers(1)
     selection = load_metrics(find_metrics(settings.metrics, True), settings, {}, workers)
     specs = [specify(choice, game, settings, {}, workers) for choice in choose("all")]
     requests = [Request(spec, selection) for spec in specs]
 
-    standing, left = PublishedResults.of(game).split(requests, "float32")
+    _, left = PublishedResults.of(game).split(requests, "float32")
 
     assert [request.spec.label for request in left] == []
-    assert (
-        len(
-            {
-                row.by_seed.get(42, row.results[0]).record.timing.hardware
-                for row in standing.rows.values()
-            }
-        )
-        == 1
-    )
 
 
-@pytest.mark.parametrize("game", STUDY)
-def test_published_rows_stand_exactly_while_their_version_is_todays(game):
-    settings, workers = resolve_settings("standard"), Workers(1)
-    selection = load_metrics(find_metrics(["fidelity", "auc"]), settings, {}, workers)
-    published = PublishedResults.of(game)
-    specs = [
-        specify(choice, game, settings, {}, workers) for choice in choose(list(published.rows))
-    ]
-
-    standing, left = published.split([Request(spec, selection) for spec in specs], "float32")
-
-    versions = {name: row.record.identity.explainer.version for name, row in published.rows.items()}
-    superseded = {spec.label for spec in specs if spec.identity.version != versions[spec.label]}
-    assert {request.spec.label for request in left} == superseded
-    assert set(standing.rows) == set(versions) - superseded >= {"visionmask", "rise", "ones"}
+def test_each_published_game_was_timed_on_one_machine():
+    machines = pd.read_csv(ROOT / "reports/standard/hardware.csv").groupby("env")["hardware"]
+    assert machines.nunique().to_dict() == dict.fromkeys(STUDY, 1)
