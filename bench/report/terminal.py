@@ -65,7 +65,7 @@ def _notes(table: Table, contest: Contest, left_out: list[str]) -> Iterator[str]
         yield reason
     for game in games:
         yield from captions.skipped_rules(game)
-    if any(len(game.machines) > 1 for game in games):
+    if any(cell.machine for cell in table.cells):
         yield " ".join(captions.timing(table))
     yield from captions.marks(table)
     if left_out:

@@ -45,7 +45,8 @@ def test_only_the_new_explainer_is_computed_and_the_tables_are_whole(
 
 
 def test_timings_from_another_machine_are_marked(cli, theirs, plugins):
-    assert "Another machine" in cli.run(f"{plugins}/simple.py:Oracle", "--published").out
+    out = cli.run(f"{plugins}/simple.py:Oracle", "--published").out
+    assert "Another machine" in out.replace("\n", " ")
     reports = cli.reports("published")
     machines = pd.read_csv(reports / "hardware.csv").set_index("explainer")["hardware"]
     assert machines["sarfa"] == "Another machine" != machines["oracle"]
@@ -55,6 +56,14 @@ def test_timings_from_another_machine_are_marked(cli, theirs, plugins):
     )
     assert all(rf"\textsuperscript{{{mark}}}" in seconds for mark in "ab")
     assert r"\textbf" in queries and r"\textbf" not in seconds
+
+
+def test_the_terminal_names_the_machines_of_games_that_were_timed_apart(cli, monkeypatch):
+    for env in ("toy", "seaquest"):
+        monkeypatch.setattr("bench.provenance.hardware", lambda device, env=env: f"{env}-box")
+        cli.run("gradient", "--metrics", "timing", env=env)
+    out = cli("report", "smoke", "--out", cli.folder).out.replace("\n", " ")
+    assert "(a) 1 thread of seaquest-box; (b) 1 thread of toy-box" in out
 
 
 @pytest.mark.parametrize(
