@@ -81,6 +81,11 @@ def timing(table: Table) -> list[str]:
     return found
 
 
+def machine_key(table: Table) -> list[str]:
+    """What the letters on its times stand for, if it has any."""
+    return timing(table) if any(cell.machine for cell in table.cells) else []
+
+
 def troubles(games: list[GameScores]) -> list[str]:
     """A sentence for each row that did not run, and each metric that a row has lost."""
     found = []

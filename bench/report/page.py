@@ -56,7 +56,8 @@ class Grid:
 
     @property
     def legend(self) -> list[str]:
-        return list(dict.fromkeys(captions.marks(self.parts) + captions.marks(self.overall)))
+        marks = captions.marks(self.parts) + captions.marks(self.overall)
+        return [*dict.fromkeys(marks), *captions.machine_key(self.overall)]
 
 
 def render_page(name: str, games: list[Standings], figures: Path) -> str:

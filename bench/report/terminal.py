@@ -65,8 +65,8 @@ def _notes(table: Table, contest: Contest, left_out: list[str]) -> Iterator[str]
         yield reason
     for game in games:
         yield from captions.skipped_rules(game)
-    if any(cell.machine for cell in table.cells):
-        yield " ".join(captions.timing(table))
+    if key := captions.machine_key(table):
+        yield " ".join(key)
     yield from captions.marks(table)
     if left_out:
         yield f"There is no room here for {wording.listed(left_out, 4)}: see the report."

@@ -58,12 +58,16 @@ def test_timings_from_another_machine_are_marked(cli, theirs, plugins):
     assert r"\textbf" in queries and r"\textbf" not in seconds
 
 
-def test_the_terminal_names_the_machines_of_games_that_were_timed_apart(cli, monkeypatch):
+def test_a_pooled_table_names_the_machines_of_games_timed_apart(new_bench, monkeypatch):
+    cli = new_bench()
     for env in ("toy", "seaquest"):
         monkeypatch.setattr("bench.provenance.hardware", lambda device, env=env: f"{env}-box")
         cli.run("gradient", "--metrics", "timing", env=env)
     out = cli("report", "smoke", "--out", cli.folder).out.replace("\n", " ")
-    assert "(a) 1 thread of seaquest-box; (b) 1 thread of toy-box" in out
+    page = (cli.reports() / "index.html").read_text()
+    under_the_grid = page.partition("too close to tell from them.")[2].partition("</p>")[0]
+    key = "(a) 1 thread of seaquest-box; (b) 1 thread of toy-box"
+    assert key in out and key in under_the_grid
 
 
 @pytest.mark.parametrize(
