@@ -91,9 +91,10 @@ def test_the_published_records_are_not_written_over(theirs):
     assert theirs.per_state() == before
 
 
-def test_the_committed_tables_follow_from_the_committed_records(tmp_path):
-    write_tables([Standings(game) for game in read_results(ROOT / "results/standard")], tmp_path)
-    committed = [*ROOT.glob("reports/standard/*.csv"), *ROOT.glob("reports/standard/*.tex")]
+@pytest.mark.parametrize("run", ["standard", "agents"])
+def test_the_committed_tables_follow_from_the_committed_records(run, tmp_path):
+    write_tables([Standings(game) for game in read_results(ROOT / "results" / run)], tmp_path)
+    committed = [*ROOT.glob(f"reports/{run}/*.csv"), *ROOT.glob(f"reports/{run}/*.tex")]
     rebuilt = {path.name: path.read_bytes() for path in tmp_path.iterdir()}
     assert rebuilt == {path.name: path.read_bytes() for path in committed}
 
