@@ -143,6 +143,9 @@ def test_the_published_records_leave_nothing_of_the_standard_preset_to_compute(g
     assert [request.spec.label for request in left] == []
 
 
-def test_each_published_game_was_timed_on_one_machine():
-    machines = pd.read_csv(ROOT / "reports/standard/hardware.csv").groupby("env")["hardware"]
-    assert machines.nunique().to_dict() == dict.fromkeys(STUDY, 1)
+@pytest.mark.parametrize(("run", "envs"), [("standard", 4), ("agents", 9)])
+def test_each_published_run_is_whole_and_was_timed_on_one_machine(run, envs):
+    timed = pd.read_csv(ROOT / "reports" / run / "hardware.csv")
+    assert timed["env"].nunique() == envs
+    assert len(timed) == envs * timed["explainer"].nunique()
+    assert timed["hardware"].nunique() == 1
