@@ -19,8 +19,6 @@ from bench.places import cache_folder, output_folders, require_device, weights_f
 from bench.provenance import stamped_cache
 from bench.report.build import build_report
 from bench.report.terminal import print_summary
-from bench.results.reading import read_results
-from bench.results.updating import locked
 from bench.runs import messages
 from bench.runs.command import command_line
 from bench.runs.envs import find_envs
@@ -36,6 +34,8 @@ from bench.settings import (
     read_preset,
     resolve_settings,
 )
+from bench.statistics.scores import read_results
+from bench.store.updating import locked
 from explainers.loading.digests import edited_module
 
 Code = str | Path | type

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from explainers.names import suggestion
+from explainers.errors import suggestion
 
 
 class InputError(ValueError):

@@ -17,9 +17,8 @@ from bench.report import chosen
 from bench.report.cells import Spread
 from bench.report.chosen import Names
 from bench.report.frames import comparison_frame, table_frame
-from bench.results.reading import read_results
-from bench.results.records import Record
-from bench.results.scores import GameScores
+from bench.statistics.scores import GameScores, read_results
+from bench.store.records import Record
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

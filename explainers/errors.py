@@ -1,6 +1,20 @@
+"""The errors that explainers raise, and the cure for a name that is not known."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
 class ExplainerError(ValueError):
     """An explainer's name or options are wrong. The message names the cause and the cure."""
 
 
 class ContractError(AssertionError):
     """An explainer breaks the contract. The message says how to mend it."""
+
+
+def suggestion(name: str, known: Iterable[str], otherwise: str = "") -> str:
+    """The cure for a mistyped name: the closest known one, or else `otherwise` or them all."""
+    choices = {choice.lower(): choice for choice in known}
+    for close in get_close_matches(name.lower(), choices, n=1):
+        return f"Did you mean {choices[close]!r}?"
+    return otherwise or f"Choose from {', '.join(choices.values())}."

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor, nn
 
-from explainers.chains import plain_chain
-from explainers.patterns import MAX_GROUPS, PatternChain
-from explainers.sparse import SparseChain
+from explainers.fast.chains import plain_chain
+from explainers.fast.patterns import MAX_GROUPS, PatternChain
+from explainers.fast.sparse import SparseChain
 
 BATCH = 128
 """Whole images that a policy is given at once."""
@@ -110,3 +110,12 @@ class _WholeImages:
         images = self.reference.repeat(len(masks), 1)
         images.scatter_(1, self.places.expand_as(mixed), mixed)
         return images.view(-1, height, width, channels).permute(0, 3, 1, 2)
+
+
+MASK_VALUES = 2**24
+"""Large batches are the quickest. This holds one to 64 MB: 2,377 masks of 84×84."""
+
+
+def batches(recipes: Tensor, pixels: int) -> tuple[Tensor, ...]:
+    """Split the rows of `recipes`, each of which will become a mask of so many pixels."""
+    return recipes.split(max(1, MASK_VALUES // pixels))

@@ -7,8 +7,7 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from explainers.errors import ContractError, ExplainerError
-from explainers.names import suggestion
+from explainers.errors import ContractError, ExplainerError, suggestion
 
 
 def resolve_options(cls: Any, values: Mapping[str, Any], label: str = "") -> Any:

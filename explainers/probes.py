@@ -11,8 +11,7 @@ from scipy.ndimage import gaussian_filter, gaussian_filter1d, map_coordinates
 from torch import Tensor
 
 from explainers.base import Explainer
-from explainers.batches import batches
-from explainers.masking import Overlays
+from explainers.masking import Overlays, batches
 
 
 class ProbeExplainer(Explainer):

@@ -1,8 +1,10 @@
-"""Modules that only pass their input on to others."""
+"""Modules that wrap a policy, and counting the queries that pass through them."""
 
-from typing import TypeGuard
+from collections.abc import Callable
+from typing import Any, Self, TypeGuard
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 
 def is_sequence(module: nn.Module) -> TypeGuard[nn.Sequential]:
@@ -20,3 +22,68 @@ def delegate_of(module: nn.Module) -> nn.Module | None:
     """
     name = vars(type(module)).get("delegates_to")
     return module.get_submodule(name) if name else None
+
+
+class Blinded(nn.Module):
+    """Sees the (C,H,W) `image` wherever the (H,W) `hidden` is true: those pixels have no effect."""
+
+    hidden: Tensor
+    image: Tensor
+
+    def __init__(self, policy: nn.Module, hidden: Tensor, image: Tensor) -> None:
+        super().__init__()
+        self.policy = policy
+        self.register_buffer("hidden", hidden)
+        self.register_buffer("image", image)
+
+    def cover(self, states: Tensor) -> Tensor:
+        """What the policy sees of one state or a batch."""
+        return torch.where(self.hidden, self.image, states)
+
+    def forward(self, states: Tensor) -> Tensor:
+        return self.policy(self.cover(states))
+
+
+class LowPrecision(nn.Module):
+    """Computes in a lower precision, and answers in float32."""
+
+    def __init__(self, policy: nn.Module, precision: str) -> None:
+        super().__init__()
+        self.policy, self.dtype = policy, getattr(torch, precision)
+
+    def forward(self, states: Tensor) -> Tensor:
+        with torch.autocast(states.device.type, self.dtype):
+            return self.policy(states).float()
+
+
+class QueryCounter:
+    """A forward hook. Copies of a policy share it, so their queries count too."""
+
+    def __init__(self) -> None:
+        self.states = 0
+
+    def __call__(self, module: nn.Module, inputs: Any, outputs: Tensor) -> None:
+        self.states += len(outputs)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self
+
+
+def count_queries(policy: nn.Module) -> Callable[[], int]:
+    """Start counting the states that pass through `policy`. The result reads the count."""
+    counter = QueryCounter()
+    _exit_of(policy).register_forward_hook(counter)
+    return lambda: counter.states
+
+
+def _exit_of(policy: nn.Module) -> nn.Module:
+    """The innermost module that answers each query once, even for a caller that runs the layers."""
+    if type(policy) is Blinded or type(policy) is LowPrecision:
+        return _exit_of(policy.policy)
+    delegate = delegate_of(policy)
+    inner = policy if delegate is None else delegate
+    if is_sequence(inner) and type(inner[-1]) is nn.Linear:
+        uses = [module for _, module in inner.named_modules(remove_duplicate=False)]
+        if uses.count(inner[-1]) == 1:
+            return inner[-1]
+    return policy

@@ -64,6 +64,8 @@ class Game:
     """A bar that the background shows empty, as it is when the console is switched on."""
     patience: int = 1000
     """Steps without a positive reward after which a collected episode counts as stalled."""
+    fingerprint: str = ""
+    """A digest of how a user's game behaves, which a run fills in."""
     spelling: str = field(default="", compare=False)
     """The name as the user typed it."""
 

@@ -23,7 +23,7 @@ def compare(
     from bench.compare import render
     from bench.compare.changes import Tolerance, changes
     from bench.files import require_writable
-    from bench.results.reading import read_results
+    from bench.statistics.scores import read_results
 
     for flag, path in (("--markdown", markdown), ("--junit", junit)):
         if path and not path.exists():

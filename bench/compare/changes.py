@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from typing import Literal
 
 from bench.errors import InputError
-from bench.results.scores import GameScores, RowScores
+from bench.statistics.scores import GameScores, RowScores
 
 DEFAULT_TOLERANCE = 0.01
 QUERIES = "queries_per_state"

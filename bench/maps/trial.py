@@ -23,7 +23,7 @@ from bench.maps.spec import ExplainerSpec
 from explainers import Explainer
 from explainers.base import Reference
 from explainers.loading.digests import module_digest
-from explainers.precision import LowPrecision
+from explainers.wrappers import LowPrecision
 
 BATCH = 64
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from bench.metrics.base import Case, Metric
 from bench.metrics.curves import FRACTIONS, areas, curves, plotted_steps
-from bench.results.columns import Column, share
+from bench.store.columns import Column, share
 
 
 def _columns_at(alpha: float) -> tuple[Column, Column]:

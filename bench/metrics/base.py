@@ -18,8 +18,8 @@ from bench.jobs.job import Job
 from bench.maps.explaining import Explain, shards
 from bench.maps.trial import Trial, seed_globals
 from bench.metrics.case import Case
-from bench.results.columns import Column
 from bench.settings import Settings
+from bench.store.columns import Column
 from explainers.loading.digests import module_digest
 from explainers.options import resolve_options
 

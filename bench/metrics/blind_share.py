@@ -15,9 +15,9 @@ from bench.maps.explaining import Explain
 from bench.maps.trial import Trial, Variant
 from bench.metrics.base import Case, Metric, Score, audited_maps
 from bench.metrics.ranking import is_constant, live_ranks, ranks
-from bench.results.columns import share
 from bench.settings import Settings
-from explainers.blinding import Blinded
+from bench.store.columns import share
+from explainers.wrappers import Blinded
 
 SIDES = ("left", "right")
 

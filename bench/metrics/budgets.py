@@ -6,7 +6,7 @@ import numpy as np
 
 from bench.metrics.base import Case, Metric
 from bench.metrics.ranking import top_share
-from bench.results.columns import share
+from bench.store.columns import share
 
 BUDGETS = (10, 25, 50)
 AGREEMENTS = [

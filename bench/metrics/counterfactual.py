@@ -7,7 +7,7 @@ import numpy as np
 
 from bench.metrics.base import Case, Metric
 from bench.metrics.objects import connected_objects, importance_shares
-from bench.results.columns import share
+from bench.store.columns import share
 
 MAX_RANDOM_OBJECTS = 32
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from bench.metrics.base import Case, Metric
 from bench.metrics.ranking import is_constant
-from bench.results.columns import share
+from bench.store.columns import share
 
 FROM_CONFUSION = {
     "accuracy": "Accuracy",
@@ -17,7 +17,7 @@ FROM_CONFUSION = {
     "f1_harmonic": "F1, harmonic",
     "accuracy_ovr": "Accuracy, one vs rest",
 }
-"""Reports work these out from `predicted`, by the formulas in `bench.results.confusion`."""
+"""Reports work these out from `predicted`, by the formulas in `bench.statistics.confusion`."""
 
 
 class Fidelity(Metric):

@@ -23,7 +23,7 @@ SHOWN, WORST = 6, 2
 
 @dataclass(frozen=True)
 class PickPictures(TrialJob):
-    """The arrays of `bench.results.gallery.Gallery`."""
+    """The arrays of `bench.store.gallery.Gallery`."""
 
     stage = "score"
     part = "gallery"

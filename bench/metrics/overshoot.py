@@ -9,8 +9,8 @@ from bench.maps.trial import Trial
 from bench.metrics.auc import Auc
 from bench.metrics.base import Measured, Metric, Score, joined
 from bench.metrics.fidelity import Fidelity
-from bench.results.columns import share
 from bench.settings import Settings
+from bench.store.columns import share
 
 
 class Overshoot(Metric):

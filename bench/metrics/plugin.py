@@ -14,7 +14,7 @@ from bench.errors import InputError, RunError
 from bench.identity import Identity
 from bench.jobs.job import Failure
 from bench.metrics.base import Case, Metric
-from bench.results.columns import Column, Direction
+from bench.store.columns import Column, Direction
 from explainers import ExplainerError
 from explainers.loading.catalog import Entry
 from explainers.loading.sources import Source, SourceError

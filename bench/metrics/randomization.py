@@ -12,8 +12,8 @@ from bench.maps.explaining import Explain
 from bench.maps.trial import Trial, Variant
 from bench.metrics.base import Case, Metric, Score, audited_maps
 from bench.metrics.ranking import rank_correlation
-from bench.results.columns import share
 from bench.settings import Settings
+from bench.store.columns import share
 
 
 def randomized(policy: nn.Module, seed: int = 0) -> nn.Module:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from bench.metrics.base import Case, Metric
-from bench.results.columns import share
+from bench.store.columns import share
 
 
 def gini(mask: np.ndarray) -> float:

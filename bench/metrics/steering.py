@@ -9,8 +9,8 @@ from bench.maps.explaining import Explain
 from bench.maps.trial import Trial
 from bench.metrics.base import Case, Metric, Score, audited_maps
 from bench.metrics.ranking import top_share
-from bench.results.columns import share
 from bench.settings import Settings
+from bench.store.columns import share
 
 BUDGET = 25
 

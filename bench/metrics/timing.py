@@ -15,9 +15,9 @@ from bench.jobs.cache import Cache
 from bench.maps.explaining import shards
 from bench.maps.trial import Trial, TrialJob
 from bench.metrics.base import Measured, Metric
-from bench.results.columns import Column, Direction, share
 from bench.settings import Settings
-from explainers.queries import count_queries
+from bench.store.columns import Column, Direction, share
+from explainers.wrappers import count_queries
 
 
 @dataclass(frozen=True)

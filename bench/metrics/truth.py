@@ -20,8 +20,8 @@ from bench.metrics.base import Case, Measured, Metric, Score
 from bench.metrics.budgets import Budgets
 from bench.metrics.fidelity import Fidelity
 from bench.metrics.ranking import soft_mask
-from bench.results.columns import Column, share
 from bench.settings import Settings
+from bench.store.columns import Column, share
 from bench.truth.certificate import MarkedState
 from bench.truth.jobs import Twins
 from bench.truth.marks import Canvas

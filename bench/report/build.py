@@ -15,9 +15,8 @@ from bench.report.paper.cells import cells
 from bench.report.paper.claims import findings
 from bench.report.paper.latex import latex_tables
 from bench.report.paper.study import comparable
-from bench.results.reading import read_results
-from bench.results.scores import GameScores
-from bench.results.standings import Standings
+from bench.statistics.scores import GameScores, read_results
+from bench.statistics.standings import Standings
 
 
 def build_report(results: Path, reports: Path, redraw: bool = True) -> list[GameScores]:
@@ -68,7 +67,7 @@ def _tables(games: list[Standings]) -> Iterator[tuple[str, str]]:
 def _digest(results: Path) -> str:
     """Of the results, and of the code that sums them up and draws them."""
     package = Path(__file__).parents[1]
-    code = [*package.glob("report/**/*.*"), *package.glob("results/*.py")]
+    code = [*package.glob("report/**/*.*"), *package.glob("statistics/*.py")]
     files = [*results.glob("[!.]*/*.*"), *(path for path in code if path.suffix != ".pyc")]
     digest = hashlib.sha256()
     for path in sorted(filter(Path.is_file, files)):

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from bench.report import wording
 from bench.report.cells import SYMBOLS, Spread, Table, machine_letters
-from bench.results.contest import Caution
-from bench.results.scores import GameScores
-from bench.results.standings import OVERSHOOT
-from bench.results.statistics import MIN_EPISODES
+from bench.statistics.contest import Caution
+from bench.statistics.estimates import MIN_EPISODES
+from bench.statistics.scores import GameScores
+from bench.statistics.standings import OVERSHOOT
 
 ABOUT = {
     "truth": (

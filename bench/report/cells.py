@@ -8,9 +8,9 @@ from string import ascii_lowercase
 from typing import Literal
 
 from bench.report import wording
-from bench.results.columns import Column
-from bench.results.contest import Caution, Contest
-from bench.results.scores import GameScores, Summary
+from bench.statistics.contest import Caution, Contest
+from bench.statistics.scores import GameScores, Summary
+from bench.store.columns import Column
 
 Spread = Literal["ci", "std", "none"]
 SYMBOLS: dict[Caution, str] = {"controls": "†", "steering": "‡", "overshoot": "§", "partial": "¶"}

@@ -10,11 +10,11 @@ from bench.files import write_whole
 from bench.report import captions, latex, plain
 from bench.report.cells import Spread, build_table
 from bench.report.tabular import WIDTHS
-from bench.results.contest import Contest
-from bench.results.pooled import Pooled
-from bench.results.scores import GameScores
-from bench.results.standings import Standings
 from bench.settings import as_list
+from bench.statistics.contest import Contest
+from bench.statistics.pooled import Pooled
+from bench.statistics.scores import GameScores
+from bench.statistics.standings import Standings
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

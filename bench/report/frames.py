@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 
 from bench.report.sweep import rankings
-from bench.results.columns import TABLES
-from bench.results.contest import Comparison
-from bench.results.pooled import Pooled
-from bench.results.rankings import kendall_tau, merits
-from bench.results.scores import GameScores, Summary
-from bench.results.standings import Standings
+from bench.statistics.contest import Comparison
+from bench.statistics.pooled import Pooled
+from bench.statistics.rankings import kendall_tau, merits
+from bench.statistics.scores import GameScores, Summary
+from bench.statistics.standings import Standings
+from bench.store.columns import TABLES
 
 SCORE_COLUMNS = ["env", "explainer", "metric", *(field.name for field in fields(Summary))]
 COMPARISON_COLUMNS = ["env", "metric", *(field.name for field in fields(Comparison))]

@@ -16,8 +16,8 @@ from bench.report.tabular import (
     floats,
 )
 from bench.report.tex import Box
-from bench.results.columns import Column
-from bench.results.standings import Standings
+from bench.statistics.standings import Standings
+from bench.store.columns import Column
 
 FIDELITY = ("accuracy", "precision", "recall", "f1", "mask_area", "degenerate")
 BOLD, SMALL, MARK = 1.16, 0.94, 0.55

@@ -4,9 +4,9 @@ import re
 
 from bench.report import wording
 from bench.report.tex import escape
-from bench.results.records import Record
-from bench.results.scores import GameScores
-from bench.results.statistics import MIN_EPISODES, RESAMPLES
+from bench.statistics.estimates import MIN_EPISODES, RESAMPLES
+from bench.statistics.scores import GameScores
+from bench.store.records import Record
 
 STUDY = """@misc{zuo2024why,
   title={Why the Agent Made that Decision: Explaining Deep Reinforcement Learning with

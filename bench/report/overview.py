@@ -11,11 +11,11 @@ from bench.report import wording
 from bench.report.frames import validity_frame
 from bench.report.sweep import rankings
 from bench.report.verdicts import faults, verdicts
-from bench.results.contest import Contest
-from bench.results.pooled import Pooled
-from bench.results.rankings import mean_kendall_tau, merits
-from bench.results.scores import GameScores
-from bench.results.standings import Standings
+from bench.statistics.contest import Contest
+from bench.statistics.pooled import Pooled
+from bench.statistics.rankings import mean_kendall_tau, merits
+from bench.statistics.scores import GameScores
+from bench.statistics.standings import Standings
 
 TRUTH = "localization"
 STUDY = {"insertion@0.25": "insertion", "deletion@0.25": "deletion"}

@@ -19,11 +19,11 @@ from bench.report.methods import citations, methods_paragraph
 from bench.report.paper import cells as paper_cells
 from bench.report.paper import claims, study
 from bench.report.sweep import rankings
-from bench.results.contest import Contest
-from bench.results.pooled import Pooled
-from bench.results.records import distinct
-from bench.results.scores import GameScores
-from bench.results.standings import Standings
+from bench.statistics.contest import Contest
+from bench.statistics.pooled import Pooled
+from bench.statistics.scores import GameScores
+from bench.statistics.standings import Standings
+from bench.store.records import distinct
 
 TABLES = {
     "truth": "Ground truth",

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
 
-from bench.results.rankings import Merits, mean_kendall_tau, merits, ranks
-from bench.results.standings import Standings
+from bench.statistics.rankings import Merits, mean_kendall_tau, merits, ranks
+from bench.statistics.standings import Standings
 
 HEADLINES = ("insertion@0.25", "deletion@0.25", "agreement@25", "distance@25")
 """One metric of each kind that is judged against the controls."""

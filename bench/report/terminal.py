@@ -13,9 +13,9 @@ from rich.text import Text
 from bench.report import captions, wording
 from bench.report.cells import Cell, Row, Spread, Table, build_table
 from bench.report.overview import contest_of, faults_of, missing_truth
-from bench.results.contest import Contest
-from bench.results.pooled import Pooled
-from bench.results.scores import GameScores
+from bench.statistics.contest import Contest
+from bench.statistics.pooled import Pooled
+from bench.statistics.scores import GameScores
 
 WIDTH = 100
 NAME_WIDTH = 32

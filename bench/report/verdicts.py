@@ -10,8 +10,8 @@ from typing import Literal
 
 from bench.report import wording
 from bench.report.sweep import HEADLINES
-from bench.results.scores import Summary
-from bench.results.standings import Standings
+from bench.statistics.scores import Summary
+from bench.statistics.standings import Standings
 
 Outcome = Literal["passed", "unclear", "failed"]
 

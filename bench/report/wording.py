@@ -3,9 +3,9 @@
 import math
 from collections.abc import Iterable, Iterator
 
-from bench.results.columns import Column
-from bench.results.contest import Comparison
-from bench.results.scores import GameScores
+from bench.statistics.contest import Comparison
+from bench.statistics.scores import GameScores
+from bench.store.columns import Column
 
 ARROWS = {1: "↑", -1: "↓", 0: ""}
 

@@ -14,13 +14,13 @@ from bench.jobs.job import Failure
 from bench.jobs.scheduler import Scheduler
 from bench.maps.trial import Trial
 from bench.report.wording import significant
-from bench.results.records import Conditions
-from bench.results.store import TRACE
-from bench.results.updating import GameStore
 from bench.runs.plan import Plan, Request, plans
 from bench.runs.published import PublishedResults
 from bench.runs.recording import WHOLE_ROW, Recorder, conditions, failures_of
 from bench.settings import Settings
+from bench.store.folders import TRACE
+from bench.store.records import Conditions
+from bench.store.updating import GameStore
 
 
 @dataclass(frozen=True)

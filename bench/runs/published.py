@@ -6,11 +6,11 @@ from typing import Self
 
 from bench.errors import InputError
 from bench.metrics.base import Metric
-from bench.results.merging import Rows, find_row
-from bench.results.records import Conditions, Method
-from bench.results.store import GameFolder, StoredRow
 from bench.runs.plan import Request
 from bench.runs.recording import method
+from bench.store.folders import GameFolder, StoredRow
+from bench.store.merging import Rows, find_row
+from bench.store.records import Conditions, Method
 
 PACKAGE = Path(__file__).resolve().parents[1]
 IN_WHEEL = PACKAGE / "published"

@@ -22,7 +22,10 @@ from bench.maps.spec import ExplainerSpec
 from bench.metrics import registry as metrics
 from bench.metrics.base import Measured
 from bench.metrics.choices import Selection
-from bench.results.records import (
+from bench.runs.plan import Plan, Request
+from bench.settings import Settings
+from bench.store.folders import Result, StoredRow
+from bench.store.records import (
     FIRST_OWN_POSITION,
     AgentScores,
     Conditions,
@@ -34,9 +37,6 @@ from bench.results.records import (
     distinct,
     overall_provenance,
 )
-from bench.results.store import Result, StoredRow
-from bench.runs.plan import Plan, Request
-from bench.settings import Settings
 from explainers import registry as explainers
 
 WHOLE_ROW = ""

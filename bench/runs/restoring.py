@@ -14,10 +14,10 @@ from bench.maps.choices import Choice
 from bench.maps.spec import specify
 from bench.maps.trial import Trial
 from bench.provenance import stamped_cache
-from bench.results.records import Record
-from bench.results.store import TRACE
 from bench.runs.recording import method
 from bench.settings import Settings
+from bench.store.folders import TRACE
+from bench.store.records import Record
 from explainers import Explainer, registry
 
 AGAIN = "Call `evaluate` as for that run, which reuses the cache, and ask what it returns."

@@ -12,13 +12,13 @@ from bench.maps.choices import Choice, choose
 from bench.maps.spec import specify
 from bench.maps.trial import Trial
 from bench.metrics.choices import Selection
-from bench.results.updating import GameStore
 from bench.runs.envs import Env
 from bench.runs.forecast import forecast, wall_seconds
 from bench.runs.game import GameRun
 from bench.runs.plan import Request
 from bench.runs.published import PublishedResults
 from bench.settings import Options, Settings
+from bench.store.updating import GameStore
 from explainers import registry
 
 

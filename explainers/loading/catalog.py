@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from importlib import metadata
 
+from explainers.errors import suggestion
 from explainers.loading.sources import InFile, InMemory, InModule, Source, SourceError
-from explainers.names import suggestion
 
 USERS_GROUPS = ("installed", "own")
 

@@ -6,9 +6,9 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, Self
 
+from explainers.errors import suggestion
 from explainers.loading.digests import file_digest, module_digest
 from explainers.loading.files import run_file
-from explainers.names import suggestion
 
 
 class SourceError(ValueError):

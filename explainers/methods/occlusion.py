@@ -13,8 +13,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from explainers.base import Explainer
-from explainers.batches import batches
-from explainers.masking import Overlays, live_pixels
+from explainers.masking import Overlays, batches, live_pixels
 from explainers.targets import log_odds
 
 

@@ -3,8 +3,8 @@
 import pytest
 
 from bench.report.verdicts import faults
-from bench.results.reading import read_results
-from bench.results.standings import Standings
+from bench.statistics.scores import read_results
+from bench.statistics.standings import Standings
 
 BLIND = {"ignores the weights", "marks unseen pixels"}
 CHEATS = {

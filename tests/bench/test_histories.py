@@ -15,7 +15,7 @@ from hypothesis.stateful import (
 )
 
 import bench
-from bench.results.store import GameFolder
+from bench.store.folders import GameFolder
 
 SOURCE = """from dataclasses import dataclass
 import torch

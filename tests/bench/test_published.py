@@ -10,12 +10,12 @@ from bench.maps.choices import choose
 from bench.maps.spec import specify
 from bench.metrics.choices import find_metrics, load_metrics
 from bench.report.build import write_tables
-from bench.results.reading import read_results
-from bench.results.standings import Standings
-from bench.results.store import read_record
 from bench.runs.plan import Request
 from bench.runs.published import PublishedResults
 from bench.settings import resolve_settings
+from bench.statistics.scores import read_results
+from bench.statistics.standings import Standings
+from bench.store.folders import read_record
 
 
 @pytest.fixture

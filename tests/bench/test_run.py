@@ -9,7 +9,7 @@ import torch
 
 import bench
 from bench.report.methods import methods_paragraph
-from bench.results.reading import read_results
+from bench.statistics.scores import read_results
 
 FIVE = ["visionmask", "lime", "rise", "greydanus", "sarfa"]
 CONTROLS = ["random", "ones", "foreground", "contrast"]

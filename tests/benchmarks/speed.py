@@ -15,7 +15,7 @@ import bench
 import explainers
 from bench.jobs.isolation import isolated
 from bench.metrics.curves import curves
-from explainers.precision import LowPrecision
+from explainers.wrappers import LowPrecision
 from tests import peers
 
 STATES = 3

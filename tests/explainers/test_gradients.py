@@ -9,7 +9,7 @@ from torch import nn
 from torch.nn import functional as F
 
 import explainers
-from explainers.precision import LowPrecision
+from explainers.wrappers import LowPrecision
 
 pytestmark = pytest.mark.filterwarnings("ignore:Setting forward, backward hooks")
 GRADIENT_METHODS = ["gradient", "smoothgrad", "integrated-gradients", "gradcam", "deeplift"]

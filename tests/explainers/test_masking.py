@@ -10,10 +10,8 @@ from torch import nn
 import explainers
 from agents.policies.user import UserPolicy
 from explainers import Overlays
-from explainers.blinding import Blinded
-from explainers.chains import plain_chain
-from explainers.precision import LowPrecision
-from explainers.queries import count_queries
+from explainers.fast.chains import plain_chain
+from explainers.wrappers import Blinded, LowPrecision, count_queries
 
 SHAPE = (2, 13, 16)
 

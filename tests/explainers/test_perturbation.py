@@ -191,6 +191,6 @@ def test_a_map_is_the_same_from_small_batches(name, monkeypatch):
     case = Case.synthetic()
     explainer = explainers.create(name, case.policy, case.reference)
     whole = explainer.explain(case.states[0], 1)
-    monkeypatch.setattr("explainers.batches.MASK_VALUES", 25 * 32 * 40)
+    monkeypatch.setattr("explainers.masking.MASK_VALUES", 25 * 32 * 40)
     split = explainer.explain(case.states[0], 1)
     torch.testing.assert_close(split, whole, rtol=0, atol=1e-3 * whole.abs().max())

@@ -22,7 +22,7 @@ from bench.metrics.ranking import rank_correlation
 from bench.metrics.sparsity import gini
 from bench.metrics.stability import CleanReference, Stability, with_noise
 from bench.metrics.steering import Steering, middle_action
-from explainers.blinding import Blinded
+from explainers.wrappers import Blinded
 
 small = arrays(float, (3, 4), elements=st.integers(0, 5))
 

@@ -7,7 +7,7 @@ import torch
 
 from bench.compare.changes import Tolerance, changes
 from bench.metrics.ranking import ranks
-from bench.results.reading import read_results
+from bench.statistics.scores import read_results
 from tests.regression import gate
 
 

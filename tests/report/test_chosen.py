@@ -15,10 +15,9 @@ from bench.launch import ROOT
 from bench.report.figures.style import overlaid, render, styled
 from bench.report.latex import stock_table
 from bench.report.terminal import print_summary
-from bench.results.reading import read_results
-from bench.results.scores import GameScores, RowScores
-from bench.results.standings import Standings
-from bench.results.store import Result
+from bench.statistics.scores import GameScores, RowScores, read_results
+from bench.statistics.standings import Standings
+from bench.store.folders import Result
 
 COLUMNS = "accuracy,insertion@0.25,seconds_per_state"
 

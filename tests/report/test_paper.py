@@ -9,9 +9,9 @@ from bench.launch import ROOT
 from bench.report.build import write_tables
 from bench.report.page import render_page
 from bench.report.paper.study import CLAIMS, EXPLAINERS, GAMES, TABLES
-from bench.results.reading import read_results
-from bench.results.standings import Standings
-from bench.results.store import Result, StoredRow, read_record
+from bench.statistics.scores import read_results
+from bench.statistics.standings import Standings
+from bench.store.folders import Result, StoredRow, read_record
 
 STATES = 40
 # Correct answers of the 40, insertion, deletion, seconds per state, and seconds to fit.

@@ -17,9 +17,9 @@ from bench.datasets.trace import SHIPPED as TRACES
 from bench.datasets.trace import read_trace
 from bench.launch import ROOT
 from bench.report.verdicts import faults
-from bench.results.reading import read_results
-from bench.results.standings import Standings
 from bench.settings import resolve_settings
+from bench.statistics.scores import read_results
+from bench.statistics.standings import Standings
 from bench.truth.jobs import SHIPPED, ShippedCard, Twins, shipped_file
 from bench.truth.marks import Canvas
 from bench.truth.rules import RULES

@@ -6,7 +6,7 @@ from bench.files import write_whole
 from bench.report.figures import charts, frames
 from bench.report.figures.style import render, styled
 from bench.report.figures.view import View
-from bench.results.scores import GameScores
+from bench.statistics.scores import GameScores
 
 FIGURES = {
     "maps": frames.maps,

@@ -13,9 +13,9 @@ from matplotlib.ticker import FuncFormatter, NullLocator
 from bench.report.cells import heading
 from bench.report.figures.style import MARKERS, grid_shape, looks, show, wrapped
 from bench.report.figures.view import View
-from bench.results.confusion import confusion
-from bench.results.scores import RowScores
-from bench.results.statistics import estimate_ratio
+from bench.statistics.confusion import confusion
+from bench.statistics.estimates import estimate_ratio
+from bench.statistics.scores import RowScores
 
 KINDS = ("insertion ↑", "deletion ↓")
 QUALITY = ("localization", "insertion@0.25", "deletion@0.25")

@@ -8,7 +8,7 @@ from bench.errors import InputError
 from bench.report.figures.sheet import Column, sheet
 from bench.report.figures.style import overlaid
 from bench.report.figures.view import View
-from bench.results.gallery import Gallery
+from bench.store.gallery import Gallery
 
 USUAL_STATES = 3
 ZOOM = 3

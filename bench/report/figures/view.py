@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from bench.report.tabular import WIDTHS
-from bench.results.gallery import Gallery
-from bench.results.scores import GameScores, RowScores
+from bench.statistics.scores import GameScores, RowScores
+from bench.store.gallery import Gallery
 
 POINTS_PER_INCH = 72.27
 

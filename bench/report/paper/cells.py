@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from bench.report import wording
 from bench.report.paper.study import EXPLAINERS, TABLES, study_game
-from bench.results.scores import GameScores
+from bench.statistics.scores import GameScores
 
 ABOUT = (
     "Each cell is the value published by Zuo et al. (arXiv 2411.16120v1, Tables 2, 3 and 5), then "

@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from bench.report.paper.study import CLAIMS, GAMES, study_game
-from bench.results.scores import GameScores
-from bench.results.standings import Standings
-from bench.results.statistics import Estimate, average, average_of_independent
+from bench.statistics.estimates import Estimate, average, average_of_independent
+from bench.statistics.scores import GameScores
+from bench.statistics.standings import Standings
 
 SUBJECT = CLAIMS["subject"]
 HEADINGS = ("Claim", "Env", "Metric", "Against", "Difference", "95% interval", "Outcome")

@@ -4,7 +4,7 @@ from bench.report import tex
 from bench.report.paper import cells, claims
 from bench.report.paper.study import EXPLAINERS
 from bench.report.tabular import Grid, Line, across_pages, document, floats
-from bench.results.scores import GameScores
+from bench.statistics.scores import GameScores
 
 
 def latex_tables(games: list[GameScores], findings: list[claims.Finding]) -> str:

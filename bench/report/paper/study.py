@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from bench.results.scores import GameScores
+from bench.statistics.scores import GameScores
 
 HERE = Path(__file__).parent
 TABLES = pd.read_csv(HERE / "tables.csv", comment="#")

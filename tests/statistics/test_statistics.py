@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.stats import ttest_1samp
 
-from bench.results.statistics import average_of_independent, estimate_mean, holm
+from bench.statistics.estimates import average_of_independent, estimate_mean, holm
 
 
 @pytest.mark.parametrize("episodes", [5, 20])

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bench.results.records import FIRST_OWN_POSITION, Measurement, overall_provenance
-from bench.results.store import KEYS, Result, StoredRow
+from bench.store.folders import KEYS, Result, StoredRow
+from bench.store.records import FIRST_OWN_POSITION, Measurement, overall_provenance
 
 Rows = dict[str, StoredRow]
 """By label."""

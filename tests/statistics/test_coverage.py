@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 from bench.launch import ROOT
-from bench.results.confusion import estimate_fidelity
-from bench.results.statistics import average_of_independent, estimate_mean
+from bench.statistics.confusion import estimate_fidelity
+from bench.statistics.estimates import average_of_independent, estimate_mean
 
 ACTIONS = {"mario": 7, "enduro": 9, "seaquest": 18, "mspacman": 9}
 ROWS = ["visionmask.seed-42", "rise.seed-42", "greydanus.seed-any", "sarfa.seed-any"]

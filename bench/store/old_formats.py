@@ -3,8 +3,8 @@
 from typing import Any
 
 from bench.identity import FORMAT_1, Identity
-from bench.results.columns import Column, Direction, share
-from bench.results.records import FIRST_OWN_POSITION, Measurement, Provenance, Record
+from bench.store.columns import Column, Direction, share
+from bench.store.records import FIRST_OWN_POSITION, Measurement, Provenance, Record
 
 FRACTIONS = (0.25, 0.5, 1.0)
 BUDGETS = (10, 25, 50)

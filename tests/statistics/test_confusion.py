@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import precision_recall_fscore_support
 
-from bench.results.confusion import confusion, fidelity
+from bench.statistics.confusion import confusion, fidelity
 
 
 def scores(counts):

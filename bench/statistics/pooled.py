@@ -4,11 +4,11 @@ from itertools import combinations
 
 import numpy as np
 
-from bench.results.contest import Caution, Contest
-from bench.results.rankings import mean_kendall_tau, merits, ranks
-from bench.results.scores import GameScores, RowScores, Summary
-from bench.results.standings import Standings
-from bench.results.statistics import Estimate, average_of_independent
+from bench.statistics.contest import Caution, Contest
+from bench.statistics.estimates import Estimate, average_of_independent
+from bench.statistics.rankings import mean_kendall_tau, merits, ranks
+from bench.statistics.scores import GameScores, RowScores, Summary
+from bench.statistics.standings import Standings
 
 
 class Pooled(Contest):

@@ -9,8 +9,8 @@ from typing import Literal
 
 import numpy as np
 
-from bench.results.scores import GameScores, Summary
-from bench.results.statistics import ALPHA, Estimate, holm
+from bench.statistics.estimates import ALPHA, Estimate, holm
+from bench.statistics.scores import GameScores, Summary
 
 Caution = Literal["controls", "steering", "overshoot", "partial"]
 

@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from explainers.chains import Chain
-from explainers.differences import DifferenceLayer, Differences
+from explainers.fast.chains import Chain
+from explainers.fast.differences import DifferenceLayer, Differences
 
 MIN_BATCH = 32
 """Fewer masks all take the ordinary pass, which is quicker than finding what differs."""

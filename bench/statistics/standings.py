@@ -2,9 +2,9 @@
 
 from functools import cached_property
 
-from bench.results.contest import Caution, Contest
-from bench.results.scores import GameScores, Summary
-from bench.results.statistics import Estimate
+from bench.statistics.contest import Caution, Contest
+from bench.statistics.estimates import Estimate
+from bench.statistics.scores import GameScores, Summary
 
 STEERING_OVER_CONTROLS = 0.25
 """A quarter of the states: enough to account for the usual gaps in accuracy."""

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field, computed_field
 
 from bench.identity import Identity
-from bench.results.columns import Column
+from bench.store.columns import Column
 
 FIRST_OWN_POSITION = 100
 """Users' rows and metrics follow the built-in ones."""

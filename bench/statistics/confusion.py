@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from bench.results.statistics import Estimate, resamples, share_floor
+from bench.statistics.estimates import Estimate, resamples, share_floor
 
 WIDEST = 0.5
 """The largest standard deviation that a score in [0,1] can have."""

@@ -9,9 +9,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from explainers.blinding import Blinded
-from explainers.queries import QueryCounter
-from explainers.wrappers import delegate_of, is_sequence
+from explainers.wrappers import Blinded, QueryCounter, delegate_of, is_sequence
 
 
 class Stage(NamedTuple):

@@ -12,9 +12,7 @@ from filelock import FileLock
 
 from bench.errors import InputError
 from bench.files import write_whole
-from bench.results.merging import Rows, find_row, loses, merged
-from bench.results.records import Conditions
-from bench.results.store import (
+from bench.store.folders import (
     PACKED,
     RECORDS,
     TRACE,
@@ -23,6 +21,8 @@ from bench.results.store import (
     file_name,
     record_files,
 )
+from bench.store.merging import Rows, find_row, loses, merged
+from bench.store.records import Conditions
 
 TABLES = "*.seed-*.csv"
 OUR_FILES = (RECORDS, TABLES, TABLES + PACKED, "*.gallery.npz", "*.truth.npz", "*.log", TRACE)

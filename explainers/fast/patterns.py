@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from explainers.chains import Chain, Stage, patches_of
+from explainers.fast.chains import Chain, Stage, patches_of
 
 MAX_BATCH = MAX_GROUPS = 1024
 MAX_FLOATS = 64_000_000

@@ -16,9 +16,9 @@ import pandas as pd
 
 from bench.errors import InputError
 from bench.files import DAMAGED_ARCHIVE, Arrays, array_headers, from_npz, to_npz
-from bench.results import format1
-from bench.results.gallery import Gallery
-from bench.results.records import Record
+from bench.store import old_formats
+from bench.store.gallery import Gallery
+from bench.store.records import Record
 
 TRACE = "testset.json"
 RECORDS = "*.seed-*.json"
@@ -185,7 +185,7 @@ def read_record(path: Path) -> Record:
     try:
         content = json.loads(path.read_bytes())
         if content["format"] == 1:
-            return format1.migrated(content, _header(_table_path(path)))
+            return old_formats.migrated(content, _header(_table_path(path)))
         if content["format"] == 2:
             return Record.model_validate(content)
     except (ValueError, KeyError, TypeError) as error:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from torch import nn
 
-from explainers.chains import Stage, patches_of
+from explainers.fast.chains import Stage, patches_of
 
 GROUP_FLOATS = 2**18
 """The operands and result of one group's matrix products, which should fit a core's cache."""

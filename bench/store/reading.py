@@ -1,25 +1,34 @@
 """From a folder of records to the scores of its games."""
 
+from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
 
 from bench.errors import InputError
-from bench.results.records import Measurement, Record
-from bench.results.scores import GameScores, RowScores
-from bench.results.store import KEYS, GameFolder, Result, game_folders, record_name
+from bench.store.folders import KEYS, GameFolder, Result, game_folders, record_name
+from bench.store.records import Measurement, Record
 
 GAME_ORDER = ("mario", "enduro", "seaquest", "mspacman")
 
 
-def read_results(results: Path) -> list[GameScores]:
-    """Every game under `results/<name>`, in the paper's order."""
+@dataclass(frozen=True)
+class StoredEnv:
+    """The current results of one env."""
+
+    folder: GameFolder
+    rows: list[list[Result]]
+    """Each row has a result for each of its seeds. The controls come last."""
+
+
+def read_envs(results: Path) -> list[StoredEnv]:
+    """Read every env under `results/NAME`, in the paper's order."""
     games = [_read_game(folder) for folder in game_folders(results)]
     if not games:
         raise InputError(
             f"There are no results in {results}. Give a folder results/NAME that `run` wrote."
         )
-    return sorted(games, key=lambda game: _place(game.name))
+    return sorted(games, key=lambda game: _place(game.rows[0][0].record.env))
 
 
 def _place(env: str) -> tuple[int, str]:
@@ -28,14 +37,12 @@ def _place(env: str) -> tuple[int, str]:
     return GAME_ORDER.index(game) if game in GAME_ORDER else len(GAME_ORDER), env
 
 
-def _read_game(folder: GameFolder) -> GameScores:
+def _read_game(folder: GameFolder) -> StoredEnv:
     rows = sorted(folder.results().values(), key=lambda seeds: _row_order(seeds[0].record))
     results = [result for seeds in rows for result in seeds]
     _require_same_states(results, folder)
     current = _current_definitions([result.record for result in results])
-    return GameScores(
-        [RowScores([_without_outdated(r, current) for r in seeds], folder) for seeds in rows]
-    )
+    return StoredEnv(folder, [[_without_outdated(r, current) for r in seeds] for seeds in rows])
 
 
 def _row_order(record: Record) -> tuple[bool, int, str]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from bench.results.contest import Contest
+from bench.statistics.contest import Contest
 
 Merits = dict[str, float]
 """By label. Higher is better."""

@@ -4,18 +4,20 @@ import math
 from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bench.files import Arrays
-from bench.results.columns import Column
-from bench.results.confusion import estimate_fidelity
-from bench.results.gallery import Gallery
-from bench.results.records import Record, Timing
-from bench.results.statistics import Estimate, average, estimate_mean
-from bench.results.store import GameFolder, Result
+from bench.statistics.confusion import estimate_fidelity
+from bench.statistics.estimates import Estimate, average, estimate_mean
+from bench.store.columns import Column
+from bench.store.folders import GameFolder, Result
+from bench.store.gallery import Gallery
+from bench.store.reading import read_envs
+from bench.store.records import Record, Timing
 
 
 @dataclass(frozen=True)
@@ -283,3 +285,11 @@ class GameScores:
         if table not in ("audit", "references"):
             return names
         return [name for name in names if any(row.tables(name) for row in self.rows)]
+
+
+def read_results(results: Path) -> list[GameScores]:
+    """Return the scores of every env under `results/NAME`, in the paper's order."""
+    games = []
+    for env in read_envs(results):
+        games.append(GameScores([RowScores(seeds, env.folder) for seeds in env.rows]))
+    return games

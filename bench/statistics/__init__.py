@@ -1,0 +1,1 @@
+"""From stored records to means, intervals and paired tests."""

@@ -1,0 +1,1 @@
+"""The two fast paths behind `Overlays`, which compute only what a mask changes."""
