@@ -12,12 +12,12 @@ from agents.play import action_probabilities, at_random, play, sampling
 from agents.policies.sources import HUB
 
 FIRST_SEED = 900_000
-"""Far from the seeds of training and of the test sets."""
+"""The cards' games start far from the seeds of training and of the test sets."""
 LOOK_EVERY = 10
 
 
 class Card(BaseModel):
-    """Scores are over whole games, with actions sampled from the policy."""
+    """Records how an agent was trained, and its scores over whole games of sampled actions."""
 
     game: str
     commands: list[str]
@@ -30,7 +30,7 @@ class Card(BaseModel):
     hub_score: float | None
     mean_top_probability: float
     action_counts: dict[str, int]
-    """Greedy actions, on every tenth state of those games; the top probability likewise."""
+    """Greedy actions and top probabilities are taken on every tenth state of those games."""
 
 
 def make_card(
@@ -43,6 +43,7 @@ def make_card(
     jobs: int = 1,
     played: Callable[[], None] = lambda: None,
 ) -> Card:
+    """Play `games` whole games and return the agent's card. `played` is called after each."""
     with game.make() as env:
         names = game.action_names(env)
     seeds = range(FIRST_SEED, FIRST_SEED + games)
@@ -73,8 +74,9 @@ def make_card(
 def _play_both(
     game: Game, policy: nn.Module, actions: int, seed: int
 ) -> tuple[float, float, list[np.ndarray]]:
-    """The agent's score, a random player's, and the agent's probabilities along the way."""
-    score, probabilities = 0.0, []
+    """Return the agent's score, a random player's, and the agent's probabilities on the way."""
+    score = 0.0
+    probabilities = []
     for index, step in enumerate(play(game, sampling(policy, seed), seed)):
         score += step.reward
         if index % LOOK_EVERY == 0:

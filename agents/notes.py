@@ -7,7 +7,7 @@ from agents.policies.names import Agent, is_ours
 
 
 def preprocessing_note(game: Game, agent: Agent) -> str:
-    """Sentences to follow the agent's score. Empty if there is nothing to check.
+    """Return the sentences that follow the agent's score, or "" if there is nothing to check.
 
     An agent that sees other frames than in training may still beat a random player, so only its
     owner can tell.
@@ -25,7 +25,7 @@ def preprocessing_note(game: Game, agent: Agent) -> str:
 
 
 def replay_mismatch_cause(game: Game) -> str:
-    """Why an episode's seed and actions gave other states than were recorded, and the cure."""
+    """Say why an episode's seed and actions gave other states than were recorded, and the cure."""
     if game.kind == "user":
         return (
             "The game's code, a package or the CPU is not the one that recorded them (OpenCV "
@@ -41,6 +41,7 @@ def replay_mismatch_cause(game: Game) -> str:
 
 
 def _preprocessing(game: Game) -> str:
+    """Describe what an agent sees of the game, as the object of a sentence."""
     match game.kind:
         case "atari":
             fire = ", and FIRE pressed after each lost life" if game.waits_for_fire else ""

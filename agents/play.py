@@ -23,7 +23,7 @@ Player = Callable[[np.ndarray], int]
 
 @dataclass(frozen=True)
 class Step:
-    """A state, and what followed from it."""
+    """A step is a state, the action that was taken in it, and the reward that followed."""
 
     state: np.ndarray
     screen: np.ndarray | None
@@ -32,12 +32,13 @@ class Step:
 
 
 def action_probabilities(policy: nn.Module, state: np.ndarray) -> np.ndarray:
+    """Return the softmax of the policy's outputs for one uint8 state."""
     with torch.no_grad():
         return policy(to_float(state)[None])[0].double().softmax(0).numpy()
 
 
 def sampling(policy: nn.Module, seed: int) -> Player:
-    """Plays as the agent does in training."""
+    """Return a player that acts as the agent does in training."""
     random = np.random.RandomState(seed)
 
     def choose(state: np.ndarray) -> int:
@@ -50,6 +51,7 @@ def sampling(policy: nn.Module, seed: int) -> Player:
 
 
 def at_random(actions: int, seed: int) -> Player:
+    """Return a player that draws each action uniformly."""
     random = np.random.RandomState(seed)
     return lambda state: int(random.randint(actions))
 
@@ -63,7 +65,7 @@ class _Recording:
 
 
 def from_trace(actions: Sequence[int]) -> Player:
-    """Plays exactly these actions: `play` adds none."""
+    """Return a player that takes exactly these actions, to which `play` adds none."""
     return _Recording(actions)
 
 
@@ -74,7 +76,7 @@ def play(
     max_steps: int | None = None,
     screens: bool = False,
 ) -> Iterator[Step]:
-    """One episode in a new emulator: a whole game, or up to `max_steps` or a stall.
+    """Yield the steps of one episode in a new emulator, until it ends, `max_steps` or a stall.
 
     A user's game is refused at the episode's end, if playing it again gives other states.
     """
@@ -103,25 +105,32 @@ def _episode(
     presses_fire = game.waits_for_fire and not isinstance(player, _Recording)
     with game.make() as env:
         state, _ = env.reset(seed=seed)
-        last_reward, lives, lost_a_life = 0, 0, False
+        last_rewarded_step = 0
+        lives = 0
+        lost_a_life = False
         for step in count(1):
             state = np.array(state, order="C")
             screen = _screen(game, env, state) if screens else None
             action = FIRE if lost_a_life else player(state)
             following, reward, terminated, truncated, info = env.step(action)
             if presses_fire:
-                lost_a_life, lives = info["lives"] < lives, info["lives"]
+                lost_a_life = info["lives"] < lives
+                lives = info["lives"]
             yield Step(state, screen, action, float(reward))
             state = following
-            last_reward = step if float(reward) > 0 else last_reward
-            capped = max_steps and (step >= max_steps or step - last_reward >= game.patience)
-            if terminated or truncated or capped:
+            if float(reward) > 0:
+                last_rewarded_step = step
+            if terminated or truncated:
+                return
+            has_stalled = step - last_rewarded_step >= game.patience
+            if max_steps and (step >= max_steps or has_stalled):
                 return
 
 
 def _screen(game: Game, env: Env, state: np.ndarray) -> np.ndarray:
-    """An (h,w,3) picture that covers exactly what the state covers."""
+    """Return an (h,w,3) picture that covers exactly what the state covers."""
     if game.kind in ("atari", "mario"):
         return np.asarray(env.render())
     is_colour = len(state) % 3 == 0
-    return np.stack(list(state[-3:]) if is_colour else [state[-1]] * 3, axis=-1)
+    channels = list(state[-3:]) if is_colour else [state[-1]] * 3
+    return np.stack(channels, axis=-1)

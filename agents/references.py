@@ -17,7 +17,7 @@ BLUR_SIGMA = 3
 
 
 def background_images(game: Game, training_states: np.ndarray) -> dict[str, np.ndarray]:
-    """The (C,H,W) `median` of (n,C,H,W) training states, and the `background` made from it.
+    """Return the (C,H,W) `median` of (n,C,H,W) training states, and the `background`.
 
     The background is the median without the agent's ghost, and with any gauge empty.
     """
@@ -51,7 +51,7 @@ class Reference:
         return to_float(self.of_pixels(pixels)).to(states.device)
 
     def of_pixels(self, states: np.ndarray) -> np.ndarray:
-        """The same, from uint8 to uint8."""
+        """Return the uint8 reference of a uint8 state, or of each state in a batch."""
         if states.ndim == 4:
             return np.stack([self.of_pixels(state) for state in states])
         match self.name:
@@ -70,8 +70,11 @@ class Reference:
         raise ValueError(f"Unknown reference {self.name!r}.")
 
     def _background(self, state: np.ndarray) -> np.ndarray:
-        area = self.game.play_area
-        inside = (slice(None), *area.within(*state.shape[1:])) if area else (slice(None),)
+        """Replace the state's play area with the game's background."""
+        rows = columns = slice(None)
+        if self.game.play_area:
+            rows, columns = self.game.play_area.within(*state.shape[1:])
+        inside = np.s_[:, rows, columns]
         reference = state.copy()
         match self.game.background:
             case "median":
@@ -84,5 +87,5 @@ class Reference:
 
 
 def to_float(pixels: np.ndarray) -> Tensor:
-    """uint8 images as a policy takes them: a new float32 tensor in [0,1]."""
+    """Return uint8 images as a policy takes them: a new float32 tensor in [0,1]."""
     return torch.tensor(pixels, dtype=torch.float32) / 255

@@ -1,6 +1,5 @@
 """The games. Emulators are imported only when an environment is built."""
 
-from agents.games.game import Game
-from agents.games.lookup import STUDY, find_game
+from agents.games.game import STUDY, Game, find_game
 
 __all__ = ["STUDY", "Game", "find_game"]

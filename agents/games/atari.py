@@ -8,11 +8,11 @@ from gymnasium.wrappers import FrameStackObservation, TransformObservation
 from stable_baselines3.common.atari_wrappers import FireResetEnv, MaxAndSkipEnv, NoopResetEnv
 
 from agents.errors import AgentError
-from agents.games.frames import SIDE, grey, shrink_by_area
+from agents.games.resizing import SIDE, grey, shrink_by_area
 
 
 def console(rom: str) -> AtariEnv:
-    """The bare emulator, set up as Gymnasium's `NoFrameskip-v4` environments are."""
+    """Return the bare emulator, set up as Gymnasium's `NoFrameskip-v4` environments are."""
     ALEInterface.setLoggerMode(LoggerMode.Error)
     path = roms.get_rom_path(rom)
     if path is None or ALEInterface.isSupportedROM(path) is None:  # Loading it would exit.
@@ -27,7 +27,7 @@ def console(rom: str) -> AtariEnv:
 
 
 def make_atari(rom: str) -> Env:
-    """Whole games with true scores."""
+    """Return an environment that plays whole games and gives true scores."""
     emulator = console(rom)
     env: Env = MaxAndSkipEnv(NoopResetEnv(emulator, noop_max=30), skip=4)
     if "FIRE" in emulator.get_action_meanings():
@@ -37,7 +37,7 @@ def make_atari(rom: str) -> Env:
 
 
 def first_frame(rom: str) -> np.ndarray:
-    """The (84,84) grey frame that the console shows before any step."""
+    """Return the (84,84) grey frame that the console shows before any step."""
     return _frame(console(rom).reset(seed=0)[0])
 
 

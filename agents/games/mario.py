@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import Env, spaces
 
 from agents.errors import AgentError
-from agents.games.frames import grey, shrink_bilinear
+from agents.games.resizing import grey, shrink_bilinear
 
 RIGHT, LEFT, A, B = 128, 64, 1, 2
 BUTTONS = {  # The package's SIMPLE_MOVEMENT, as controller bits.
@@ -23,7 +23,7 @@ FRAMES_PER_ACTION = 4
 
 
 class Mario(Env):
-    """One life in one stage. An episode starts with up to `noop_max` idle frames."""
+    """Plays one life in one stage. An episode starts with up to `noop_max` idle frames."""
 
     def __init__(self, world: int, stage: int, noop_max: int = 30) -> None:
         self.observation_space = spaces.Box(0, 255, (4, 84, 84), np.uint8)
@@ -69,6 +69,7 @@ class Mario(Env):
 
 
 def _emulator(world: int, stage: int) -> Any:
+    """Return the NES emulator at the start of a stage."""
     try:
         from gym_super_mario_bros import SuperMarioBrosEnv
     except ImportError as error:

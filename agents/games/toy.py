@@ -20,7 +20,7 @@ STEPS = 60
 
 
 def lamps_of(action: int) -> np.ndarray:
-    """The (H,W) pixels that call for `action`: the truth that an explainer should find."""
+    """Return the (H,W) pixels that call for `action`: the truth that an explainer should find."""
     return np.kron(action == WIRING, LAMP)
 
 

@@ -3,14 +3,20 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from gymnasium import Env, Wrapper, spaces
 
 from agents.errors import AgentError
 
-MIN_SIDE, MAX_SIDE, MAX_CHANNELS, MAX_VALUES = 8, 256, 16, 4 * 160 * 160
+if TYPE_CHECKING:
+    from stable_baselines3.common.vec_env import VecEnv
+
+MIN_SIDE = 8
+MAX_SIDE = 256
+MAX_CHANNELS = 16
+MAX_VALUES = 4 * 160 * 160
 MAX_ACTIONS = 64
 WRAP = "in a function for --env file.py:function"
 
@@ -35,19 +41,23 @@ class UserEnv(Wrapper):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
-        with self._explained("`reset(seed=…)` must return (observation, info)"):
+        with self._explaining_errors("`reset(seed=…)` must return (observation, info)"):
             frame, info = self.env.reset(seed=seed)
             return self._state(frame), info
 
     def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
-        with self._explained("`step` must return Gymnasium's five values, for every action"):
+        with self._explaining_errors(
+            "`step` must return Gymnasium's five values, for every action"
+        ):
             frame, reward, terminated, truncated, info = self.env.step(action)
             if not math.isfinite(reward):
                 raise AgentError(f"{self.name} gave the reward {reward}. Give finite rewards.")
             return self._state(frame), float(reward), terminated, truncated, info
 
     def _state(self, frame: Any) -> np.ndarray:
-        frame, declared = np.asarray(frame), self.env.observation_space.shape
+        """Check a frame against the declared space, and return it with its channels first."""
+        frame = np.asarray(frame)
+        declared = self.env.observation_space.shape
         if (frame.dtype, frame.shape) != (np.uint8, declared):
             raise AgentError(
                 f"{self.name} gave a {frame.dtype} frame of shape {frame.shape}, but declares "
@@ -57,7 +67,8 @@ class UserEnv(Wrapper):
         return np.ascontiguousarray(_channels_first(frame))
 
     @contextmanager
-    def _explained(self, rule: str) -> Iterator[None]:
+    def _explaining_errors(self, rule: str) -> Iterator[None]:
+        """Turn any error of the user's environment into one that states the `rule` to keep."""
         try:
             yield
         except AgentError:
@@ -68,14 +79,14 @@ class UserEnv(Wrapper):
 
 
 def _channels_first(frame: np.ndarray) -> np.ndarray:
-    """(H,W), (C,H,W) or (H,W,C), or a stack of either of those two, to (C,H,W).
+    """Turn an (H,W), (C,H,W) or (H,W,C) frame, or a stack of the last two kinds, into (C,H,W).
 
     A stack's channels come oldest frame first, as in Stable-Baselines3's `VecFrameStack`.
     """
     if frame.ndim > 2:
         first, *others = frame.shape[-3:]
-        is_first = first <= MAX_CHANNELS and min(others) >= MIN_SIDE
-        if not is_first and first > others[-1]:
+        has_channels_first = first <= MAX_CHANNELS and min(others) >= MIN_SIDE
+        if not has_channels_first and first > others[-1]:
             frame = np.moveaxis(frame, -1, -3)
     return frame.reshape(-1, *frame.shape[-2:])
 
@@ -85,7 +96,8 @@ def _state_shape(declared: Any) -> tuple[int, ...]:
 
 
 def _single_env(env: Any, name: str) -> Env:
-    from agents.games.sb3 import OneOfVector, VecEnv
+    """Return the only environment of a Stable-Baselines3 vector, and refuse anything else."""
+    from stable_baselines3.common.vec_env import VecEnv  # It takes a second to import.
 
     if not isinstance(env, VecEnv):
         raise AgentError(
@@ -98,6 +110,7 @@ def _single_env(env: Any, name: str) -> Env:
 
 
 def _action_problem(space: spaces.Space) -> str | None:
+    """Say what is wrong with an action space, if anything, as the object of "it has"."""
     if not isinstance(space, spaces.Discrete):
         kind = "continuous" if isinstance(space, spaces.Box) else type(space).__name__
         return f"{kind} actions. The metrics need discrete ones, so offer a fixed set, {WRAP}"
@@ -107,10 +120,12 @@ def _action_problem(space: spaces.Space) -> str | None:
 
 
 def _observation_problem(space: spaces.Space) -> str | None:
+    """Say what is wrong with an observation space, if anything, as the object of "it has"."""
     declared = space.shape or ()
     if len(declared) < 2:
+        kind = "vector" if declared else type(space).__name__
         return (
-            f"{'vector' if declared else type(space).__name__} observations. Saliency maps need "
+            f"{kind} observations. Saliency maps need "
             f"pixels, so wrap it to give one uint8 image, {WRAP}"
         )
     shape = _state_shape(declared)
@@ -130,3 +145,28 @@ def _observation_problem(space: spaces.Space) -> str | None:
             "normalises them; the benchmark divides by 255 itself"
         )
     return None
+
+
+class OneOfVector(Env):
+    """Presents a Stable-Baselines3 `VecEnv` of one game as a Gymnasium environment."""
+
+    def __init__(self, vector: "VecEnv") -> None:
+        self.vector = vector
+        self.observation_space = vector.observation_space
+        self.action_space = vector.action_space
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        self.vector.seed(seed)
+        frames: Any = self.vector.reset()
+        return frames[0], {}
+
+    def step(self, action: int) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        frames: Any
+        frames, (reward,), (is_over,), (info,) = self.vector.step(np.array([action]))
+        frame = info["terminal_observation"] if is_over else frames[0]  # A vector resets itself.
+        return frame, float(reward), bool(is_over), False, info
+
+    def close(self) -> None:
+        self.vector.close()

@@ -4,15 +4,15 @@ import torch
 from torch import Tensor, nn
 
 from agents.errors import AgentError
-from agents.policies.networks import recurrent
+from agents.policies.networks import recurrent_error
 
 OTHER_GAME = "Choose the game it was trained on, or describe that one with --env file.py:function."
 ROUNDING = 1e-4
-"""Of the largest output: how far a batch's size may move the outputs."""
+"""A batch's size may move the outputs by this share of the largest one."""
 
 
 def probe_states(first: Tensor) -> Tensor:
-    """A game's (C,H,W) state, and two of noise. Their means and spreads all differ."""
+    """Return a game's (C,H,W) state and two of noise, whose means and spreads all differ."""
     noise = torch.rand(2, *first.shape, generator=torch.Generator().manual_seed(0))
     return torch.stack([first, noise[0], noise[1] / 4])
 
@@ -21,7 +21,8 @@ def check_policy(policy: nn.Module, name: str, game: str, states: Tensor, action
     """Refuse a policy that is not one function from each of `states` to `actions` logits."""
     _check_layers(policy, name)
     shape = tuple(states.shape[1:])
-    if (expected := getattr(policy, "input_shape", None)) not in (None, shape):
+    expected = getattr(policy, "input_shape", None)
+    if expected is not None and expected != shape:
         cure = _cure_for_shape(tuple(expected), shape)
         raise AgentError(f"{name} has the input shape {expected}, but {game} gives {shape}. {cure}")
     with torch.no_grad():
@@ -48,6 +49,7 @@ def check_policy(policy: nn.Module, name: str, game: str, states: Tensor, action
 
 
 def _cure_for_shape(expected: tuple[int, ...], given: tuple[int, ...]) -> str:
+    """Say what to do about a policy that expects another shape than the game gives."""
     if expected[1:] != given[1:] or expected[0] % given[0]:
         return OTHER_GAME
     frames = expected[0] // given[0]
@@ -58,9 +60,10 @@ def _cure_for_shape(expected: tuple[int, ...], given: tuple[int, ...]) -> str:
 
 
 def _check_layers(policy: nn.Module, name: str) -> None:
+    """Refuse a policy that has recurrent or quantized layers."""
     for layer in policy.modules():
         if isinstance(layer, nn.RNNBase | nn.RNNCellBase):
-            raise recurrent(name)
+            raise recurrent_error(name)
         package = type(layer).__module__
         if package.startswith("torch.ao.") and ".quantized." in package:
             raise AgentError(
@@ -72,7 +75,7 @@ def _check_layers(policy: nn.Module, name: str) -> None:
 def _outputs(
     policy: nn.Module, name: str, game: str, states: Tensor, only: Tensor | None = None
 ) -> Tensor:
-    """The outputs for all `states`, or for `only` one of them."""
+    """Return the outputs for all `states`, or for `only` one of them, or say why there are none."""
     batch = states if only is None else only[None]
     try:
         outputs = policy(batch)
@@ -107,6 +110,7 @@ def _runs_on_a_smaller_batch(policy: nn.Module, states: Tensor) -> bool:
 
 
 def _check_values(outputs: Tensor, name: str) -> None:
+    """Refuse outputs that cannot be logits or Q-values."""
     if not outputs.isfinite().all():
         raise AgentError(f"{name} returns NaN or infinite values. Check its weights.")
     if (outputs >= 0).all() and ((outputs.sum(1) - 1).abs() < 1e-3).all():
@@ -114,6 +118,7 @@ def _check_values(outputs: Tensor, name: str) -> None:
 
 
 def _check_gradients(policy: nn.Module, name: str, states: Tensor) -> None:
+    """Refuse a policy whose outputs have no gradient with respect to the states."""
     try:
         with torch.enable_grad():
             states = states.clone().requires_grad_()

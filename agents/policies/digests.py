@@ -11,7 +11,7 @@ from torch.overrides import TorchFunctionMode
 
 
 def agent_digest(policy: nn.Module) -> str:
-    """Identifies a policy by its layers and weights, and by its code if a user wrote it."""
+    """Return a digest of a policy's layers and weights, and of its code if a user wrote it."""
     digest = hashlib.sha256(getattr(policy, "source", "").encode())
     for layer in list(policy.modules())[1:]:
         digest.update(type(layer).__name__.encode())
@@ -22,7 +22,7 @@ def agent_digest(policy: nn.Module) -> str:
 
 
 def operations_digest(policy: nn.Module, states: Tensor) -> str:
-    """Stands for the code of a module that comes without a file: all that it does to `states`.
+    """Return a digest of all that a policy does to `states`, to stand for code without a file.
 
     Unlike a digest of the outputs, it does not depend on how a CPU rounds.
     """
@@ -59,6 +59,7 @@ class _Operations(TorchFunctionMode):
         return result
 
     def describe(self, value: Any) -> Any:
+        """Return an argument of a torch call in a form that is the same in every process."""
         if isinstance(value, tuple | list):
             return [self.describe(part) for part in value]
         if isinstance(value, Tensor):
@@ -68,6 +69,7 @@ class _Operations(TorchFunctionMode):
 
 
 def _constant(node: Any) -> Any:
+    """Return the value of a constant in a TorchScript graph."""
     value = node.output().toIValue()
     return _bytes_of(value) if isinstance(value, Tensor) else value
 

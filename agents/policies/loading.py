@@ -12,12 +12,12 @@ from agents.games import Game, find_game
 from agents.play import at_random, play
 from agents.policies.checks import check_policy, probe_states
 from agents.policies.digests import agent_digest, operations_digest
-from agents.policies.files import is_sb3_zip, read_tensors, refuse_other_formats
 from agents.policies.names import DEFAULT, Agent, describe_agent, is_path
 from agents.policies.networks import Network, from_state_dict, toy_network
-from agents.policies.sb3 import read_zip
+from agents.policies.sb3_zips import read_zip
 from agents.policies.sources import BUNDLED, Sources
 from agents.policies.user import UserPolicy, copy_of, match_precision
+from agents.policies.weights import is_sb3_zip, read_tensors, refuse_other_formats
 from agents.references import to_float
 from agents.userfiles import UserFunction
 
@@ -37,7 +37,7 @@ def load_agent(
     weights: str | Path | None = None,
     cache: str | Path | None = None,
 ) -> nn.Module:
-    """A frozen policy in eval mode, from (B,C,H,W) in [0,1] to (B,K) logits or Q-values.
+    """Return a frozen policy in eval mode, from (B,C,H,W) in [0,1] to (B,K) logits or Q-values.
 
     The arguments take what `--env`, `--agent`, `--weights` and `--cache` take. `agent` may also
     be a module or a Stable-Baselines3 model, which is copied.
@@ -50,9 +50,9 @@ def load_agent(
     if game.kind == "user":  # `play` refuses a game that does not follow its seed.
         list(play(game, at_random(actions, 0), seed=0, max_steps=TRIAL_STEPS))
     if isinstance(agent, str | Path | None):
-        policy = _build(game, str(agent or DEFAULT), Sources.of(weights, cache), states)
+        policy = _from_name(game, str(agent or DEFAULT), Sources.of(weights, cache), states)
     else:
-        policy = _adopt(agent, name, states)
+        policy = _from_memory(agent, name, states)
     policy.eval().requires_grad_(False)
     if isinstance(policy, UserPolicy):
         match_precision(policy, states)
@@ -63,14 +63,18 @@ def load_agent(
     return policy
 
 
-def _adopt(agent: Any, name: str, states: Tensor) -> nn.Module:
-    """What `load_agent` returned keeps its digest, and with it its stored test set."""
+def _from_memory(agent: Any, name: str, states: Tensor) -> nn.Module:
+    """Return a copy of a module or a model that the caller has in memory.
+
+    A policy that `load_agent` returned keeps its digest, and with it its stored test set.
+    """
     if type(agent) in (Network, UserPolicy):
         return copy_of(agent, name).cpu()
     return UserPolicy(copy_of(_as_module(agent, name, states), name))
 
 
 def _as_module(agent: Any, name: str, states: Tensor) -> nn.Module:
+    """Return a user's module as it is, or the layers that a Stable-Baselines3 model acts by."""
     ancestors = {f"{kind.__module__}.{kind.__name__}" for kind in type(agent).__mro__}
     if not ancestors.isdisjoint(SB3_MODELS):  # By name, since importing SB3 takes a second.
         from agents.policies.sb3_models import chain_of
@@ -83,7 +87,8 @@ def _as_module(agent: Any, name: str, states: Tensor) -> nn.Module:
     return agent
 
 
-def _build(game: Game, agent: str, sources: Sources, states: Tensor) -> nn.Module:
+def _from_name(game: Game, agent: str, sources: Sources, states: Tensor) -> nn.Module:
+    """Return the policy that a text names, from the user's function or from a file of weights."""
     if function := UserFunction.parse(agent):
         return UserPolicy(_as_module(function(), str(function), states), function.digest)
     if game.kind == "toy" and agent == DEFAULT:
@@ -98,6 +103,7 @@ def _build(game: Game, agent: str, sources: Sources, states: Tensor) -> nn.Modul
 
 
 def _locate(game: Game, agent: str, sources: Sources) -> Path:
+    """Return the file of weights that a text names, and download it if need be."""
     if is_path(agent):
         return _users_file(agent)
     if game.kind == "mario" and agent in (DEFAULT, "hub"):
@@ -105,13 +111,15 @@ def _locate(game: Game, agent: str, sources: Sources) -> Path:
     if agent == "hub":
         return sources.study_agent(game.name)
     if agent.startswith("hf:"):
-        if not (match := re.fullmatch(r"hf:(\w[\w.-]*/\w[\w.-]*)(?:@(\w[\w.-]*))?", agent)):
+        match = re.fullmatch(r"hf:(\w[\w.-]*/\w[\w.-]*)(?:@(\w[\w.-]*))?", agent)
+        if not match:
             raise AgentError(f"Write {agent!r} as hf:owner/repo or hf:owner/repo@revision.")
-        return sources.hub(match[1], match[2] or "main")
-    return _bundled(game, agent)
+        repo, revision = match.groups(default="main")
+        return sources.hub(repo, revision)
+    return _bundled_file(game, agent)
 
 
-def _bundled(game: Game, agent: str) -> Path:
+def _bundled_file(game: Game, agent: str) -> Path:
     stem = game.name if agent == DEFAULT else f"{game.name}-{agent}"
     if (path := BUNDLED / f"{stem}.safetensors").exists():
         return path

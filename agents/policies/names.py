@@ -14,19 +14,19 @@ OURS = (DEFAULT, "strong", "hub")
 
 
 def is_ours(agent: Agent) -> bool:
-    """Whether the benchmark supplies the agent, and so knows that its preprocessing is right."""
+    """Return whether the benchmark supplies the agent, and so knows its preprocessing."""
     return agent in (None, "", *OURS)
 
 
 def is_path(agent: Agent) -> bool:
-    """Whether `agent` is a file or `file.py:function`, and so depends on the current folder."""
+    """Return whether `agent` is a file or `file.py:function`, which depend on the folder."""
     if is_ours(agent) or not isinstance(agent, str | Path):
         return False
     return not str(agent).startswith("hf:")
 
 
 def describe_agent(game: Game, agent: Agent) -> str:
-    """A name for reports, without any folder."""
+    """Return the agent's name for reports, without any folder."""
     if not isinstance(agent, str | Path | None):
         return type(agent).__name__
     if is_path(agent):

@@ -8,25 +8,27 @@ import torch
 from torch import Tensor, nn
 
 from agents.errors import AgentError
-from agents.policies.files import OWN_MODULE
+from agents.policies.weights import OWN_MODULE
 
 Weights = Mapping[str, Tensor]
 
 
 class Network(nn.Sequential):
-    """A plain chain of layers."""
+    """Runs a plain chain of layers, and says what its input and its outputs are."""
 
     outputs_q_values = False
     input_shape: tuple[int, ...] | None = None
 
 
 def conv(weights: Weights, name: str, stride: int, padding: int = 0) -> nn.Module:
+    """Return a convolution with the weights that are stored under `name`."""
     out_channels, channels, size, _ = weights[f"{name}.weight"].shape
     layer = nn.Conv2d(channels, out_channels, size, stride, padding, device="meta")
     return _filled(layer, weights, name)
 
 
 def linear(weights: Weights, name: str) -> nn.Module:
+    """Return a linear layer with the weights that are stored under `name`."""
     outputs, inputs = weights[f"{name}.weight"].shape
     return _filled(nn.Linear(inputs, outputs, device="meta"), weights, name)
 
@@ -38,7 +40,7 @@ def _filled(layer: nn.Module, weights: Weights, name: str) -> nn.Module:
 
 
 def nature_cnn(weights: Weights, convs: str, dense: str) -> list[nn.Module]:
-    """The feature layers of Mnih et al. (2015), from `convs`.0, .2, .4 and `dense`."""
+    """Return the feature layers of Mnih et al. (2015), from `convs`.0, .2, .4 and `dense`."""
     layers: list[nn.Module] = []
     for index, stride in ((0, 4), (2, 2), (4, 1)):
         layers += [conv(weights, f"{convs}.{index}", stride), nn.ReLU()]
@@ -46,7 +48,7 @@ def nature_cnn(weights: Weights, convs: str, dense: str) -> list[nn.Module]:
 
 
 def from_state_dict(tensors: Weights, name: str) -> Network:
-    """The one network among a file's tensors, whatever lies around it."""
+    """Rebuild the one network among a file's tensors, whatever lies around it."""
     if any("features_extractor." in key for key in tensors):
         raise AgentError(
             f"{name} has a Stable-Baselines3 policy's weights without its settings. "
@@ -74,12 +76,14 @@ def from_state_dict(tensors: Weights, name: str) -> Network:
     except (KeyError, ValueError, RuntimeError) as error:  # Such as a layer without a bias.
         raise unknown from error
     if network is None:
-        raise recurrent(name) if any("lstm" in key or "gru" in key for key in tensors) else unknown
+        if any("lstm" in key or "gru" in key for key in tensors):
+            raise recurrent_error(name)
+        raise unknown
     return network
 
 
 def _recognise(weights: Weights) -> Network | None:
-    """CleanRL's Atari PPO or DQN network, or the Mario network, told apart by their layers."""
+    """Rebuild CleanRL's Atari PPO or DQN network, or the Mario network, if it is one of them."""
     layers = {key.rpartition(".")[0] for key in weights} - {"critic", "critic_linear"}
     features = {f"network.{index}" for index in (0, 2, 4, 7)}
     if layers - features in ({"actor"}, {"network.9"}) and features < layers:
@@ -97,7 +101,10 @@ def _recognise(weights: Weights) -> Network | None:
 
 
 def toy_network() -> Network:
-    """Sums the brightness of each action's lamps; action 0 wins when none is seen."""
+    """Return a network that sums the brightness of each action's lamps in the toy game.
+
+    Action 0 wins when no lamp is seen.
+    """
     from agents.games.toy import ACTIONS, SHAPE, lamps_of
 
     wiring = torch.tensor(np.stack([lamps_of(action).ravel() for action in range(ACTIONS)]))
@@ -111,7 +118,7 @@ def toy_network() -> Network:
     return Network(conv(weights, "frames", stride=1), nn.Flatten(), linear(weights, "lamps"))
 
 
-def recurrent(name: str) -> AgentError:
+def recurrent_error(name: str) -> AgentError:
     return AgentError(
         f"{name} is a recurrent policy, so its action depends on more than one state. "
         "Use a feed-forward agent on stacked frames."

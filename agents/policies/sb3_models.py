@@ -13,14 +13,14 @@ from torch import Tensor, nn
 
 from agents.errors import AgentError
 from agents.policies.networks import Network
-from agents.policies.scaling import input_scaling
+from agents.policies.sb3_zips import input_scaling
 from agents.policies.user import copy_of
 
 OWN_LOGITS = "Return an nn.Module that gives its logits or Q-values for states in [0,1]."
 
 
 class _Actor(nn.Module):
-    """The part of an actor-critic's `mlp_extractor` that leads to the action."""
+    """Runs the part of an actor-critic's `mlp_extractor` that leads to the action."""
 
     def __init__(self, extractor: nn.Module) -> None:
         super().__init__()
@@ -31,8 +31,9 @@ class _Actor(nn.Module):
 
 
 def chain_of(model: Any, name: str, states: Tensor) -> nn.Module:
-    """The model's own layers from pixels to logits, if that is all that it does to `states`."""
-    policy, seen = model, []
+    """Return the model's layers from pixels to outputs, if that is all it does to `states`."""
+    policy = model
+    seen = []
     if isinstance(model, BaseAlgorithm):
         policy = model.policy
         seen = [vars(model).get(key) for key in ("_last_obs", "_last_original_obs")]
@@ -62,6 +63,7 @@ def chain_of(model: Any, name: str, states: Tensor) -> nn.Module:
 
 
 def _copy_on_cpu(policy: nn.Module, name: str) -> Any:
+    """Return a copy of a policy without its optimizer, and leave the original as it is."""
     policy = copy.copy(policy)
     policy.optimizer = None  # type: ignore[assignment]
     if isinstance(policy, ActorCriticPolicy):  # It keeps its last outputs, which cannot be copied.
@@ -70,6 +72,7 @@ def _copy_on_cpu(policy: nn.Module, name: str) -> Any:
 
 
 def _layers(policy: nn.Module, name: str) -> Network:
+    """Return the chain of the policy's own layers that leads to its action."""
     if isinstance(policy, DQNPolicy | QNetwork):
         q_network = policy.q_net if isinstance(policy, DQNPolicy) else policy
         network = Network(q_network.features_extractor, q_network.q_net)
@@ -82,9 +85,10 @@ def _layers(policy: nn.Module, name: str) -> Network:
 
 
 def _agree(policy: Any, observations: Tensor, outputs: Tensor) -> bool:
-    """With what the policy computes in training, and with the actions that it predicts."""
+    """Return whether `outputs` are what the policy computes in training, and what it acts by."""
     if isinstance(policy, ActorCriticPolicy):
-        theirs, ours = policy(observations, deterministic=True)[2], outputs.log_softmax(1).amax(1)
+        _, _, theirs = policy(observations, deterministic=True)
+        ours = outputs.log_softmax(1).amax(1)
     else:
         q_network = policy.q_net if isinstance(policy, DQNPolicy) else policy
         theirs, ours = q_network(observations), outputs

@@ -20,7 +20,7 @@ MARIO_URL = (
 
 @dataclass(frozen=True)
 class HubAgent:
-    """One of the study's Atari agents, with the mean score that its model card gives."""
+    """Names one of the study's Atari agents, with the mean score that its model card gives."""
 
     repo: str
     revision: str
@@ -41,32 +41,38 @@ HUB = {
 
 
 def default_cache() -> Path:
+    """Return the folder that BENCH_CACHE names, or else the user's usual cache."""
     return Path(os.environ.get("BENCH_CACHE") or user_cache_path("rl-saliency-bench"))
 
 
 @dataclass(frozen=True)
 class Sources:
-    """The user's folder of weights, if any, and the folder that downloads go to."""
+    """Finds weights in the user's `folder`, if there is one, or downloads them to `downloads`."""
 
     folder: Path | None
     downloads: Path
 
     @classmethod
     def of(cls, weights: str | Path | None, cache: str | Path | None) -> "Sources":
+        """Return the sources for the values of `--weights` and `--cache`."""
         folder = weights or os.environ.get("BENCH_WEIGHTS")
         downloads = Path(cache or default_cache()).expanduser() / "downloads"
         return cls(Path(folder).expanduser() if folder else None, downloads)
 
     def mario(self, world: int, stage: int) -> Path:
+        """Return the study's weights for a stage of Mario, checked by their hash."""
         name = f"ppo_super_mario_bros_{world}_{stage}"
-        hashes = dict(line.split()[::-1] for line in MARIO_HASHES.read_text().splitlines())
+        hashes = {}
+        for line in MARIO_HASHES.read_text().splitlines():
+            sha256, file = line.split()
+            hashes[file] = sha256
         if name not in hashes:
             raise AgentError(
                 f"The study has no agent for Mario {world}-{stage}. "
                 "Choose another stage, or pass your own with --agent."
             )
         if path := self._supplied(name, f"*/{name}"):
-            from agents.policies.files import refuse_other_formats
+            from agents.policies.weights import refuse_other_formats
 
             refuse_other_formats(path)
             if hashlib.sha256(path.read_bytes()).hexdigest() != hashes[name]:
@@ -82,11 +88,12 @@ class Sources:
         try:
             return Path(pooch.retrieve(MARIO_URL + name, hashes[name], name, self.downloads))
         except ValueError as error:
-            raise self._failed(MARIO_URL + name, name, "wrong SHA-256 hash") from error
+            raise self._download_error(MARIO_URL + name, name, "wrong SHA-256 hash") from error
         except OSError as error:
-            raise self._failed(MARIO_URL + name, name, type(error).__name__) from error
+            raise self._download_error(MARIO_URL + name, name, type(error).__name__) from error
 
     def study_agent(self, game: str) -> Path:
+        """Return the zip of the study's agent for an Atari game."""
         if game not in HUB:
             raise AgentError(
                 f"The study has no hub agent for {game}, only for {', '.join(HUB)}. "
@@ -97,7 +104,7 @@ class Sources:
         return supplied or self.hub(agent.repo, agent.revision)
 
     def hub(self, repo: str, revision: str) -> Path:
-        """The zip in a Hugging Face repository. Owners reuse file names, so the owner counts."""
+        """Return the zip in a Hugging Face repository. Owners reuse names, so the owner counts."""
         if path := self._supplied(f"{repo}.zip"):
             return path
         folder = self.downloads / repo / revision
@@ -107,7 +114,8 @@ class Sources:
         from huggingface_hub import HfApi, constants
         from huggingface_hub.errors import RemoteEntryNotFoundError
 
-        hub, name = HfApi(os.environ.get("HF_ENDPOINT")), f"{repo.partition('/')[2]}.zip"
+        hub = HfApi(os.environ.get("HF_ENDPOINT"))
+        name = f"{repo.partition('/')[2]}.zip"
         try:
             try:
                 return Path(hub.hf_hub_download(repo, name, revision=revision, local_dir=folder))
@@ -121,30 +129,33 @@ class Sources:
                 return path
             cause = "HF_HUB_OFFLINE is set" if constants.HF_HUB_OFFLINE else type(error).__name__
             url = f"https://huggingface.co/{repo}/resolve/{revision}/{name}"
-            raise self._failed(url, f"{repo}.zip", cause) from error
+            raise self._download_error(url, f"{repo}.zip", cause) from error
 
     def downloaded(self) -> list[Path]:
-        """The files that `mario` and `hub` fetched. The folder may hold a user's own as well."""
+        """Return the files that were downloaded. The folder may hold a user's own as well."""
         files = list(self.downloads.glob("ppo_super_mario_bros_[1-8]_[1-4]"))
-        for notes in self.downloads.glob(
-            "*/*/*/.cache/huggingface"
-        ):  # The hub's client keeps them.
+        # The hub's client keeps a note of each file that it fetched.
+        for notes in self.downloads.glob("*/*/*/.cache/huggingface"):
             fetched = [notes.parents[1] / note.stem for note in notes.glob("download/*.metadata")]
             files += filter(Path.is_file, [*fetched, *notes.rglob("*")])
         return files
 
     def _supplied(self, *patterns: str) -> Path | None:
+        """Return the first file in the user's folder that matches one of the patterns."""
         if self.folder is None:
             return None
-        return next((path for glob in patterns for path in sorted(self.folder.glob(glob))), None)
+        for pattern in patterns:
+            if matches := sorted(self.folder.glob(pattern)):
+                return matches[0]
+        return None
 
-    def _failed(self, url: str, name: str, cause: str) -> AgentError:
+    def _download_error(self, url: str, name: str, cause: str) -> AgentError:
         place = self.folder / name if self.folder else f"FOLDER/{name} and pass --weights FOLDER"
         return AgentError(f"Could not download {url} ({cause}). Save that file as {place}.")
 
 
 def _agents_zip(files: Iterable[str], name: str) -> str | None:
-    """Among a repository's files: the zip called `name`, or else its only one."""
+    """Return the zip called `name` among a repository's files, or else its only zip."""
     zips = {file for file in files if file.endswith(".zip") and "/" not in file}
     zips -= {"train_eval_metrics.zip"}
     if name in zips:
@@ -153,7 +164,7 @@ def _agents_zip(files: Iterable[str], name: str) -> str | None:
 
 
 def _in_hub_cache(repo: str, revision: str, name: str) -> Path | None:
-    """The zip, if another program has downloaded it to the usual Hugging Face cache."""
+    """Return the zip, if another program has downloaded it to the usual Hugging Face cache."""
     from huggingface_hub import CacheNotFound, constants, scan_cache_dir
 
     try:

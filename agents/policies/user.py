@@ -12,7 +12,7 @@ from agents.policies.networks import Network
 
 
 class UserPolicy(nn.Module):
-    """Always answers in (B,K), and lets the module write to its input without harm."""
+    """Wraps a user's module, so that it answers in (B,K) and may write to its input."""
 
     delegates_to = "module"  # If that is a plain chain, `Overlays` may run its layers directly.
 
@@ -32,7 +32,7 @@ class UserPolicy(nn.Module):
             module.eval()
 
     def train(self, mode: bool = True) -> Self:
-        """The module stays in eval mode."""
+        """Note the mode, but leave the user's module in eval mode."""
         self.training = mode
         return self
 
@@ -61,7 +61,7 @@ def match_precision(policy: UserPolicy, states: Tensor) -> None:
 
 
 def copy_of(module: nn.Module, name: str) -> nn.Module:
-    """A deep copy. Results that the module keeps, as `weight_norm` does, lose their history."""
+    """Return a deep copy. Results that the module keeps, as `weight_norm` does, are detached."""
     results = {}
     for layer in module.modules():
         for value in vars(layer).values():

@@ -23,20 +23,20 @@ LAYERS = {  # Weights are shipped under CleanRL's names. These are SB3's for the
 
 
 class CentredCNN(NatureCNN):
-    """The NatureCNN on centred frames, in the memory layout that is fastest."""
+    """Runs the NatureCNN on centred frames, in the memory layout that is fastest."""
 
     def __init__(self, observation_space: Space, normalized_image: bool, bfloat16: bool) -> None:
         super().__init__(observation_space, normalized_image=normalized_image)
-        self.reduced = bfloat16
+        self.uses_bfloat16 = bfloat16
 
     def forward(self, observations: Tensor) -> Tensor:
         frames = observations.to(torch.float32, memory_format=torch.channels_last, copy=True)
-        with torch.autocast(frames.device.type, torch.bfloat16, enabled=self.reduced):
+        with torch.autocast(frames.device.type, torch.bfloat16, enabled=self.uses_bfloat16):
             return super().forward(frames.mul_(GAIN / 255).sub_(GAIN * CENTRE)).float()
 
 
 def policy_options(bfloat16: bool) -> dict[str, Any]:
-    """For SB3's `ActorCriticCnnPolicy`."""
+    """Return the arguments that make SB3's `ActorCriticCnnPolicy` the network that we train."""
     return {
         "features_extractor_class": CentredCNN,
         "features_extractor_kwargs": {"bfloat16": bfloat16},
@@ -47,7 +47,7 @@ def policy_options(bfloat16: bool) -> dict[str, Any]:
 
 
 def export_weights(policy: ActorCriticPolicy, temperature: float) -> dict[str, Tensor]:
-    """A plain NatureCNN on frames in [0,1], whose logits are the actor's over `temperature`."""
+    """Return a plain NatureCNN's weights for frames in [0,1], with logits over `temperature`."""
     weights = {name: tensor.cpu().clone() for name, tensor in _parameters(policy).items()}
     weights["network.0.weight"] *= GAIN
     weights["network.0.bias"] -= CENTRE * weights["network.0.weight"].sum((1, 2, 3))
@@ -59,7 +59,7 @@ def export_weights(policy: ActorCriticPolicy, temperature: float) -> dict[str, T
 def import_weights(
     policy: ActorCriticPolicy, temperature: float, shipped: dict[str, Tensor]
 ) -> None:
-    """The inverse of `export_weights`."""
+    """Load shipped weights into a policy for more training, undoing `export_weights`."""
     weights = {name: tensor.float().clone() for name, tensor in shipped.items()}
     weights["network.0.bias"] += CENTRE * weights["network.0.weight"].sum((1, 2, 3))
     weights["network.0.weight"] /= GAIN
@@ -70,6 +70,7 @@ def import_weights(
 
 
 def _parameters(policy: ActorCriticPolicy) -> dict[str, Tensor]:
+    """Return the policy's own tensors, under the names that they are shipped with."""
     return {
         f"{ours}.{part}": policy.get_parameter(f"{theirs}.{part}").data
         for ours, theirs in LAYERS.items()

@@ -8,7 +8,7 @@ Learner = Literal["ppo", "mdqn"]
 
 @dataclass(frozen=True)
 class Recipe:
-    """The learning rate falls linearly to zero over `steps`."""
+    """Describes one leg of training, whose learning rate falls linearly to zero over `steps`."""
 
     rom: str
     steps: int
@@ -18,7 +18,8 @@ class Recipe:
     """Run the layers below the heads in bfloat16. The weights stay float32."""
     device: str = "cpu"
     threads: int = 1
-    """For the emulators. The weights do not depend on it."""
+    """The number of threads for the emulators. The weights do not depend on it."""
 
     def share_left(self, steps_done: int) -> float:
+        """Return the share of the steps that is still to be taken."""
         return max(0, 1 - steps_done / self.steps)

@@ -16,11 +16,10 @@ from agents.games.atari import console
 from agents.play import play
 from agents.policies.networks import from_state_dict
 from agents.policies.sources import BUNDLED
-from agents.training import loop, mdqn, ppo
-from agents.training.graphs import Graphed
+from agents.training import loop, mdqn
+from agents.training.mdqn import Batch, Graphed, ReplayBuffer
 from agents.training.network import export_weights, import_weights
 from agents.training.recipe import Recipe
-from agents.training.replay import Batch, Replay
 
 NEEDS_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 CUDA = pytest.param("cuda", marks=NEEDS_GPU)
@@ -31,13 +30,13 @@ def small_recipes(monkeypatch):
     monkeypatch.setattr(torch.nn.init, "orthogonal_", torch.nn.init.xavier_normal_)  # Quicker.
     monkeypatch.setattr("agents.cards.play", partial(play, max_steps=100))
     monkeypatch.setattr(loop, "STEPS_PER_CHECKPOINT", 128)
-    monkeypatch.setattr(ppo, "COPIES", 2)
+    monkeypatch.setattr(loop, "PPO_COPIES", 2)
     for name, value in (("COPIES", 2), ("BATCH", 4), ("WARM_UP", 56), ("TARGET_PERIOD", 20)):
         monkeypatch.setattr(mdqn, name, value)
 
 
 def test_shipped_weights_act_on_plain_frames_as_the_trained_policy_does(seaquest):
-    states, policy = seaquest[1].states, ppo.PPOLearner(Recipe("seaquest", 1), 0).policy
+    states, policy = seaquest[1].states, loop.PPOLearner(Recipe("seaquest", 1), 0).policy
     policy.action_net.weight.data.mul_(100)
     expected = policy.get_distribution(255 * states).distribution.logits
     found = from_state_dict(export_weights(policy, 1), "test")(states).log_softmax(1)
@@ -56,7 +55,7 @@ def test_a_value_based_agent_ships_as_the_logits_of_the_policy_that_it_played(se
 def test_bfloat16_changes_the_features_by_rounding_alone(seaquest):
     features = []
     for flag in (False, True):
-        policy = ppo.PPOLearner(Recipe("seaquest", 1, bfloat16=flag), 0).policy
+        policy = loop.PPOLearner(Recipe("seaquest", 1, bfloat16=flag), 0).policy
         features.append(policy.features_extractor(255 * seaquest[1].states[:2]).detach())
     full, reduced = features
     assert 0 < (reduced - full).abs().max() < 0.02 * full.max()
@@ -80,7 +79,7 @@ def test_the_munchausen_target_matches_a_hand_calculation():
 @given(st.lists(st.tuples(st.integers(-1, 1), st.booleans()), min_size=7, max_size=30))
 def test_replay_gives_back_the_states_and_returns_of_a_plain_list(steps):
     states, state = [], [0, 0, 0, 1]
-    replay = Replay(12, torch.zeros(1, 4, 1, 1), n=3, gamma=0.5)
+    replay = ReplayBuffer(12, torch.zeros(1, 4, 1, 1), n=3, gamma=0.5)
     for time, (reward, ended) in enumerate(steps):
         states.append(state)
         pixels = torch.tensor(state, dtype=torch.uint8).view(1, 4, 1, 1)

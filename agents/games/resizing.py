@@ -12,11 +12,11 @@ import numpy as np
 
 SIDE = 84
 LUMA = np.array([9798, 19235, 3735], np.float32) / 2**15
-"""ITU-R BT.601, in 15 bits."""
+"""The weights of red, green and blue are those of ITU-R BT.601, in 15 bits."""
 
 
 def grey(screen: np.ndarray) -> np.ndarray:
-    """(…,3) uint8 RGB to (…) uint8, as OpenCV's `COLOR_RGB2GRAY`."""
+    """Convert (…,3) uint8 RGB to (…) uint8 grey, as OpenCV's `COLOR_RGB2GRAY` does."""
     # Each partial sum fits float32's 24 bits, so the product is exact in any order.
     luma = screen.reshape(-1, 3).astype(np.float32) @ LUMA
     luma += 0.5
@@ -24,12 +24,13 @@ def grey(screen: np.ndarray) -> np.ndarray:
 
 
 def shrink_by_area(frame: np.ndarray) -> np.ndarray:
-    """A larger (H,W) uint8 frame to (84,84), as OpenCV's `INTER_AREA`."""
+    """Shrink an (H,W) uint8 frame to (84,84), as OpenCV's `INTER_AREA` does."""
     narrow = _average_rows(np.ascontiguousarray(frame.T)).T
     return np.rint(_average_rows(np.ascontiguousarray(narrow))).astype(np.uint8)
 
 
 def _average_rows(image: np.ndarray) -> np.ndarray:
+    """Shrink an image to 84 rows, each the weighted mean of the rows that it covers."""
     rows, shares = _overlaps(len(image))
     terms = image[rows] * shares
     total = terms[0]
@@ -40,7 +41,7 @@ def _average_rows(image: np.ndarray) -> np.ndarray:
 
 @cache
 def _overlaps(size: int) -> tuple[np.ndarray, np.ndarray]:
-    """The (T,84) rows that each new row covers, and their (T,84,1) shares of it."""
+    """Return the (T,84) rows that each new row covers, and their (T,84,1) shares of it."""
     scale = size / SIDE
     starts = np.arange(SIDE) * scale
     rows = np.floor(starts) + np.arange(math.ceil(scale) + 1)[:, None]
@@ -51,7 +52,7 @@ def _overlaps(size: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def shrink_bilinear(frame: np.ndarray) -> np.ndarray:
-    """A larger (H,W) uint8 frame to (84,84), as OpenCV's `INTER_LINEAR`."""
+    """Shrink an (H,W) uint8 frame to (84,84), as OpenCV's `INTER_LINEAR` does."""
     rows, row_weights = _neighbours(frame.shape[0])
     columns, column_weights = _neighbours(frame.shape[1])
     left, right = frame.T[columns] * column_weights
@@ -62,7 +63,7 @@ def shrink_bilinear(frame: np.ndarray) -> np.ndarray:
 
 @cache
 def _neighbours(size: int) -> tuple[np.ndarray, np.ndarray]:
-    """The (2,84) rows around each new row's centre, and their (2,84,1) weights in 11 bits."""
+    """Return the (2,84) rows around each new row's centre, and their (2,84,1) 11-bit weights."""
     centres = ((np.arange(SIDE) + 0.5) * (size / SIDE) - 0.5).astype(np.float32)
     first = np.floor(centres)
     past = centres - first

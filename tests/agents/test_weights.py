@@ -15,10 +15,9 @@ import torch
 from torch import nn
 
 from agents import AgentError, load_agent
-from agents.policies import files
-from agents.policies.files import read_tensors
 from agents.policies.loading import agent_digest
 from agents.policies.networks import from_state_dict
+from agents.policies.weights import read_tensors
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 STATES = torch.rand(3, 4, 84, 84, generator=torch.Generator().manual_seed(0))
@@ -187,7 +186,7 @@ def understated(archive):
     ids=range(4),
 )
 def test_an_archive_that_inflates_is_refused_unread(tmp_path, monkeypatch, cause, content):
-    monkeypatch.setattr(files, "MAX_BYTES", 2**20)
+    monkeypatch.setattr("agents.policies.weights.MAX_BYTES", 2**20)
     (tmp_path / "agent.zip").write_bytes(content(bytes(2**25)))
     load_agent("toy")
     tracemalloc.start()

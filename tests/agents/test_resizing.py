@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from agents import find_game
-from agents.games.frames import grey, shrink_bilinear, shrink_by_area
+from agents.games.resizing import grey, shrink_bilinear, shrink_by_area
 from agents.play import at_random, play
 
 on_x86 = pytest.mark.skipif(

@@ -1,23 +1,23 @@
 """Stable-Baselines3 zips from version 1.0 on, read without `gym` and without their pickles.
 
 The zip's `data` file repeats the fields of each pickled object as plain JSON, which is enough
-to learn the spaces and the architecture.
+to learn the spaces, the architecture and how pixels were scaled in training.
 """
 
 import base64
 import json
 import pickletools
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from torch import nn
+from torch import Tensor, nn
 
 from agents.errors import AgentError
-from agents.policies.files import damaged, open_zip, read_member, read_tensors
-from agents.policies.networks import Network, Weights, linear, nature_cnn, recurrent
-from agents.policies.scaling import input_scaling
+from agents.policies.networks import Network, Weights, linear, nature_cnn, recurrent_error
+from agents.policies.weights import damaged_error, open_zip, read_member, read_tensors
 
 ACTIVATIONS = ("ReLU", "Tanh", "ELU", "LeakyReLU", "GELU", "SiLU", "Sigmoid", "Mish")
 POLICIES = ("stable_baselines3.common.policies", "stable_baselines3.dqn.policies")
@@ -25,14 +25,20 @@ NATURE_CNN = "<class 'stable_baselines3.common.torch_layers.NatureCNN'>"
 LOAD_IT = "Load it in a function that returns the model, and pass --agent file.py:function."
 
 
+FLOAT_BOUNDS = ((0, 1), (0, 255), (-1, 1), (-0.5, 0.5))
+"""These bounds mean black and white. Others, such as VecNormalize's ±10, only clip."""
+
+
 def read_zip(path: Path) -> Network:
+    """Rebuild the layers by which the agent in a zip chooses its action."""
     name = path.name
     with open_zip(path, name) as archive:
-        text, tensors = (read_member(archive, member, name) for member in ("data", "policy.pth"))
+        text = read_member(archive, "data", name)
+        tensors = read_member(archive, "policy.pth", name)
     try:
         data = json.loads(text)
     except (ValueError, RecursionError) as error:
-        raise damaged(name) from error
+        raise damaged_error(name) from error
     try:
         shape = _check_spaces(data, name)
         scaling = _scaling(data, name)
@@ -56,9 +62,12 @@ def _check_spaces(data: dict[str, Any], name: str) -> tuple[int, ...]:
     written = observations.get("_shape") or observations.get("shape")
     shape = tuple(int(size) for size in re.findall(r"\d+", str(written)))
     problems = []
-    if len(shape) != 3:
-        kind = "vector observations" if len(shape) == 1 else "observations"
-        problems.append(f"{kind} of shape {shape}" if shape else "dict observations")
+    if not shape:
+        problems.append("dict observations")
+    elif len(shape) == 1:
+        problems.append(f"vector observations of shape {shape}")
+    elif len(shape) != 3:
+        problems.append(f"observations of shape {shape}")
     if not actions[":type:"].endswith(".Discrete'>"):
         problems.append("continuous actions" if "Box" in actions[":type:"] else "compound actions")
     if problems:
@@ -70,7 +79,9 @@ def _check_spaces(data: dict[str, Any], name: str) -> tuple[int, ...]:
 
 
 def _scaling(data: dict[str, Any], name: str) -> nn.Module | None:
-    space, settings = data["observation_space"], data.get("policy_kwargs") or {}
+    """Return the layer that scales states as the zip's agent saw them, if it needs one."""
+    space = data["observation_space"]
+    settings = data.get("policy_kwargs") or {}
     last = [data[key] for key in ("_last_obs", "_last_original_obs") if data.get(key)]
     return input_scaling(
         name,
@@ -83,23 +94,26 @@ def _scaling(data: dict[str, Any], name: str) -> nn.Module | None:
 
 
 def _numbers(printed: Any) -> np.ndarray:
-    """Those that a printed array shows."""
+    """Return the numbers that a printed array shows."""
     numbers = re.findall(r"-?(?:inf|\d+\.?\d*(?:e[-+]?\d+)?)", str(printed))
     return np.array(numbers, float)
 
 
 def _pickled_values(serialized: str) -> np.ndarray:
-    """A pickled array's values, from the pickle's literals: its type's code and its buffer."""
+    """Return a pickled array's values from the pickle's literals, without unpickling it."""
     literals = [literal for _, literal, _ in pickletools.genops(base64.b64decode(serialized))]
     codes = [code for code in literals if code in ("u1", "f2", "f4", "f8")]
     buffers = [buffer for buffer in literals if isinstance(buffer, bytes | bytearray)]
-    return np.frombuffer(max(buffers, key=len), codes[0]) if codes and buffers else np.zeros(0, int)
+    if not codes or not buffers:
+        return np.zeros(0, int)
+    return np.frombuffer(max(buffers, key=len), dtype=codes[0])
 
 
 def _rebuild(weights: Weights, data: dict[str, Any], name: str) -> Network:
+    """Return the chain from pixels to outputs, and refuse a policy that is not standard."""
     settings = data.get("policy_kwargs") or {}
     if any("lstm" in key for key in weights):
-        raise recurrent(name)
+        raise recurrent_error(name)
     if (module := data["policy_class"]["__module__"]) not in POLICIES:
         raise AgentError(
             f"{name} has a policy class from {module}, whose code is not in the zip. {LOAD_IT}"
@@ -131,13 +145,78 @@ def _rebuild(weights: Weights, data: dict[str, Any], name: str) -> Network:
 
 
 def _layers(weights: Weights, prefix: str) -> list[str]:
+    """Return the names of the linear layers in the `nn.Sequential` at `prefix`, in order."""
     return [key.removesuffix(".weight") for key in weights if re.match(rf"{prefix}\.\d+\.w", key)]
 
 
 def _activation(settings: dict[str, Any], q_values: bool, name: str) -> nn.Module:
+    """Return the activation that follows each hidden layer."""
     if "activation_fn" not in settings:
         return nn.ReLU() if q_values else nn.Tanh()
     for activation in ACTIVATIONS:
         if settings["activation_fn"] == f"<class 'torch.nn.modules.activation.{activation}'>":
             return getattr(nn, activation)()
     raise AgentError(f"{name} uses the activation {settings['activation_fn']}. {LOAD_IT}")
+
+
+class ToBytes(nn.Module):
+    """Scales states from [0,1] to [0,255]."""
+
+    def forward(self, states: Tensor) -> Tensor:
+        return states * 255
+
+
+class Centre(nn.Module):
+    """Scales states from [0,1] to [−bound, bound]."""
+
+    def __init__(self, bound: float) -> None:
+        super().__init__()
+        self.bound = nn.Buffer(Tensor([bound]))
+
+    def forward(self, states: Tensor) -> Tensor:
+        return (2 * states - 1) * self.bound
+
+
+def input_scaling(
+    name: str,
+    dtype: np.dtype,
+    low: np.ndarray,
+    high: np.ndarray,
+    normalizes: bool,
+    seen: Sequence[np.ndarray],
+) -> nn.Module | None:
+    """Return the layer to put first, if any, for a space of this `dtype`, `low` and `high`.
+
+    `normalizes` is `normalize_images`. `seen` are observations from the end of training, which
+    give away a wrapper that changed them and left the space as it was.
+    """
+    bounds = float(low.min()), float(high.max())
+    is_uniform = bool((low == bounds[0]).all() and (high == bounds[1]).all())
+    floats_seen = [values for values in seen if values.dtype.kind == "f"]
+    if dtype.kind != "f" and not floats_seen:
+        is_image = dtype == np.uint8 and is_uniform and bounds == (0, 255)
+        return None if normalizes and is_image else ToBytes()
+    declared = f"{dtype} observations from {bounds[0]:g} to {bounds[1]:g}"
+    if dtype.kind == "f" and not (is_uniform and bounds in FLOAT_BOUNDS):
+        raise _unknown_scale_error(name, f"was trained on {declared}")
+    for values in seen:
+        if values.size and not (dtype.kind == "f" and _has_declared_scale(values, *bounds)):
+            found = f"{values.dtype} from {values.min():.3g} to {values.max():.3g}"
+            raise _unknown_scale_error(name, f"declares {declared}, but saw {found}")
+    if bounds[0] < 0:
+        return Centre(bounds[1])
+    return ToBytes() if bounds[1] == 255 else None
+
+
+def _has_declared_scale(values: np.ndarray, low: float, high: float) -> bool:
+    """Return whether observations are on the scale that their space's bounds declare."""
+    is_already_scaled = high == 255 and 0 < values.max() <= 1
+    return low - 1e-3 <= values.min() and values.max() <= high + 1e-3 and not is_already_scaled
+
+
+def _unknown_scale_error(name: str, problem: str) -> AgentError:
+    return AgentError(
+        f"{name} {problem}, so how its pixels were scaled cannot be known; VecNormalize does "
+        "this. Write a module that scales states in [0,1] as in training and then calls the "
+        "network, and pass --agent file.py:function."
+    )
