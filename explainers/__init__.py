@@ -1,4 +1,4 @@
-"""Saliency methods for any `nn.Module`, and all that a plugin needs to import."""
+"""This package holds saliency methods for any `nn.Module`, and all that a plugin imports."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -24,7 +24,7 @@ __all__ = [
     "overlay",
 ]
 
-_NEED_TORCH = {
+_LAZY_MODULES = {
     "Explainer": "base",
     "LearnedExplainer": "base",
     "check": "contract",
@@ -36,6 +36,6 @@ _NEED_TORCH = {
 
 def __getattr__(name: str) -> Any:
     """Import torch only when it is wanted, so that listing the explainers is instant."""
-    if name in _NEED_TORCH:
-        return getattr(import_module(f"explainers.{_NEED_TORCH[name]}"), name)
+    if name in _LAZY_MODULES:
+        return getattr(import_module(f"explainers.{_LAZY_MODULES[name]}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,4 +1,4 @@
-"""The interface of an explainer."""
+"""These classes are the interface that every explainer implements."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -16,10 +16,10 @@ Reference = Callable[[Tensor], Tensor]
 
 
 class Explainer:
-    """Says which pixels of a state matter for an action.
+    """An explainer says which pixels of a state matter for an action.
 
-    A map may depend on the options, the seed, the weights, the state and the action, and on
-    nothing else: not on the order of the calls, nor on what shares a batch.
+    A map may depend on the options, the seed, the weights, the state and the action, and on nothing
+    else: not on the order of the calls, nor on what shares a batch.
 
     `policy` is a frozen, differentiable module in eval mode, from (B,C,H,W) in [0,1] to (B,K)
     logits or Q-values. `reference(states)` is what one state or a batch shows when masked out.
@@ -43,7 +43,7 @@ class Explainer:
 
     @dataclass(frozen=True)
     class Options:
-        """JSON values with defaults, which `--set name.option=value` overrides."""
+        """Options are JSON values with defaults, which `--set name.option=value` overrides."""
 
     def __init__(
         self,
@@ -54,36 +54,41 @@ class Explainer:
         options: Any = None,
     ) -> None:
         self.policy = policy
-        self.reference: Reference = reference if callable(reference) else _always(reference)
-        self.seed = seed
-        self.options: Any = (
-            options
-            if isinstance(options, self.Options)
-            else resolve_options(type(self), options or {})
+        self.reference: Reference = (
+            reference if callable(reference) else _fixed_reference(reference)
         )
+        self.seed = seed
+        if not isinstance(options, self.Options):
+            options = resolve_options(type(self), options or {})
+        self.options: Any = options
 
     def explain(self, state: Tensor, action: int) -> Any:
-        """A finite (H,W) or (C,H,W) tensor or array for a (C,H,W) state. Higher matters more.
+        """Return a finite (H,W) or (C,H,W) map for a (C,H,W) state. Higher matters more.
 
         Every built-in returns an (H,W) float64 tensor on the state's device.
         """
         raise NotImplementedError(f"{type(self).__name__} must define explain(state, action).")
 
     def explain_batch(self, states: Tensor, actions: Tensor) -> Any:
-        """One map for each of (B,C,H,W) states and (B,) actions."""
-        maps = [self.explain(s, int(a)) for s, a in zip(states, actions, strict=True)]
-        return torch.stack([m if torch.is_tensor(m) else torch.tensor(np.array(m)) for m in maps])
+        """Return one map for each of the (B,C,H,W) states and its action."""
+        maps = []
+        for state, action in zip(states, actions, strict=True):
+            saliency = self.explain(state, int(action))
+            if not torch.is_tensor(saliency):
+                saliency = torch.tensor(np.array(saliency))
+            maps.append(saliency)
+        return torch.stack(maps)
 
 
 class LearnedExplainer(Explainer):
-    """An explainer that is fitted first. Until then, `explain` must raise an error."""
+    """A learned explainer is fitted first. Until then, `explain` must raise an error."""
 
     def fit(self, train: Dataset, valid: Dataset) -> None:
         """Learn from datasets of (state, action), which never hold a test state."""
         raise NotImplementedError(f"{type(self).__name__} must define fit(train, valid).")
 
     def state_dict(self) -> dict[str, Tensor]:
-        """All that `fit` learned."""
+        """Return all that `fit` learned."""
         raise NotImplementedError(f"{type(self).__name__} must define state_dict().")
 
     def load_state_dict(self, state: dict[str, Tensor]) -> None:
@@ -91,10 +96,11 @@ class LearnedExplainer(Explainer):
         raise NotImplementedError(f"{type(self).__name__} must define load_state_dict(state).")
 
     def forecast_fit(self, state: Tensor, train_size: int) -> float:
-        """Optional, for `--dry-run`: the seconds that `fit` would take on states like this."""
+        """Estimate the seconds that `fit` would take on such states, or return NaN if unknown."""
         return math.nan
 
 
-def _always(image: Any) -> Reference:
+def _fixed_reference(image: Any) -> Reference:
+    """Return a function that gives the same image as the reference of every state."""
     fixed = torch.as_tensor(image)
     return lambda states: fixed.to(states).expand_as(states).clone()

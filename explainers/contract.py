@@ -1,4 +1,4 @@
-"""The checks that every explainer must pass: small functions, each with a cure for its failure."""
+"""Every explainer must pass these checks. Each names a cure when it fails."""
 
 import copy
 import io
@@ -17,11 +17,12 @@ from explainers.maps import as_map
 from explainers.options import resolve_options
 
 CHECKED_STATES = 3
+VALIDATION_STATES = 8
 
 
 @dataclass(frozen=True)
 class Case:
-    """A small policy with (n,C,H,W) states to check on. Most of them serve for fitting."""
+    """A case is a small policy, with (n,C,H,W) states to check on and to fit on."""
 
     policy: nn.Module
     reference: Reference
@@ -29,7 +30,7 @@ class Case:
 
     @classmethod
     def synthetic(cls, channels: int = 4) -> "Case":
-        """Bright blocks on black, before a small random network with three actions."""
+        """Make states of bright blocks on black, and a small random network with three actions."""
         with torch.random.fork_rng():
             torch.manual_seed(0)
             layers = nn.Conv2d(channels, 8, 4, 4), nn.ReLU(), nn.Flatten(), nn.Linear(8 * 8 * 10, 3)
@@ -38,88 +39,99 @@ class Case:
         return cls(nn.Sequential(*layers).eval().requires_grad_(False), torch.zeros_like, states)
 
 
-class Trial:
-    """One explainer class on one case."""
+class Candidate:
+    """A candidate is the explainer class under check, with the means to build it and call it."""
 
     def __init__(self, cls: type[Explainer], case: Case, options: Mapping[str, Any]) -> None:
-        self.cls, self.case = cls, case
+        self.cls = cls
+        self.case = case
         self.options = resolve_options(cls, {**cls.check_options, **options})
         self.logits = case.policy(case.states)
         self.samples = list(zip(case.states, self.logits.argmax(1).tolist(), strict=True))
-        self.checked = self.samples[:CHECKED_STATES]
+        self.questions = self.samples[:CHECKED_STATES]
 
-    def new(self, seed: int = 0) -> Any:
+    def unfitted(self, seed: int = 0) -> Any:
+        """Return a new explainer, with a copy of the policy."""
         policy = copy.deepcopy(self.case.policy)
         return self.cls(policy, self.case.reference, seed=seed, options=self.options)
 
     def fit(self, seed: int = 0) -> Any:
-        explainer = self.new(seed)
+        """Return a new explainer, which is fitted if it is a learned one."""
+        explainer = self.unfitted(seed)
         if isinstance(explainer, LearnedExplainer):
             samples: Any = copy.deepcopy(self.samples[CHECKED_STATES:])
-            explainer.fit(samples[8:], samples[:8])
+            explainer.fit(samples[VALIDATION_STATES:], samples[:VALIDATION_STATES])
         return explainer
 
     @cached_property
     def fitted(self) -> Any:
         return self.fit()
 
-    def ready(self) -> Any:
-        """An explainer that has explained nothing yet."""
-        return copy.deepcopy(self.fitted) if issubclass(self.cls, LearnedExplainer) else self.new()
+    def fresh(self) -> Any:
+        """Return an explainer that is ready to call, and has explained nothing yet."""
+        if issubclass(self.cls, LearnedExplainer):
+            return copy.deepcopy(self.fitted)
+        return self.unfitted()
 
     def maps(self, explainer: Explainer, samples: list[tuple[Tensor, int]]) -> np.ndarray:
-        return np.stack([self.map(explainer.explain(s.clone(), a)) for s, a in samples])
+        """Return the (n,H,W) maps of pairs of a state and an action, explained in turn."""
+        maps = []
+        for state, action in samples:
+            maps.append(self.checked_map(explainer.explain(state.clone(), action)))
+        return np.stack(maps)
 
-    def map(self, output: Any) -> np.ndarray:
+    def checked_map(self, output: Any) -> np.ndarray:
         return as_map(output, tuple(self.case.states.shape[1:]), self.cls.outputs_mask)
 
 
-def valid_map(trial: Trial) -> None:
+def valid_map(candidate: Candidate) -> None:
     """The map has the state's shape, is finite, and is of the kind that the class declares."""
     _require(
-        not (trial.cls.signed and trial.cls.outputs_mask),
+        not (candidate.cls.signed and candidate.cls.outputs_mask),
         "Both signed and outputs_mask are set, but a mask has no negative values. Unset one.",
     )
-    maps = trial.maps(trial.ready(), trial.checked)
+    maps = candidate.maps(candidate.fresh(), candidate.questions)
     only_negative = maps.min() < 0 and maps.max() <= 0
     _require(
-        not (trial.cls.signed and only_negative),
+        not (candidate.cls.signed and only_negative),
         "signed is set, but the maps of the actions taken hold only evidence against them, so "
         "their soft masks are empty. Flip the sign, or set signed = False.",
     )
 
 
-def every_action(trial: Trial) -> None:
+def every_action(candidate: Candidate) -> None:
     """Any action can be explained, not only the one taken."""
-    explainer, (state, _) = trial.ready(), trial.checked[0]
-    for action in range(trial.logits.shape[1]):
+    explainer = candidate.fresh()
+    state, _ = candidate.questions[0]
+    for action in range(candidate.logits.shape[1]):
         try:
-            trial.maps(explainer, [(state, action)])
+            candidate.maps(explainer, [(state, action)])
         except Exception as error:
             raise ContractError(
                 f"Explaining action {action} failed ({error!r}). Accept every action from 0 to "
-                f"{trial.logits.shape[1] - 1}: the audit asks about those not taken."
+                f"{candidate.logits.shape[1] - 1}: the audit asks about those not taken."
             ) from error
 
 
-def repeatable(trial: Trial) -> None:
+def repeatable(candidate: Candidate) -> None:
     """The same seed gives the same map, and any seed does if `stochastic` is False."""
-    first = trial.maps(trial.ready(), trial.checked)
+    first = candidate.maps(candidate.fresh(), candidate.questions)
     _require(
-        _same(first, trial.maps(trial.fit(), trial.checked)),
+        _same(first, candidate.maps(candidate.fit(), candidate.questions)),
         "Two instances with one seed gave different maps. Draw all random numbers from a "
         "generator made from self.seed, such as torch.Generator().manual_seed(self.seed).",
     )
     _require(
-        trial.cls.stochastic or _same(first, trial.maps(trial.fit(seed=1), trial.checked)),
+        candidate.cls.stochastic
+        or _same(first, candidate.maps(candidate.fit(seed=1), candidate.questions)),
         "The seed changes the maps, but stochastic is False. Set stochastic = True.",
     )
 
 
-def order_independent(trial: Trial) -> None:
+def order_independent(candidate: Candidate) -> None:
     """A map does not depend on what was explained before it."""
-    forwards = trial.maps(trial.ready(), trial.checked)
-    backwards = trial.maps(trial.ready(), trial.checked[::-1])[::-1]
+    forwards = candidate.maps(candidate.fresh(), candidate.questions)
+    backwards = candidate.maps(candidate.fresh(), candidate.questions[::-1])[::-1]
     _require(
         _same(forwards, backwards),
         "The maps depend on the order of the calls. Keep nothing between calls, and make any "
@@ -127,71 +139,74 @@ def order_independent(trial: Trial) -> None:
     )
 
 
-def batch_agrees(trial: Trial) -> None:
+def batch_agrees(candidate: Candidate) -> None:
     """`explain_batch` gives the maps that `explain` gives."""
-    states, actions = zip(*trial.checked, strict=True)
-    batch = trial.ready().explain_batch(torch.stack(states), torch.tensor(actions))
-    singly = trial.maps(trial.ready(), trial.checked)
+    states, actions = zip(*candidate.questions, strict=True)
+    batch = candidate.fresh().explain_batch(torch.stack(states), torch.tensor(actions))
+    singly = candidate.maps(candidate.fresh(), candidate.questions)
     _require(
-        len(batch) == len(singly) and _same(singly, np.stack([trial.map(m) for m in batch])),
+        len(batch) == len(singly)
+        and _same(singly, np.stack([candidate.checked_map(m) for m in batch])),
         "explain_batch differs from explain. Treat each state by itself (no scaling across the "
         "batch), or remove the override.",
     )
 
 
-def state_untouched(trial: Trial) -> None:
+def state_untouched(candidate: Candidate) -> None:
     """The state is left as it was."""
-    state, action = trial.checked[0]
+    state, action = candidate.questions[0]
     given = state.clone()
-    trial.ready().explain(given, action)
+    candidate.fresh().explain(given, action)
     _require(torch.equal(given, state), "explain changed the state. Work on state.clone().")
 
 
-def policy_untouched(trial: Trial) -> None:
+def policy_untouched(candidate: Candidate) -> None:
     """The policy keeps its weights and outputs, frozen and in eval mode."""
-    explainer = trial.ready()
-    trial.maps(explainer, trial.checked)
-    policy, original = explainer.policy, trial.case.policy.state_dict().values()
+    explainer = candidate.fresh()
+    candidate.maps(explainer, candidate.questions)
+    policy = explainer.policy
+    original = candidate.case.policy.state_dict().values()
     _require(
         all(map(torch.equal, policy.state_dict().values(), original))
         and not any(module.training for module in policy.modules())
         and not any(parameter.requires_grad for parameter in policy.parameters())
-        and torch.allclose(policy(trial.case.states), trial.logits, atol=1e-5),
+        and torch.allclose(policy(candidate.case.states), candidate.logits, atol=1e-5),
         "The policy was changed. Leave its weights, mode and outputs alone, and remove any hook "
         "that alters them; to experiment, use copy.deepcopy(self.policy).",
     )
 
 
-def error_before_fit(trial: Trial) -> None:
+def error_before_fit(candidate: Candidate) -> None:
     """An unfitted explainer refuses to explain."""
-    explainer = trial.new()
+    explainer = candidate.unfitted()
     try:
-        trial.maps(explainer, trial.checked)
+        candidate.maps(explainer, candidate.questions)
     except Exception:
         return
     raise ContractError("explain gave a map before fit. Raise an error until it is fitted.")
 
 
-def round_trip(trial: Trial) -> None:
+def round_trip(candidate: Candidate) -> None:
     """`state_dict` and `load_state_dict` carry all that was learned."""
     cure = "state_dict must map names to tensors, and hold all that fit learns."
-    state = trial.ready().state_dict()
+    state = candidate.fresh().state_dict()
     _require(isinstance(state, Mapping) and all(map(torch.is_tensor, state.values())), cure)
-    torch.save(dict(state), stored := io.BytesIO())
+    stored = io.BytesIO()
+    torch.save(dict(state), stored)
     stored.seek(0)
     try:
-        restored = trial.new()
+        restored = candidate.unfitted()
         restored.load_state_dict(torch.load(stored, weights_only=True))
-        maps = trial.maps(restored, trial.checked)
+        maps = candidate.maps(restored, candidate.questions)
     except Exception as error:
         raise ContractError(f"A reloaded explainer failed ({error!r}). {cure}") from error
     _require(
-        _same(maps, trial.maps(trial.ready(), trial.checked)),
+        _same(maps, candidate.maps(candidate.fresh(), candidate.questions)),
         f"A reloaded explainer gave different maps. {cure}",
     )
 
 
-Check = Callable[[Trial], None]
+Check = Callable[[Candidate], None]
 CHECKS: list[Check] = [
     valid_map,
     every_action,
@@ -207,25 +222,29 @@ LEARNED_CHECKS: list[Check] = [error_before_fit, round_trip]
 def outcomes(
     cls: type[Explainer], case: Case, options: Mapping[str, Any]
 ) -> Iterator[tuple[str, str | None]]:
-    """Each check's name, with its failure or None. Without a valid map, the rest are not run."""
-    trial = Trial(cls, case, options)
-    for step in CHECKS + (LEARNED_CHECKS if issubclass(cls, LearnedExplainer) else []):
+    """Yield each check's name, with its failure or None. Without a valid map, stop there."""
+    candidate = Candidate(cls, case, options)
+    checks = list(CHECKS)
+    if issubclass(cls, LearnedExplainer):
+        checks += LEARNED_CHECKS
+    for run_check in checks:
         failure = None
         try:
-            step(trial)
+            run_check(candidate)
         except ContractError as error:
             failure = str(error)
         except Exception as error:
             failure = f"It raised {error!r}. It must work on any (C,H,W) state and any policy."
-        yield step.__name__, failure
-        if failure and step is valid_map:
+        yield run_check.__name__, failure
+        if failure and run_check is valid_map:
             return
 
 
 def check(cls: type[Explainer], case: Case | None = None, **options: Any) -> None:
     """Raise a `ContractError` that lists every check which `cls` fails."""
     results = outcomes(cls, case or Case.synthetic(), options)
-    if failures := [f"{name}: {failure}" for name, failure in results if failure]:
+    failures = [f"{name}: {failure}" for name, failure in results if failure]
+    if failures:
         raise ContractError("\n".join(failures))
 
 

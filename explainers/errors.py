@@ -1,4 +1,4 @@
-"""The errors that explainers raise, and the cure for a name that is not known."""
+"""This module has the errors that explainers raise, and the cure for a name that is not known."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -13,8 +13,9 @@ class ContractError(AssertionError):
 
 
 def suggestion(name: str, known: Iterable[str], otherwise: str = "") -> str:
-    """The cure for a mistyped name: the closest known one, or else `otherwise` or them all."""
+    """Suggest the name closest to a mistyped one. Failing that, give `otherwise` or a list."""
     choices = {choice.lower(): choice for choice in known}
-    for close in get_close_matches(name.lower(), choices, n=1):
-        return f"Did you mean {choices[close]!r}?"
+    closest = get_close_matches(name.lower(), choices, n=1)
+    if closest:
+        return f"Did you mean {choices[closest[0]]!r}?"
     return otherwise or f"Choose from {', '.join(choices.values())}."

@@ -1,4 +1,4 @@
-"""What counts as a map."""
+"""These functions check an explainer's output, and turn it into a map."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from explainers.errors import ContractError
 
 
 def as_map(output: Any, state_shape: tuple[int, ...], outputs_mask: bool) -> np.ndarray:
-    """An explainer's output for a (C,H,W) state, checked, as a new (H,W) float64 array."""
+    """Check the output for a (C,H,W) state, and return it as a new (H,W) float64 array."""
     if torch.is_tensor(output):
         output = output.detach().cpu().double().numpy()
     values = np.asarray(output)

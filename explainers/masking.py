@@ -1,4 +1,4 @@
-"""Showing a policy many masked versions of one state, quickly."""
+"""This module shows a policy many masked versions of one state, quickly."""
 
 import torch
 from torch import Tensor, nn
@@ -9,42 +9,56 @@ from explainers.fast.sparse import SparseChain
 
 BATCH = 128
 """Whole images that a policy is given at once."""
+MASK_VALUES = 2**24
+"""Large batches are the quickest. This holds one to 64 MB: 2,377 masks of 84×84."""
 
 
 def overlay(state: Tensor, mask: Tensor, reference: Tensor) -> Tensor:
-    """m·s + (1−m)·r, for (…,C,H,W) states and references and (…,H,W) masks."""
+    """Return m·s + (1−m)·r, for (…,C,H,W) states s and references r, and (…,H,W) masks m."""
     return torch.lerp(reference, state, mask.unsqueeze(-3).to(state.dtype))
 
 
 def live_pixels(state: Tensor, reference: Tensor) -> Tensor:
-    """(H,W): where the state differs from its reference in any frame."""
+    """Return (H,W) booleans that are true where the state differs from its reference."""
     return (state != reference).any(-3)
 
 
-class Overlays:
-    """`logits(masks)` is `policy(overlay(state, masks, reference))`, without gradients.
+def batches(recipes: Tensor, pixels: int) -> tuple[Tensor, ...]:
+    """Split the rows of `recipes`, each of which will become a mask of so many pixels."""
+    return recipes.split(max(1, MASK_VALUES // pixels))
 
-    It is right for any module. A plain chain on the CPU computes only what the masks change, and
-    is fastest when one call has some hundreds of masks. Any other module is given whole images.
+
+class Overlays:
+    """This computes `policy(overlay(state, masks, reference))` for many masks, without gradients.
+
+    It is right for any module. A plain chain on the CPU computes only what the masks change, and is
+    fastest when one call has some hundreds of masks. Any other module is given whole images.
     """
 
     def __init__(self, policy: nn.Module, state: Tensor, reference: Tensor) -> None:
-        state, reference = state.detach(), reference.detach().to(state).expand_as(state)
-        chain = plain_chain(policy) if state.is_cpu and state.dtype == torch.float32 else None
-        for blind in chain.blinds if chain else []:
-            state, reference = blind.cover(state), blind.cover(reference)
+        state = state.detach()
+        reference = reference.detach().to(state).expand_as(state)
+        chain = None
+        if state.is_cpu and state.dtype == torch.float32:
+            chain = plain_chain(policy)
+        if chain:
+            for blind in chain.blinds:
+                state = blind.cover(state)
+                reference = blind.cover(reference)
+
         self.live = live_pixels(state, reference).flatten().nonzero()[:, 0]
         """(L,) indices into the flattened (H,W) of the pixels where a mask can have an effect."""
+        self._size = tuple(state.shape[1:])
         self._path: SparseChain | _WholeImages
+        self._patterns: PatternChain | None = None
         if chain:
             self._path = SparseChain(chain, state, reference, self.live)
+            self._patterns = PatternChain(chain, state, reference, self.live)
         else:
             self._path = _WholeImages(policy, state, reference, self.live)
-        self._patterns = chain and PatternChain(chain, state, reference, self.live)
-        self._size = tuple(state.shape[1:])
 
     def logits(self, masks: Tensor) -> Tensor:
-        """(B,H,W) masks in [0,1] to (B,K) outputs."""
+        """Return the (B,K) outputs under (B,H,W) masks in [0,1]."""
         if masks.shape[1:] != self._size:
             height, width = self._size
             raise ValueError(f"Masks must be (B,{height},{width}), not {tuple(masks.shape)}.")
@@ -52,37 +66,46 @@ class Overlays:
 
     @torch.no_grad()
     def live_logits(self, masks: Tensor) -> Tensor:
-        """The same for (B,L) masks, which hold only their values at `live`."""
+        """Return the (B,K) outputs under (B,L) masks, which hold only their values at `live`."""
         if masks.shape[1:] != self.live.shape:
             raise ValueError(f"Masks must be (B,{len(self.live)}), not {tuple(masks.shape)}.")
         return self._path(masks.detach())
 
     def group_logits(self, groups: Tensor, shown: Tensor) -> Tensor:
-        """The same for masks of whole groups: (H,W) numbers below S, and (B,S) booleans."""
-        groups, shown = groups.flatten().cpu()[self.live.cpu()], shown.cpu()
+        """Return the (B,K) outputs under masks that show or hide whole groups of pixels.
+
+        `groups` has each pixel's (H,W) number below S, and `shown` has (B,S) booleans.
+        """
+        groups = groups.flatten().cpu()[self.live.cpu()]
+        shown = shown.cpu()
         if self._patterns and shown.shape[1] <= MAX_GROUPS:
             return torch.from_numpy(self._patterns.subsets(groups.numpy(), shown.numpy()))
         return torch.cat([self.live_logits(batch[:, groups]) for batch in shown.split(BATCH)])
 
     def sweep_logits(self, order: Tensor, counts: Tensor) -> Tensor:
-        """(2,B,K) outputs, with the first pixels of an order shown, and then with them hidden.
+        """Return (2,B,K) outputs: with the first pixels of an order shown, and with them hidden.
 
         `order` has each pixel's (H,W) place, and `counts` B rising numbers of pixels.
         """
-        order, counts = order.flatten().cpu()[self.live.cpu()], counts.cpu()
+        order = order.flatten().cpu()[self.live.cpu()]
+        counts = counts.cpu()
         if self._patterns:
             return torch.from_numpy(self._patterns.sweeps(order.numpy(), counts.numpy()))
-        batches = counts[:, None].split(BATCH)
-        shown = torch.cat([self.live_logits(order < batch) for batch in batches])
-        hidden = torch.cat([self.live_logits(order >= batch) for batch in batches])
+        parts = counts[:, None].split(BATCH)
+        shown = torch.cat([self.live_logits(order < part) for part in parts])
+        hidden = torch.cat([self.live_logits(order >= part) for part in parts])
         return torch.stack([shown, hidden])
 
 
 class _WholeImages:
-    """Writes the live pixels over copies of the reference, channels last if the policy takes it."""
+    """This path suits any policy: it writes the live pixels over copies of the reference.
+
+    The images are laid out with their channels last, which is quicker, if the policy accepts that.
+    """
 
     def __init__(self, policy: nn.Module, state: Tensor, reference: Tensor, live: Tensor) -> None:
-        self.policy, self.shape = policy, state.shape
+        self.policy = policy
+        self.shape = state.shape
         channels = torch.arange(len(state)).to(live)
         self.places = (live[:, None] * len(channels) + channels).flatten()  # (L·C,) in (H,W,C)
         self.reference = reference.permute(1, 2, 0).flatten()
@@ -91,11 +114,11 @@ class _WholeImages:
         self.channels_last = True
 
     def __call__(self, masks: Tensor) -> Tensor:
-        """(B,L) masks to (B,K) outputs."""
+        """Return the (B,K) outputs under (B,L) masks of the live pixels."""
         return torch.cat([self._ask(batch.to(self.shown)) for batch in masks.split(BATCH)])
 
     def _ask(self, masks: Tensor) -> Tensor:
-        """The outputs are copied, since a view of the images would keep those in memory."""
+        """Return a copy of one batch's outputs, since a view could keep the images in memory."""
         if not self.channels_last:
             return self.policy(self._images(masks).contiguous()).clone()
         try:
@@ -110,12 +133,3 @@ class _WholeImages:
         images = self.reference.repeat(len(masks), 1)
         images.scatter_(1, self.places.expand_as(mixed), mixed)
         return images.view(-1, height, width, channels).permute(0, 3, 1, 2)
-
-
-MASK_VALUES = 2**24
-"""Large batches are the quickest. This holds one to 64 MB: 2,377 masks of 84×84."""
-
-
-def batches(recipes: Tensor, pixels: int) -> tuple[Tensor, ...]:
-    """Split the rows of `recipes`, each of which will become a mask of so many pixels."""
-    return recipes.split(max(1, MASK_VALUES // pixels))

@@ -1,4 +1,4 @@
-"""Checking the options of an explainer or a metric against its `Options` dataclass."""
+"""This module checks the options of an explainer or a metric against its `Options` dataclass."""
 
 import json
 from collections.abc import Mapping
@@ -11,7 +11,7 @@ from explainers.errors import ContractError, ExplainerError, suggestion
 
 
 def resolve_options(cls: Any, values: Mapping[str, Any], label: str = "") -> Any:
-    """An instance of `cls.Options`: the defaults, overridden by `values`."""
+    """Return an instance of `cls.Options` in which `values` override the defaults."""
     label = label or cls.__name__.lower()
     if "__dataclass_fields__" not in vars(cls.Options):
         raise ContractError(f"Decorate {cls.__name__}.Options with @dataclass(frozen=True).")

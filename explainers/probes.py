@@ -1,4 +1,4 @@
-"""The local probes of Greydanus et al., which SARFA also uses."""
+"""Greydanus et al.'s method and SARFA share these probes, which perturb one place at a time."""
 
 from dataclasses import dataclass
 from functools import lru_cache
@@ -15,7 +15,10 @@ from explainers.masking import Overlays, batches
 
 
 class ProbeExplainer(Explainer):
-    """Perturbs the state around each point of a grid, and scores how the outputs change."""
+    """Perturb the state around each point of a grid, and score how the outputs change.
+
+    The scores lie at the points of the grid, and are interpolated linearly between them.
+    """
 
     stochastic = False
 
@@ -31,7 +34,7 @@ class ProbeExplainer(Explainer):
         """What a probe blends in: the blurred state, as the authors do, or the reference."""
 
     def score(self, q: Tensor, perturbed: Tensor, action: int) -> Tensor:
-        """(K,) clean and (B,K) perturbed outputs to (B,) scores."""
+        """Return (B,) scores from the (K,) clean outputs and the (B,K) perturbed outputs."""
         raise NotImplementedError
 
     @torch.no_grad()
@@ -39,7 +42,8 @@ class ProbeExplainer(Explainer):
         height, width = state.shape[1:]
         stride = self.options.stride
         overlays = Overlays(self.policy, self.replacement(state), state)
-        rows, columns = torch.arange(0, height, stride), torch.arange(0, width, stride)
+        rows = torch.arange(0, height, stride)
+        columns = torch.arange(0, width, stride)
         scores = []
         for centres in batches(torch.cartesian_prod(rows, columns), height * width):
             # The clean outputs share the probes' batch, so that rounding adds no false change.
@@ -53,7 +57,7 @@ class ProbeExplainer(Explainer):
         return torch.from_numpy(saliency).to(state.device)
 
     def replacement(self, state: Tensor) -> Tensor:
-        """(C,H,W): what shows at the centre of a probe."""
+        """Return the (C,H,W) image that shows at the centre of a probe."""
         if self.options.perturb == "reference":
             return self.reference(state)
         blurred = gaussian_filter(state.detach().cpu().numpy(), self.options.blur, axes=(1, 2))
@@ -61,15 +65,14 @@ class ProbeExplainer(Explainer):
 
 
 def probes(centres: Tensor, shape: tuple[int, int], sigma: float) -> Tensor:
-    """(B,H,W): plus-shaped marks at (B,2) centres, Gaussian-filtered and scaled to peak at 1.
+    """Return (B,H,W) probes: a plus sign at each (B,2) centre, blurred and scaled to peak at 1.
 
-    The filter is separable, so a probe is a sum of two outer products: the plus's horizontal
-    bar, and the pixels above and below it.
+    The filter is separable, so a probe is a sum of two outer products: the plus's horizontal bar,
+    and the pixels above and below it.
     """
-    (row, beside_row), (column, beside_column) = (
-        _responses(size, sigma)[:, positions]
-        for size, positions in zip(shape, centres.T, strict=True)
-    )
+    height, width = shape
+    row, beside_row = _responses(height, sigma)[:, centres[:, 0]]
+    column, beside_column = _responses(width, sigma)[:, centres[:, 1]]
     down = torch.stack([row, beside_row], dim=2)
     across = torch.stack([column + beside_column, column], dim=1)
     marks = down @ across
@@ -78,6 +81,6 @@ def probes(centres: Tensor, shape: tuple[int, int], sigma: float) -> Tensor:
 
 @lru_cache(maxsize=4)
 def _responses(size: int, sigma: float) -> Tensor:
-    """(2,size,size): for each position, a filtered impulse there, and its two neighbours'."""
+    """Return (2,size,size) values: each position's filtered impulse, and its two neighbours'."""
     impulses = np.stack([np.eye(size), np.eye(size, k=1) + np.eye(size, k=-1)])
     return torch.tensor(gaussian_filter1d(impulses, sigma), dtype=torch.float32)

@@ -1,4 +1,4 @@
-"""Modules that wrap a policy, and counting the queries that pass through them."""
+"""These modules wrap a policy, and these functions look through the wrappers or count queries."""
 
 from collections.abc import Callable
 from typing import Any, Self, TypeGuard
@@ -7,25 +7,11 @@ import torch
 from torch import Tensor, nn
 
 
-def is_sequence(module: nn.Module) -> TypeGuard[nn.Sequential]:
-    """Whether `module` is an `nn.Sequential`, or a subclass that is called in the same way."""
-    cls = type(module)
-    methods = ("__call__", "__iter__", "forward")
-    return all(getattr(cls, name, None) is getattr(nn.Sequential, name) for name in methods)
-
-
-def delegate_of(module: nn.Module) -> nn.Module | None:
-    """The child that the module's own class names in `delegates_to`.
-
-    A class that names one promises to return just what that child returns, whenever the child is
-    a plain chain. A subclass does not inherit the promise.
-    """
-    name = vars(type(module)).get("delegates_to")
-    return module.get_submodule(name) if name else None
-
-
 class Blinded(nn.Module):
-    """Sees the (C,H,W) `image` wherever the (H,W) `hidden` is true: those pixels have no effect."""
+    """This wrapper makes a policy blind to some pixels.
+
+    Wherever the (H,W) `hidden` is true, the policy sees the (C,H,W) `image` in place of the state.
+    """
 
     hidden: Tensor
     image: Tensor
@@ -37,7 +23,7 @@ class Blinded(nn.Module):
         self.register_buffer("image", image)
 
     def cover(self, states: Tensor) -> Tensor:
-        """What the policy sees of one state or a batch."""
+        """Return what the policy sees of one state or a batch."""
         return torch.where(self.hidden, self.image, states)
 
     def forward(self, states: Tensor) -> Tensor:
@@ -45,19 +31,37 @@ class Blinded(nn.Module):
 
 
 class LowPrecision(nn.Module):
-    """Computes in a lower precision, and answers in float32."""
+    """This wrapper runs a policy in a lower precision, and answers in float32."""
 
     def __init__(self, policy: nn.Module, precision: str) -> None:
         super().__init__()
-        self.policy, self.dtype = policy, getattr(torch, precision)
+        self.policy = policy
+        self.dtype = getattr(torch, precision)
 
     def forward(self, states: Tensor) -> Tensor:
         with torch.autocast(states.device.type, self.dtype):
             return self.policy(states).float()
 
 
+def is_sequence(module: nn.Module) -> TypeGuard[nn.Sequential]:
+    """Tell whether a module is an `nn.Sequential`, or a subclass that is called the same way."""
+    cls = type(module)
+    methods = ("__call__", "__iter__", "forward")
+    return all(getattr(cls, name, None) is getattr(nn.Sequential, name) for name in methods)
+
+
+def delegate_of(module: nn.Module) -> nn.Module | None:
+    """Return the child that the module's own class names in `delegates_to`, or None.
+
+    A class that names one promises to return just what that child returns, whenever the child is a
+    plain chain. A subclass does not inherit the promise.
+    """
+    name = vars(type(module)).get("delegates_to")
+    return module.get_submodule(name) if name else None
+
+
 class QueryCounter:
-    """A forward hook. Copies of a policy share it, so their queries count too."""
+    """This forward hook counts states. Copies of a policy share it, so their queries count too."""
 
     def __init__(self) -> None:
         self.states = 0
@@ -70,16 +74,19 @@ class QueryCounter:
 
 
 def count_queries(policy: nn.Module) -> Callable[[], int]:
-    """Start counting the states that pass through `policy`. The result reads the count."""
+    """Start counting the states that a policy is given. Return a function that reads the count."""
     counter = QueryCounter()
-    _exit_of(policy).register_forward_hook(counter)
+    _last_module(policy).register_forward_hook(counter)
     return lambda: counter.states
 
 
-def _exit_of(policy: nn.Module) -> nn.Module:
-    """The innermost module that answers each query once, even for a caller that runs the layers."""
+def _last_module(policy: nn.Module) -> nn.Module:
+    """Return the innermost module that answers each query once.
+
+    A hook there also counts the queries of a caller that runs the layers one by one.
+    """
     if type(policy) is Blinded or type(policy) is LowPrecision:
-        return _exit_of(policy.policy)
+        return _last_module(policy.policy)
     delegate = delegate_of(policy)
     inner = policy if delegate is None else delegate
     if is_sequence(inner) and type(inner[-1]) is nn.Linear:

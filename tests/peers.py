@@ -1,4 +1,4 @@
-"""Slow, obvious implementations and outside libraries, which tests and benchmarks compare with."""
+"""Tests and benchmarks compare with these slow, obvious implementations and outside libraries."""
 
 import itertools
 
@@ -9,7 +9,7 @@ from scipy.ndimage import gaussian_filter
 
 @torch.no_grad()
 def looped_curves(policy, state, reference, action, order, batch=1):
-    """The paper's Algorithms 1 and 2: (2,N) probabilities, one step for each pixel."""
+    """Return the (2,N) probabilities of the paper's Algorithms 1 and 2, one pixel at a time."""
     curves = []
     for start, value in ((0.0, 1.0), (1.0, 0.0)):
         mask, waiting, curve = torch.full(state.shape[1:], start), [], []
@@ -45,7 +45,7 @@ def sarfa_score(q, perturbed, action):
 
 @torch.no_grad()
 def one_probe_at_a_time(policy, state, action, score, reference=None, stride=5):
-    """The scores at the probes' centres. Without a reference, a probe blurs."""
+    """Return the scores at the probes' centres. Without a reference, a probe blurs."""
 
     def outputs(image):
         return policy(torch.tensor(image, dtype=torch.float32)[None])[0].double().numpy()
@@ -113,7 +113,7 @@ def captum_occlusion(policy, state, reference, action, window=8, stride=4):
 
 @torch.no_grad()
 def shapley_values(policy, state, reference, action, segments):
-    """Each segment's mean gain in probability, over every order of showing the segments."""
+    """Return each segment's mean gain in probability, over every order of showing the segments."""
     segments = torch.as_tensor(segments)
     orders = list(itertools.permutations(segments.unique().tolist()))
     values = torch.zeros(segments.shape, dtype=torch.float64)

@@ -1,4 +1,4 @@
-"""Telling whether a policy is a plain chain of convolutions, linear layers and ReLUs."""
+"""This module tells whether a policy is a plain chain of convolutions, linear layers and ReLUs."""
 
 import math
 from functools import lru_cache
@@ -13,13 +13,15 @@ from explainers.wrappers import Blinded, QueryCounter, delegate_of, is_sequence
 
 
 class Stage(NamedTuple):
+    """A stage is one layer with weights, and the ReLU that may follow it."""
+
     layer: nn.Conv2d | nn.Linear
     rectified: bool
     """Whether a ReLU follows."""
 
 
 class Chain(NamedTuple):
-    """All that a call of a plain policy does."""
+    """A chain describes all that a call of a plain policy does."""
 
     blinds: list[Blinded]
     stages: list[Stage]
@@ -27,43 +29,60 @@ class Chain(NamedTuple):
 
 
 def plain_chain(policy: nn.Module) -> Chain | None:
-    """None if the policy might do anything else, or is not in float32 on the CPU."""
-    chain = Chain(blinds=[], stages=[], counters=[])
+    """Return the policy as a chain, or None if it might do more or is not float32 on the CPU."""
+    counters = _query_counters(policy)
+    if counters is None:
+        return None
+    if not all(_is_cpu_float32(weights) for weights in policy.parameters()):
+        return None
+    blinds = []
+    while type(policy) is Blinded:
+        blinds.append(policy)
+        policy = policy.policy
+    stages = _stages(policy)
+    if not stages:
+        return None
+    return Chain(blinds, stages, counters)
+
+
+def _query_counters(policy: nn.Module) -> list[QueryCounter] | None:
+    """List the hooks that count queries. Return None if any other hook or patch could run."""
     # torch has no public way to list hooks.
     if nn.modules.module._global_forward_hooks or nn.modules.module._global_forward_pre_hooks:
         return None
+    counters = []
     for module in policy.modules():
-        hooks = list(module._forward_hooks.values())
         if module._forward_pre_hooks or "forward" in vars(module):
             return None
-        if any(type(hook) is not QueryCounter for hook in hooks):
-            return None
-        chain.counters.extend(hook for hook in hooks if type(hook) is QueryCounter)
-    if not all(map(_is_ordinary, policy.parameters())):
-        return None
+        for hook in module._forward_hooks.values():
+            if type(hook) is not QueryCounter:
+                return None
+            counters.append(hook)
+    return counters
 
-    while type(policy) is Blinded:
-        chain.blinds.append(policy)
-        policy = policy.policy
+
+def _stages(policy: nn.Module) -> list[Stage] | None:
+    """List the policy's stages. Return None if it has a layer that the fast paths do not know."""
+    stages: list[Stage] = []
     is_flat = False
     for layer in _layers(policy):
         if type(layer) is nn.Conv2d and not is_flat:
             if layer.groups != 1 or layer.padding_mode != "zeros":
                 return None
-            chain.stages.append(Stage(layer, rectified=False))
+            stages.append(Stage(layer, rectified=False))
         elif type(layer) is nn.Linear and is_flat:
-            chain.stages.append(Stage(layer, rectified=False))
-        elif type(layer) is nn.ReLU and chain.stages:
-            chain.stages[-1] = chain.stages[-1]._replace(rectified=True)
+            stages.append(Stage(layer, rectified=False))
+        elif type(layer) is nn.ReLU and stages:
+            stages[-1] = stages[-1]._replace(rectified=True)
         elif type(layer) is nn.Flatten and (layer.start_dim, layer.end_dim) == (1, -1):
             is_flat = True
         elif type(layer) is not nn.Identity:
             return None
-    return chain if is_flat and chain.stages else None
+    return stages if is_flat else None
 
 
 def patches_of(layer: nn.Conv2d | nn.Linear, size: tuple[int, ...]) -> np.ndarray:
-    """(h,w,T): the place in an (H,W) input under each tap at each position, or −1 for padding.
+    """Return the (h,w,T) place in an (H,W) input under each tap, or −1 for padding.
 
     A linear layer has a single position, whose taps cover the whole input.
     """
@@ -74,6 +93,7 @@ def patches_of(layer: nn.Conv2d | nn.Linear, size: tuple[int, ...]) -> np.ndarra
 
 @lru_cache(maxsize=32)
 def _patches(size: tuple[int, ...], kernel: tuple[int, int], *geometry: Any) -> np.ndarray:
+    """Find the place under each tap by convolving an image whose pixels are numbered."""
     numbers = torch.arange(1, math.prod(size) + 1, dtype=torch.float64).view(1, *size)
     one_per_tap = torch.eye(math.prod(kernel), dtype=torch.float64).view(-1, 1, *kernel)
     seen = F.conv2d(numbers, one_per_tap, None, *geometry)
@@ -81,14 +101,19 @@ def _patches(size: tuple[int, ...], kernel: tuple[int, int], *geometry: Any) -> 
 
 
 def _layers(module: nn.Module) -> list[nn.Module]:
-    """What calling `module` calls in turn, through nested sequences and delegating wrappers."""
-    if (delegate := delegate_of(module)) is not None:
+    """List the layers that a call runs, through nested sequences and delegating wrappers."""
+    delegate = delegate_of(module)
+    if delegate is not None:
         return _layers(delegate)
-    if is_sequence(module):
-        return [layer for child in module for layer in _layers(child)]
-    return [module]
+    if not is_sequence(module):
+        return [module]
+    layers = []
+    for child in module:
+        layers += _layers(child)
+    return layers
 
 
-def _is_ordinary(weights: nn.Parameter) -> bool:
-    kind = type(weights), weights.dtype, weights.layout
-    return weights.is_cpu and kind == (nn.Parameter, torch.float32, torch.strided)
+def _is_cpu_float32(weights: nn.Parameter) -> bool:
+    """Tell whether these are ordinary dense weights, in float32 on the CPU."""
+    is_dense = type(weights) is nn.Parameter and weights.layout == torch.strided
+    return is_dense and weights.is_cpu and weights.dtype == torch.float32

@@ -1,4 +1,4 @@
-"""Running a plain chain on masks that show or hide whole groups of pixels.
+"""This path runs a plain chain on masks that show or hide whole groups of pixels.
 
 A position in a layer sees only a few of the groups, so over a batch of masks it sees only a few
 patterns of them. Its outputs are computed once for each pattern, and not once for each mask.
@@ -26,7 +26,7 @@ Numbering = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 class Table(NamedTuple):
-    """A layer's outputs at N places, under B masks. One more place is padding, and holds zeros.
+    """A table holds a layer's outputs at N places under B masks, and zeros at one more place.
 
     Under mask b, place n has the row `first_row[n] + numbers[kind[n], b]` of `values`.
     """
@@ -43,18 +43,22 @@ class Table(NamedTuple):
     """(kinds,S/8): the groups that each kind sees, as packed bits."""
 
     def rows(self, places: np.ndarray, masks: np.ndarray) -> np.ndarray:
+        """Return the row of `values` that each place has under its mask."""
         lookups = self.kind.take(places) * self.numbers.shape[1] + masks
         return self.first_row.take(places) + self.numbers.take(lookups)
 
 
 class PatternChain:
-    """A chain's outputs on such overlays of one (C,H,W) state and reference, on the CPU."""
+    """This computes a chain's outputs under such masks of one state and reference, on the CPU."""
 
     def __init__(self, chain: Chain, state: Tensor, reference: Tensor, live: Tensor) -> None:
-        self.chain, self.live = chain, live.numpy()
+        self.chain = chain
+        self.live = live.numpy()
         self.images = np.stack([image.flatten(1).numpy().T for image in (reference, state)], axis=1)
         """(H·W,2,C): each pixel when it is hidden, and when it is shown."""
-        self.patches, self.widest, size = [], 1, tuple(state.shape[1:])
+        self.patches = []
+        self.widest = 1
+        size = tuple(state.shape[1:])
         for stage in chain.stages:
             patches = patches_of(stage.layer, size)
             size = patches.shape[:2]
@@ -62,55 +66,64 @@ class PatternChain:
             self.widest = max(self.widest, math.prod(size) * len(stage.layer.weight))
 
     def subsets(self, groups: np.ndarray, shown: np.ndarray) -> np.ndarray:
-        """(B,K) outputs, for the (L,) groups of the live pixels and the (B,S) groups shown."""
-        parts = self._batches(shown, views=1)
-        return np.concatenate([self._run([self.images], groups, p, _binary)[0] for p in parts])
+        """Return (B,K) outputs, given the live pixels' (L,) groups and the (B,S) groups shown."""
+        outputs = []
+        for part in self._batches(shown, views=1):
+            outputs.append(self._run([self.images], groups, part, _number_subsets)[0])
+        return np.concatenate(outputs)
 
     def sweeps(self, order: np.ndarray, counts: np.ndarray) -> np.ndarray:
-        """(2,B,K) outputs with the first `counts` of the live pixels shown, and then hidden."""
-        views, outputs = [self.images, self.images[:, ::-1]], []
+        """Return (2,B,K) outputs: with the first `counts` live pixels shown, and then hidden."""
+        views = [self.images, self.images[:, ::-1]]
+        outputs = []
         for part in self._batches(counts, views=2):
             first_step_shown = np.searchsorted(part, order, side="right")
             shown = np.tri(len(part), dtype=bool)
-            outputs.append(self._run(views, first_step_shown, shown, _running_count))
+            outputs.append(self._run(views, first_step_shown, shown, _number_sweep))
         return np.concatenate(outputs, axis=1)
 
     def _batches(self, masks: np.ndarray, views: int) -> list[np.ndarray]:
+        """Split the masks into even batches whose outputs fit in MAX_FLOATS at every layer."""
         most = min(max(MAX_FLOATS // (views * self.widest), 1), MAX_BATCH)
         return np.array_split(masks, math.ceil(len(masks) / most))
 
     def _run(
         self, views: list[np.ndarray], groups: np.ndarray, shown: np.ndarray, number: Numbering
     ) -> np.ndarray:
-        """(V,B,K). A pixel of group S is always hidden."""
+        """Return (V,B,K) outputs for V views of one batch. A pixel of group S is always hidden."""
         batch, count = shown.shape
         for counter in self.chain.counters:
             counter.states += len(views) * batch
         kind = np.full(len(self.images) + 1, count)
         kind[self.live] = groups
         padding = np.zeros((1, *self.images.shape[1:]), np.float32)
+        pixels = [np.concatenate([view, padding]).reshape(2 * len(kind), -1) for view in views]
         table = Table(
-            values=np.stack(
-                [np.concatenate([v, padding]).reshape(2 * len(kind), -1) for v in views]
-            ),
+            values=np.stack(pixels),
             first_row=2 * np.arange(len(kind)),
             kind=kind,
             numbers=_with_zero_row(shown.T),
             sees=np.packbits(np.eye(count + 1, count, dtype=bool), axis=1),
         )
         for stage, patches in zip(self.chain.stages, self.patches, strict=True):
-            table = _through(stage, patches, table, shown, number)
+            table = _next_table(stage, patches, table, shown, number)
         rows = table.rows(np.arange(len(self.patches[-1])), np.arange(batch)[:, None])  # (B,N)
         return table.values[:, rows].mT.reshape(len(views), batch, -1)
 
 
-def _running_count(sees: np.ndarray, shown: np.ndarray) -> np.ndarray:
-    """Where mask b shows groups 0 to b: how many of a position's groups have come since mask 0."""
+def _number_sweep(sees: np.ndarray, shown: np.ndarray) -> np.ndarray:
+    """Number the patterns of a sweep, in which mask b shows groups 0 to b.
+
+    A pattern's number is how many of the position's groups have been shown since mask 0.
+    """
     return sees.cumsum(1, dtype=np.int16) - sees[:, :1]
 
 
-def _binary(sees: np.ndarray, shown: np.ndarray) -> np.ndarray:
-    """A position's groups as binary digits; or the mask's own number, if that makes fewer rows."""
+def _number_subsets(sees: np.ndarray, shown: np.ndarray) -> np.ndarray:
+    """Number the patterns by reading a position's groups as binary digits.
+
+    A position that sees too many groups takes the mask's own number, which makes fewer rows.
+    """
     has_few = sees.sum(1) < len(shown).bit_length()
     digits = np.ldexp(sees[has_few], sees[has_few].cumsum(1) - 1, dtype=np.float32)
     numbers = np.tile(np.arange(len(shown), dtype=np.int16), (len(sees), 1))
@@ -118,13 +131,17 @@ def _binary(sees: np.ndarray, shown: np.ndarray) -> np.ndarray:
     return numbers
 
 
-def _through(
+def _next_table(
     stage: Stage, patches: np.ndarray, inputs: Table, shown: np.ndarray, number: Numbering
 ) -> Table:
-    """`patches` has the (P,T) places of `inputs` under each tap at each position."""
+    """Return the table of a stage's outputs, from the table of its inputs.
+
+    `patches` has the (P,T) places of `inputs` under each tap at each position.
+    """
     sees = np.bitwise_or.reduce(inputs.sees.take(inputs.kind[patches.T], axis=0))
     varying = np.flatnonzero(sees.any(1))
-    numbers = number(np.unpackbits(sees[varying], axis=1, count=shown.shape[1]).view(bool), shown)
+    groups_seen = np.unpackbits(sees[varying], axis=1, count=shown.shape[1]).view(bool)
+    numbers = number(groups_seen, shown)
 
     rows_each = np.ones(len(patches), int)
     rows_each[varying] += numbers.max(1)
@@ -142,8 +159,9 @@ def _through(
 def _outputs(
     stage: Stage, patches: np.ndarray, inputs: Table, positions: np.ndarray, masks: np.ndarray
 ) -> np.ndarray:
-    """(V,R+1,O): the stage's outputs at (R,) positions, each under its mask, and then zeros."""
-    layer, taps = stage.layer, patches.shape[1]
+    """Return the stage's (V,R+1,O) outputs at R positions, each under its mask, and then zeros."""
+    layer = stage.layer
+    taps = patches.shape[1]
     weights = layer.weight.detach().numpy().reshape(len(layer.weight), -1, taps)  # (O,C,T)
     bias = torch.zeros(len(weights)) if layer.bias is None else layer.bias.detach()
     is_convolution = isinstance(layer, nn.Conv2d)
@@ -168,7 +186,7 @@ def _outputs(
 
 
 def _units_that_are_on(features: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """From (n,T·C) features and (O,C,T) weights, (n,U) and (U,O) for the units that are ever on.
+    """Cut (n,T·C) features and (O,C,T) weights to (n,U) and (U,O), for the units ever on.
 
     A linear layer has many weights, and most of its inputs are zero under every mask.
     """

@@ -1,1 +1,1 @@
-"""The built-in explainers. Each is reached through the registry."""
+"""These are the built-in explainers. Each is reached through the registry."""

@@ -1,4 +1,4 @@
-"""What the methods that run on Captum share."""
+"""The methods that run on Captum share its citation, its import and its seeding."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,18 +14,18 @@ CAPTUM = """@misc{kokhlikyan2020captum,
 
 
 def with_captum(paper: str) -> str:
-    """The BibTeX of a method's own paper, then Captum's."""
+    """Return the BibTeX of a method's own paper, followed by Captum's."""
     return f"{paper}\n\n{CAPTUM}"
 
 
-def attr() -> Any:
-    """`captum.attr`, which is slow to import and is not needed to read cached maps."""
+def captum_attr() -> Any:
+    """Import `captum.attr`, which is slow to load and is not needed to read cached maps."""
     return import_module("captum.attr")
 
 
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    """Captum draws from torch's global generator. This seeds the CPU's, and restores it."""
+    """Seed torch's global CPU generator, from which Captum draws, and restore it afterwards."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         yield

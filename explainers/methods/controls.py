@@ -1,4 +1,4 @@
-"""Maps that never look at the agent. A score means something only beside theirs."""
+"""The controls never look at the agent. A method's score means something only beside theirs."""
 
 import zlib
 
@@ -11,6 +11,8 @@ from explainers.masking import live_pixels
 
 
 class Random(Explainer):
+    """The map is uniform noise, drawn from the seed and the state's bytes."""
+
     title = "Random"
 
     def explain(self, state: Tensor, action: int) -> Tensor:
@@ -20,6 +22,8 @@ class Random(Explainer):
 
 
 class Ones(Explainer):
+    """The map is 1 everywhere, so it keeps the whole state."""
+
     title = "Ones"
     stochastic = False
     outputs_mask = True
@@ -29,6 +33,8 @@ class Ones(Explainer):
 
 
 class Foreground(Explainer):
+    """The map is 1 where the state differs from its reference in any frame, and 0 elsewhere."""
+
     title = "Foreground"
     stochastic = False
     outputs_mask = True
@@ -38,6 +44,8 @@ class Foreground(Explainer):
 
 
 class Contrast(Explainer):
+    """The map is each pixel's largest difference from the reference over the frames."""
+
     title = "Contrast"
     stochastic = False
 

@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from explainers.base import Explainer
-from explainers.methods.calls import ACTIVATIONS, Intercepted, require_python
+from explainers.methods.interception import ACTIVATIONS, Intercepted, require_python
 from explainers.targets import require_gradients
 
 UNCHANGED = 1e-7

@@ -1,5 +1,5 @@
-"""Grad-CAM, from Selvaraju et al., "Visual Explanations from Deep Networks via Gradient-based
-Localization".
+"""Grad-CAM is from Selvaraju et al. (2017), "Visual Explanations from Deep Networks via
+Gradient-based Localization".
 
 It explains the action's log-odds, whose gradient is a positive multiple of the log-probability's.
 """
@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from explainers.base import Explainer
-from explainers.methods.calls import ACTIVATIONS, Intercepted, require_python
+from explainers.methods.interception import ACTIVATIONS, Intercepted, require_python
 from explainers.targets import log_odds, require_gradients
 
 CONVOLUTIONS = {"conv2d", "convolution"}
@@ -25,7 +25,7 @@ ROUNDING = 1e-6
 
 
 class GradCam(Explainer):
-    """A convolution's rectified outputs, weighted by their mean gradients."""
+    """The map is a convolution's rectified outputs, weighted by their mean gradients."""
 
     title = "Grad-CAM"
     version = 2
@@ -56,7 +56,7 @@ class GradCam(Explainer):
 
     @torch.enable_grad()
     def _features_and_gradients(self, state: Tensor, action: int) -> list[tuple[Tensor, Tensor]]:
-        """Two (n,channels,h,w) tensors for each convolution that the action depends on.
+        """Return the (n,channels,h,w) features and gradients of each convolution that matters.
 
         n is 1, unless the policy passes the frames through it as a batch.
         """
@@ -85,7 +85,7 @@ class GradCam(Explainer):
 
 @dataclass
 class _Output:
-    """What a convolution's output has become, and its shape when it last had four axes."""
+    """This holds what a convolution's output has become, and its last shape with four axes."""
 
     tensor: Tensor
     shape: torch.Size
@@ -104,7 +104,7 @@ class _Output:
 
 
 class _Recorder:
-    """Follows each convolution's output up to its activation, or as far as it goes without one."""
+    """This follows each convolution's output up to its activation, or as far as it goes."""
 
     def __init__(self) -> None:
         self.outputs: list[_Output] = []
@@ -122,5 +122,5 @@ class _Recorder:
 
 
 def _is_spatial(features: Tensor) -> bool:
-    """A convolution with one output position is a dense layer, and can locate nothing."""
+    """Tell whether the features have several positions, without which they locate nothing."""
     return features.ndim == 4 and features.shape[2:].numel() > 1

@@ -1,4 +1,4 @@
-"""Three of Captum's methods, on the gradient of the action's log-probability."""
+"""These three methods differentiate the action's log-probability, and run on Captum."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -10,14 +10,17 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from explainers.base import Explainer
-from explainers.methods.captum import attr, seeded, with_captum
+from explainers.methods.captum import captum_attr, seeded, with_captum
 from explainers.targets import log_odds, require_gradients
 
 BATCH = 64
 
 
 class Gradient(Explainer):
-    """The absolute gradient."""
+    """The map is the absolute gradient of the action's log-probability at the state.
+
+    It is from Simonyan et al. (2014), "Deep Inside Convolutional Networks".
+    """
 
     title = "Gradient"
     version = 2
@@ -29,12 +32,15 @@ class Gradient(Explainer):
   booktitle={ICLR Workshop}, year={2014}}""")
 
     def explain(self, state: Tensor, action: int) -> Tensor:
-        saliency = attr().Saliency(partial(log_probability, self.policy, action))
+        saliency = captum_attr().Saliency(partial(log_probability, self.policy, action))
         return saliency.attribute(_inputs(state))[0].mean(0)
 
 
 class SmoothGrad(Explainer):
-    """The gradient's size, averaged over noisy copies of the state."""
+    """The map is the gradient's size, averaged over noisy copies of the state.
+
+    It is from Smilkov et al. (2017), "SmoothGrad: removing noise by adding noise".
+    """
 
     title = "SmoothGrad"
     citation = with_captum("""@misc{smilkov2017smoothgrad,
@@ -56,7 +62,7 @@ class SmoothGrad(Explainer):
         def score(noisy: Tensor) -> Tensor:
             return log_probability(self.policy, action, noisy.to(state.device))
 
-        tunnel = attr().NoiseTunnel(attr().Saliency(score))
+        tunnel = captum_attr().NoiseTunnel(captum_attr().Saliency(score))
         with seeded(self.seed):
             mean = tunnel.attribute(
                 _inputs(state.cpu()),  # So that a seed gives the same noise on any device.
@@ -69,7 +75,10 @@ class SmoothGrad(Explainer):
 
 
 class IntegratedGradients(Explainer):
-    """Gradients summed along the line from the reference."""
+    """The map is the change from the reference, times the mean gradient along the line from it.
+
+    It is from Sundararajan et al. (2017), "Axiomatic Attribution for Deep Networks".
+    """
 
     title = "Integrated Gradients"
     version = 2
@@ -85,7 +94,9 @@ class IntegratedGradients(Explainer):
         steps: Annotated[int, Field(ge=2, le=10_000)] = 50
 
     def explain(self, state: Tensor, action: int) -> Tensor:
-        integrated = attr().IntegratedGradients(partial(log_probability, self.policy, action))
+        integrated = captum_attr().IntegratedGradients(
+            partial(log_probability, self.policy, action)
+        )
         shares = integrated.attribute(
             _inputs(state),
             baselines=self.reference(state)[None].double(),
@@ -96,7 +107,7 @@ class IntegratedGradients(Explainer):
 
 
 def log_probability(policy: nn.Module, action: int, states: Tensor) -> Tensor:
-    """(B,C,H,W) float64 states to (B,) ln p, with a gradient that does not underflow.
+    """Return the (B,) ln p of (B,C,H,W) float64 states, with a gradient that does not underflow.
 
     That gradient is 1−p times the gradient of the log-odds. Only the second factor passes through
     the float32 policy. The first, which can be far too small for float32, is applied in float64.
@@ -105,6 +116,8 @@ def log_probability(policy: nn.Module, action: int, states: Tensor) -> Tensor:
 
 
 class _LogProbability(torch.autograd.Function):
+    """This differentiates the log-odds in float32, and scales the result by 1−p in float64."""
+
     @staticmethod
     def forward(context: Any, states: Tensor, policy: nn.Module, action: int) -> Tensor:
         inputs = states.detach().float().requires_grad_()
@@ -117,8 +130,10 @@ class _LogProbability(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, *incoming: Tensor) -> tuple[Tensor, None, None]:
         slopes, complements = context.saved_tensors
-        return slopes.double().mul_((incoming[0] * complements).view(-1, 1, 1, 1)), None, None
+        factors = (incoming[0] * complements).view(-1, 1, 1, 1)
+        return slopes.double().mul_(factors), None, None
 
 
 def _inputs(state: Tensor) -> Tensor:
+    """Return the state as a float64 batch of one that requires gradients."""
     return state.detach()[None].double().requires_grad_()

@@ -1,4 +1,4 @@
-"""Perturbation saliency, from Greydanus et al., "Visualizing and Understanding Atari Agents"."""
+"""This is the saliency of Greydanus et al. (2018), "Visualizing and Understanding Atari Agents"."""
 
 from torch import Tensor
 
@@ -6,7 +6,7 @@ from explainers.probes import ProbeExplainer
 
 
 class Greydanus(ProbeExplainer):
-    """Half the squared change of the logits. It ignores the action."""
+    """A probe scores half the squared change of the logits, whichever action is explained."""
 
     title = "Greydanus"
     citation = """@inproceedings{greydanus2018visualizing,

@@ -1,4 +1,4 @@
-"""Kernel SHAP, from Lundberg and Lee, "A Unified Approach to Interpreting Model Predictions".
+"""Kernel SHAP is from Lundberg and Lee, "A Unified Approach to Interpreting Model Predictions".
 
 It gives the map of Captum's `KernelShap`, from Captum's coalitions. Captum's own loop takes them
 one at a time, and regresses in float32. Here they are one batch, and the regression is in float64.
@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.distributions import Categorical
 
 from explainers.masking import live_pixels
-from explainers.methods.captum import attr, seeded, with_captum
+from explainers.methods.captum import captum_attr, seeded, with_captum
 from explainers.methods.segments import SegmentExplainer
 
 END_WEIGHT = 1e6
@@ -24,7 +24,7 @@ END_WEIGHT = 1e6
 
 
 class KernelShap(SegmentExplainer):
-    """Gives each pixel its segment's Shapley value for the action's probability."""
+    """Each pixel gets its segment's Shapley value for the action's probability."""
 
     title = "Kernel SHAP"
     citation = with_captum("""@inproceedings{lundberg2017unified,
@@ -40,14 +40,16 @@ class KernelShap(SegmentExplainer):
         kept = torch.ones(len(coalitions), count, dtype=torch.bool)
         kept[:, players] = coalitions
         values = torch.zeros(count, dtype=torch.float64)
-        values[players] = shapley_regression(
-            coalitions, self.changes(state, action, segments, kept)
-        )
+        worths = self.probability_changes(state, action, segments, kept)
+        values[players] = shapley_regression(coalitions, worths)
         return values[segments].to(state.device)
 
 
 def shapley_regression(coalitions: Tensor, worths: Tensor) -> Tensor:
-    """(B,M) coalitions, the full and the empty one first, and their (B,) worths to (M,) values."""
+    """Return M players' values, from (B,M) coalitions and their (B,) worths.
+
+    The full and the empty coalition must come first.
+    """
     rows = np.column_stack([np.ones(len(worths)), coalitions.numpy(), worths.numpy()])
     rows[:2] *= END_WEIGHT**0.5
     coefficients = np.linalg.lstsq(rows[:, :-1], rows[:, -1], rcond=None)[0]
@@ -56,17 +58,14 @@ def shapley_regression(coalitions: Tensor, worths: Tensor) -> Tensor:
 
 @lru_cache(maxsize=128)
 def _coalitions(seed: int, players: int, samples: int) -> Tensor:
-    """(B,players) bools: all, none, and then draws in proportion to the Shapley kernel."""
+    """Return (B,players) booleans: all, none, and then draws weighted by the Shapley kernel."""
     if players < 2:
         return torch.tensor([[True], [False]])[:, :players]
     sizes = torch.arange(players)
     kernel = torch.where(sizes > 0, (players - 1) / (sizes * (players - sizes)), 0)
-    draws = (
-        attr()
-        .KernelShap(torch.sum)
-        .kernel_shap_perturb_generator(
-            sizes, num_interp_features=players, num_select_distribution=Categorical(kernel)
-        )
+    sampler = captum_attr().KernelShap(torch.sum)  # Only its sampling is used, not the function.
+    draws = sampler.kernel_shap_perturb_generator(
+        sizes, num_interp_features=players, num_select_distribution=Categorical(kernel)
     )
     with seeded(seed):
         return torch.cat(list(islice(draws, samples))).bool()

@@ -1,8 +1,8 @@
-"""LIME, from Ribeiro et al., "Why Should I Trust You?", on the `lime` package.
+"""LIME is from Ribeiro et al. (2016), "Why Should I Trust You?", and runs on the `lime` package.
 
-The samples, the kernel and the regression are the package's. Departures from its defaults:
-hidden segments show the reference, and the segmentation suits small grey frames, in which the
-package's own finds only a handful of segments.
+The samples, the kernel and the regression are the package's. Departures from its defaults: hidden
+segments show the reference, and the segmentation suits small grey frames, in which the package's
+own finds only a handful of segments.
 """
 
 import numpy as np
@@ -13,7 +13,7 @@ from explainers.methods.segments import SegmentExplainer
 
 
 class Lime(SegmentExplainer):
-    """Gives each pixel its segment's coefficient in a local linear model of the probability."""
+    """Each pixel gets its segment's coefficient in a local linear model of the probability."""
 
     title = "LIME"
     version = 2
@@ -31,7 +31,7 @@ class Lime(SegmentExplainer):
         kept = stock.random_state.randint(0, 2, (self.options.samples, count))
         kept[0] = 1
         # The intercept absorbs the clean probability, so the changes give the same coefficients.
-        changes = self.changes(state, action, segments, torch.from_numpy(kept))
+        changes = self.probability_changes(state, action, segments, torch.from_numpy(kept))
         _, coefficients, _, _ = stock.base.explain_instance_with_data(
             neighborhood_data=kept,
             neighborhood_labels=changes[:, None].numpy(),

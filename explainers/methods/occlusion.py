@@ -1,4 +1,4 @@
-"""Occlusion, from Zeiler and Fergus, "Visualizing and Understanding Convolutional Networks".
+"""Occlusion is from Zeiler and Fergus, "Visualizing and Understanding Convolutional Networks".
 
 It gives the map of Captum's `Occlusion`, but asks the policy only about squares that hold a live
 pixel.
@@ -18,7 +18,7 @@ from explainers.targets import log_odds
 
 
 class Occlusion(Explainer):
-    """The mean loss of log-probability when a square over the pixel shows the reference."""
+    """A pixel gets the mean loss of log-probability when a square over it shows the reference."""
 
     title = "Occlusion"
     version = 2
@@ -59,6 +59,9 @@ class Occlusion(Explainer):
 
 
 def _spans(size: int, window: int, stride: int) -> Tensor:
-    """(positions,size): what the window covers along one side. The last may overhang the edge."""
+    """Return (positions,size) booleans for what the window covers along one side.
+
+    The last position may overhang the edge.
+    """
     starts = torch.arange(0, size - window + stride, stride)[:, None]
     return (starts <= torch.arange(size)) & (torch.arange(size) < starts + window)

@@ -1,24 +1,34 @@
-"""RISE, from Petsiuk et al., "Randomized Input Sampling for Explanation of Black-box Models".
+"""RISE is from Petsiuk et al., "Randomized Input Sampling for Explanation of Black-box Models".
 
 Departure from the paper: masked pixels show the reference, not black.
 """
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from importlib.util import find_spec
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
+import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor
+from torch.nn import functional as F
 
 from explainers.base import Explainer
 from explainers.masking import Overlays
-from explainers.methods.rise_masks import RandomMasks, random_masks
+
+BLOCK = 128
+"""Masks whose random numbers are drawn together. Another value gives other masks."""
+DRAW = 8 * BLOCK
+"""Masks that the policy is asked about at once."""
+KEPT_CELLS = 2**22
+"""Up to this many cells in all, the grids are drawn once, and serve every state."""
 
 
 class Rise(Explainer):
-    """Averages random masks, each weighted by the action's probability under it."""
+    """The map is the mean of random masks, each weighted by the action's probability under it."""
 
     title = "RISE"
     citation = """@inproceedings{petsiuk2018rise,
@@ -53,15 +63,15 @@ class Rise(Explainer):
         return (total / (self.options.keep * self.options.masks)).to(state.device)
 
     def masks(self, height: int, width: int) -> Iterator[Tensor]:
-        """The seed's masks, in (B,H,W) batches."""
+        """Yield the seed's masks, in (B,H,W) batches."""
         return self._random_masks(height, width).whole()
 
-    def _random_masks(self, height: int, width: int) -> RandomMasks:
+    def _random_masks(self, height: int, width: int) -> "RandomMasks":
         options = self.options
         return random_masks(self.seed, options.masks, options.cells, options.keep, height, width)
 
     def _weighted_sum(self, state: Tensor, reference: Tensor, action: int) -> Tensor:
-        """(H,W): the sum of the masks, each times the action's probability under it."""
+        """Return the (H,W) sum of the masks, each times the action's probability under it."""
         overlays = Overlays(self.policy, state, reference)
         masks = self._random_masks(*state.shape[1:])
         total = torch.zeros(state.shape[1:], dtype=torch.float64)
@@ -71,7 +81,10 @@ class Rise(Explainer):
         return total
 
     def _torchray_sum(self, state: Tensor, reference: Tensor, masks: Tensor) -> Tensor:
-        """(K,H,W). TorchRay multiplies by the mask, takes a sigmoid, and averages."""
+        """Return that sum for every action, as (K,H,W), from TorchRay.
+
+        TorchRay multiplies its input by the mask, takes a sigmoid of the outputs, and averages.
+        """
         from torchray.attribution.rise import rise
 
         def log_odds(change: Tensor) -> Tensor:
@@ -80,3 +93,89 @@ class Rise(Explainer):
         change = (state - reference)[None]
         mean = rise(log_odds, change, num_masks=len(masks), filter_masks=masks[:, None])
         return mean[0] * len(masks)
+
+
+class Draw(NamedTuple):
+    """A draw is B masks, as (B,cells,cells) boolean grids and the (B,) shifts of their crops."""
+
+    grids: Tensor
+    shifts_down: Tensor
+    shifts_across: Tensor
+
+
+class RandomMasks:
+    """The masks are random grids, upsampled to one cell more than the image and cropped at random.
+
+    Upsampling and cropping are one matrix on each side of a grid. So a mask can be evaluated at
+    some pixels alone, and masks can be summed before they are upsampled.
+    """
+
+    def __init__(
+        self, seed: int, count: int, cells: int, keep: float, height: int, width: int
+    ) -> None:
+        self.seed = seed
+        self.count = count
+        self.cells = cells
+        self.keep = keep
+        self.down = _upsamplers(cells, height)
+        self.across = _upsamplers(cells, width)
+        self.kept = list(self._draw()) if count * cells**2 <= KEPT_CELLS else None
+
+    def draws(self) -> Iterable[Draw]:
+        return self.kept or self._draw()
+
+    def whole(self) -> Iterator[Tensor]:
+        """Yield all the masks, in (B,H,W) batches."""
+        for draw in self.draws():
+            yield from _upsample(draw, self.down, self.across)
+
+    def at(self, pixels: Tensor, draw: Draw) -> Tensor:
+        """Return the masks' (B,L) values at (L,) indices into the flattened (H,W)."""
+        width = self.across.shape[1]
+        rows, row_of = (pixels // width).unique(return_inverse=True)
+        columns, column_of = (pixels % width).unique(return_inverse=True)
+        places = row_of * len(columns) + column_of
+        blocks = _upsample(draw, self.down[:, rows], self.across[:, columns])
+        return torch.cat([block.flatten(1).index_select(1, places) for block in blocks])
+
+    def weighted_sum(self, draw: Draw, weights: Tensor) -> Tensor:
+        """Return the masks' (H,W) float64 sum under (B,) weights.
+
+        Grids with the same shifts are added up before they are upsampled.
+        """
+        down, across = self.down.double(), self.across.double()
+        sums = torch.zeros(len(down), len(across), self.cells, self.cells, dtype=torch.float64)
+        weighted = draw.grids * weights.double()[:, None, None]
+        sums.index_put_((draw.shifts_down, draw.shifts_across), weighted, accumulate=True)
+        return torch.einsum("dyi,dix->yx", down, torch.einsum("daij,axj->dix", sums, across))
+
+    def _draw(self) -> Iterator[Draw]:
+        random = np.random.RandomState(self.seed)
+        for start in range(0, self.count, DRAW):
+            blocks = []
+            for first in range(start, min(start + DRAW, self.count), BLOCK):
+                size = min(BLOCK, self.count - first)
+                grids = random.rand(size, self.cells, self.cells) < self.keep
+                shifts_down = random.randint(len(self.down), size=size)
+                shifts_across = random.randint(len(self.across), size=size)
+                blocks.append((grids, shifts_down, shifts_across))
+            fields = [np.concatenate(parts) for parts in zip(*blocks, strict=True)]
+            yield Draw(*map(torch.tensor, fields))
+
+
+random_masks = lru_cache(maxsize=4)(RandomMasks)
+
+
+def _upsample(draw: Draw, down: Tensor, across: Tensor) -> Iterator[Tensor]:
+    """Yield a draw's masks in blocks, at the rows and columns that the matrices cover."""
+    for start in range(0, len(draw.grids), BLOCK):
+        block = slice(start, start + BLOCK)
+        grids = draw.grids[block].float()
+        yield down[draw.shifts_down[block]] @ grids @ across[draw.shifts_across[block]].mT
+
+
+def _upsamplers(cells: int, size: int) -> Tensor:
+    """Return a (size,cells) matrix for each shift, which upsamples bilinearly and then crops."""
+    cell = math.ceil(size / cells)
+    weights = F.interpolate(torch.eye(cells)[None], size + cell, mode="linear")[0].T
+    return torch.stack([weights[shift : shift + size] for shift in range(cell)])

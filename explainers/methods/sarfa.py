@@ -1,4 +1,4 @@
-"""SARFA, from Puri et al., "Explain Your Move". Logits stand in for Q-values."""
+"""SARFA is from Puri et al. (2020), "Explain Your Move". Logits stand in for Q-values."""
 
 import torch
 from torch import Tensor
@@ -8,7 +8,7 @@ from explainers.targets import log_odds, probability_drop
 
 
 class Sarfa(ProbeExplainer):
-    """Rewards a probe that lowers the action (specific) and spares the others (relevant)."""
+    """A probe scores highly if it lowers the action (specific) and spares the others (relevant)."""
 
     title = "SARFA"
     version = 2
@@ -24,9 +24,16 @@ class Sarfa(ProbeExplainer):
 
 
 def sarfa(q: Tensor, perturbed: Tensor, action: int) -> Tensor:
-    """(K,) clean and (B,K) perturbed Q-values to (B,) harmonic means of dP and k."""
+    """Return (B,) scores from the (K,) clean and the (B,K) perturbed Q-values.
+
+    A score is the harmonic mean of dp, the fall in the action's probability, and k = 1/(1+KL),
+    where KL is the divergence between the other actions' probabilities before and after. It is zero
+    if the probability does not fall.
+    """
     dp = probability_drop(log_odds(q, action), log_odds(perturbed, action))
     others = torch.arange(len(q), device=q.device) != action
-    before, after = q[others].log_softmax(0), perturbed[:, others].log_softmax(1)
-    k = 1 / (1 + (before.exp() * (before - after)).sum(1))
+    before = q[others].log_softmax(0)
+    after = perturbed[:, others].log_softmax(1)
+    divergence = (before.exp() * (before - after)).sum(1)
+    k = 1 / (1 + divergence)
     return torch.where(dp > 0, 2 * dp * k / (dp + k), 0)

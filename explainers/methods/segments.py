@@ -1,4 +1,4 @@
-"""The segments that LIME and Kernel SHAP hide."""
+"""LIME and Kernel SHAP share these segments, and this way of hiding them."""
 
 from dataclasses import dataclass
 from typing import Annotated, Literal
@@ -14,7 +14,7 @@ from explainers.targets import log_odds, probability_drop
 
 
 class SegmentExplainer(Explainer):
-    """Hides random sets of segments, and regresses the action's probability on those kept."""
+    """Hide random sets of segments, and regress the action's probability on those kept."""
 
     signed = True
     check_options = {"samples": 200}  # noqa: RUF012
@@ -33,7 +33,7 @@ class SegmentExplainer(Explainer):
         """Pixels in Felzenszwalb's smallest segment."""
 
     def segment(self, state: Tensor) -> np.ndarray:
-        """(H,W) segment numbers, from 0 without gaps."""
+        """Return each pixel's (H,W) segment number, counted from 0 without gaps."""
         options = self.options
         image = state.detach().permute(1, 2, 0).cpu().double().numpy()
         if options.segmenter == "slic":
@@ -49,10 +49,13 @@ class SegmentExplainer(Explainer):
             labels = segmentation.quickshift(
                 rgb, ratio=0.2, kernel_size=4, max_dist=200, rng=self.seed
             )
-        return np.unique(labels, return_inverse=True)[1].reshape(labels.shape)
+        _, numbers = np.unique(labels, return_inverse=True)
+        return numbers.reshape(labels.shape)
 
-    def changes(self, state: Tensor, action: int, segments: Tensor, kept: Tensor) -> Tensor:
-        """(B,): the action's probability under each row of `kept`, less that under the first.
+    def probability_changes(
+        self, state: Tensor, action: int, segments: Tensor, kept: Tensor
+    ) -> Tensor:
+        """Return the action's (B,) probability under each row of `kept`, less the first row's.
 
         `segments` has (H,W) numbers below S, and `kept` has (B,S) ones and zeros.
         """

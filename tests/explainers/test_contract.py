@@ -5,7 +5,7 @@ import torch
 
 import explainers
 from explainers import registry
-from explainers.contract import Case, Trial, outcomes
+from explainers.contract import Candidate, Case, outcomes
 
 NAMES = [name for name, *_ in registry.BUILT_IN]
 FIRST_AUTHORS = {
@@ -36,9 +36,9 @@ def test_every_built_in_keeps_the_contract(name, channels):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_a_built_in_gives_one_plain_tensor_that_is_negative_only_if_signed(name):
-    trial = Trial(registry.load(registry.find(name).source), Case.synthetic(), {})
-    explainer = trial.ready()
-    maps = [explainer.explain(state, action) for state, action in trial.checked]
+    candidate = Candidate(registry.load(registry.find(name).source), Case.synthetic(), {})
+    explainer = candidate.fresh()
+    maps = [explainer.explain(state, action) for state, action in candidate.questions]
     for saliency in maps:
         assert type(saliency) is torch.Tensor
         assert saliency.shape == (32, 40)

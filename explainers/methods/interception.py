@@ -1,4 +1,4 @@
-"""Watching the torch functions that a policy calls.
+"""DeepLIFT and Grad-CAM watch the torch functions that a policy calls.
 
 Hooks on layers miss `x.relu()` and `F.conv2d`, and cannot tell two uses of one layer apart.
 """
@@ -18,7 +18,7 @@ Handler = Callable[[str, Callable[..., Any], tuple[Any, ...], dict[str, Any]], A
 
 
 class Intercepted(TorchFunctionMode):
-    """Inside it, `handler(name, function, args, kwargs)` runs in place of each torch function.
+    """In this context, `handler(name, function, args, kwargs)` runs in place of each function.
 
     The name is `relu` for `F.relu`, `Tensor.relu_` and an exported graph's `relu.default` alike.
     """
@@ -33,7 +33,7 @@ class Intercepted(TorchFunctionMode):
 
 
 def require_python(policy: nn.Module, method: str) -> None:
-    """TorchScript calls its functions where they cannot be intercepted."""
+    """Refuse TorchScript, which calls its functions where they cannot be intercepted."""
     if any(isinstance(module, torch.jit.ScriptModule) for module in policy.modules()):
         raise ValueError(
             f"{method} cannot see the layers of a TorchScript policy. Give the nn.Module that it "
