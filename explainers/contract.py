@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from explainers.base import Explainer, LearnedExplainer, Reference
+from explainers.diagnosis import describe_error
 from explainers.errors import ContractError
 from explainers.maps import as_map
 from explainers.options import resolve_options
@@ -108,8 +109,9 @@ def every_action(candidate: Candidate) -> None:
             candidate.maps(explainer, [(state, action)])
         except Exception as error:
             raise ContractError(
-                f"Explaining action {action} failed ({error!r}). Accept every action from 0 to "
-                f"{candidate.logits.shape[1] - 1}: the audit asks about those not taken."
+                f"Explaining action {action} failed. {describe_error(error, candidate.cls)} "
+                f"Accept every action from 0 to {candidate.logits.shape[1] - 1}: the audit asks "
+                "about those not taken."
             ) from error
 
 
@@ -199,7 +201,8 @@ def round_trip(candidate: Candidate) -> None:
         restored.load_state_dict(torch.load(stored, weights_only=True))
         maps = candidate.maps(restored, candidate.questions)
     except Exception as error:
-        raise ContractError(f"A reloaded explainer failed ({error!r}). {cure}") from error
+        cause = describe_error(error, candidate.cls)
+        raise ContractError(f"A reloaded explainer failed. {cause} {cure}") from error
     _require(
         _same(maps, candidate.maps(candidate.fresh(), candidate.questions)),
         f"A reloaded explainer gave different maps. {cure}",
@@ -233,8 +236,8 @@ def outcomes(
             run_check(candidate)
         except ContractError as error:
             failure = str(error)
-        except Exception as error:
-            failure = f"It raised {error!r}. It must work on any (C,H,W) state and any policy."
+        except (Exception, SystemExit) as error:
+            failure = describe_error(error, cls)
         yield run_check.__name__, failure
         if failure and run_check is valid_map:
             return

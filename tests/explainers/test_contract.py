@@ -1,3 +1,4 @@
+import linecache
 import re
 
 import pytest
@@ -109,3 +110,65 @@ def test_the_check_command_names_each_check(cli, plugins):
     )
     assert (good.status, good.out.count("ok  ")) == (0, 9)
     assert (bad.status, bad.out.count("FAIL  round_trip")) == (1, 1)
+
+
+class CallsBackward(explainers.Explainer):
+    def explain(self, state, action):
+        self.policy(state[None])[0, action].backward()
+        return state.grad
+
+
+class CallsGrad(explainers.Explainer):
+    def explain(self, state, action):
+        return torch.autograd.grad(self.policy(state[None])[0, action], state)[0]
+
+
+class AsksAboutTheWrongTensor(explainers.Explainer):
+    def explain(self, state, action):
+        inputs = state[None].requires_grad_()
+        return torch.autograd.grad(self.policy(inputs)[0, action], [state])[0]
+
+
+class DifferentiatesEveryAction(explainers.Explainer):
+    def explain(self, state, action):
+        self.policy(state[None].requires_grad_()).backward()
+
+
+class ForgetsTheBatch(explainers.Explainer):
+    def explain(self, state, action):
+        return self.outputs(state)
+
+    def outputs(self, state):
+        return self.policy(state)
+
+
+class KnowsOneAction(explainers.Explainer):
+    def explain(self, state, action):
+        return state * {0: 1, 1: 1}[action]
+
+
+class Quits(explainers.Explainer):
+    def explain(self, state, action):
+        raise SystemExit
+
+
+@pytest.mark.parametrize(
+    ("method", "offset", "hinted"),
+    [
+        (CallsBackward.explain, 1, True),
+        (CallsGrad.explain, 1, True),
+        (AsksAboutTheWrongTensor.explain, 2, True),
+        (DifferentiatesEveryAction.explain, 1, False),
+        (ForgetsTheBatch.outputs, 1, False),
+        (KnowsOneAction.explain, 1, False),
+        (Quits.explain, 1, False),
+    ],
+    ids=lambda value: getattr(value, "__qualname__", None),
+)
+def test_an_error_is_traced_to_the_users_line(method, offset, hinted):
+    with pytest.raises(explainers.ContractError) as caught:
+        explainers.check(globals()[method.__qualname__.partition(".")[0]])
+    line = method.__code__.co_firstlineno + offset
+    assert f"test_contract.py:{line}" in str(caught.value)
+    assert linecache.getline(__file__, line).strip() in str(caught.value)
+    assert ("Call requires_grad_()" in str(caught.value)) == hinted
