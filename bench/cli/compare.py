@@ -1,4 +1,4 @@
-"""`compare`."""
+"""The `compare` command checks a candidate's results against a baseline's."""
 
 from pathlib import Path
 from typing import Annotated
@@ -20,8 +20,7 @@ def compare(
     junit: Annotated[Path | None, Option(help="Write JUnit XML to this file.")] = None,
 ) -> None:
     """Check for regressions. Exits 1 if there is one, and 2 if the results are not comparable."""
-    from bench.compare import render
-    from bench.compare.changes import Tolerance, changes
+    from bench.compare import Tolerance, changes, to_junit, to_markdown, to_text
     from bench.files import require_writable
     from bench.statistics.scores import read_results
 
@@ -31,9 +30,9 @@ def compare(
             path.parent.mkdir(parents=True, exist_ok=True)
     tolerances = [Tolerance.parse(text) for text in tolerance or []]
     found = changes(read_results(baseline), read_results(candidate), tolerances)
-    print(render.to_text(found, strict))
+    print(to_text(found, strict))
     if markdown:
-        markdown.write_text(render.to_markdown(found, strict), encoding="utf-8")
+        markdown.write_text(to_markdown(found, strict), encoding="utf-8")
     if junit:
-        junit.write_bytes(render.to_junit(found, strict))
+        junit.write_bytes(to_junit(found, strict))
     raise Exit(1 if any(change.fails(strict) for change in found) else 0)

@@ -1,1 +1,1 @@
-"""`explain`: one state with its counterfactuals, or one episode as a video."""
+"""The `explain` command draws one state with its counterfactuals, or an episode as a video."""

@@ -1,4 +1,4 @@
-"""One state: each explainer's map, its objects' shares, and what removing them does."""
+"""This module draws each explainer's map of a state, and what removing its objects does."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,20 +16,26 @@ from bench.pictures.sam import Sam, as_objects
 from bench.pictures.viewer import MapViewer
 from bench.report.figures.style import OKABE_ITO, heat_legend, overlaid, render, show, styled
 
-MOST_OBJECTS, MOST_ACTIONS = 3, 5
+MOST_OBJECTS = 3
+MOST_ACTIONS = 5
 
 
 @dataclass(frozen=True)
 class Removal:
+    """A removal replaces some pixels of a state with the reference's."""
+
     name: str
     pixels: np.ndarray
     after: np.ndarray
-    """The (K,) action probabilities without those pixels."""
+    """These are the (K,) action probabilities without those pixels."""
 
 
 @dataclass(frozen=True)
 class Analysis:
-    """Objects are numbered from 1, in an order that does not depend on the explainer."""
+    """An analysis holds one explainer's map of a state, its objects, and the removals.
+
+    Objects are numbered from 1, in an order that does not depend on the explainer.
+    """
 
     label: str
     case: Case
@@ -39,7 +45,9 @@ class Analysis:
     removals: list[Removal]
 
     def lines(self, names: list[str]) -> list[str]:
-        action, taken = self.case.action, names[self.before.argmax()]
+        """Describe each removal's effect in a line of text, given the actions' names."""
+        action = self.case.action
+        taken = names[self.before.argmax()]
         lines = [f"{self.label}, explaining {names[action]} (the agent takes {taken}):"]
         for removal in self.removals:
             lines.append(
@@ -66,7 +74,7 @@ def write_counterfactuals(
 
 
 def region(text: str, objects: np.ndarray) -> tuple[str, np.ndarray]:
-    """The name and pixels of `--remove`: an object's number, or `X0,Y0,X1,Y1` inclusive."""
+    """Return the name and pixels of `--remove`: an object's number, or `X0,Y0,X1,Y1` inclusive."""
     height, width = objects.shape[1:]
     parts = [part.strip() for part in text.split(",")]
     if len(parts) not in (1, 4) or not all(part.removeprefix("-").isdecimal() for part in parts):
@@ -88,6 +96,7 @@ def region(text: str, objects: np.ndarray) -> tuple[str, np.ndarray]:
 
 
 def analyse(case: Case, objects: np.ndarray, asked: list[tuple[str, np.ndarray]]) -> Analysis:
+    """Remove, in turn, each region that was asked for and each of the map's leading objects."""
     shares = importance_shares(case.mask, objects)
     leading = [(f"object {i + 1} ({shares[i]:.0%})", objects[i]) for i in leading_objects(shares)]
     regions = asked + leading[:MOST_OBJECTS]
@@ -97,6 +106,7 @@ def analyse(case: Case, objects: np.ndarray, asked: list[tuple[str, np.ndarray]]
 
 
 def draw(analyses: list[Analysis], screen: np.ndarray, names: list[str], heading: str) -> Figure:
+    """Draw the analyses of one state, each below the last."""
     columns = max(4, *(len(analysis.removals) for analysis in analyses))
     heights = [6.2 if analysis.removals else 2.7 for analysis in analyses]
     figure = Figure(figsize=(2.4 * columns, sum(heights)), layout="constrained")
@@ -111,7 +121,8 @@ def draw(analyses: list[Analysis], screen: np.ndarray, names: list[str], heading
 def _draw_one(
     part: SubFigure, analysis: Analysis, screen: np.ndarray, names: list[str], columns: int
 ) -> None:
-    case, ratios = analysis.case, [1, 0.9, 0.6] if analysis.removals else [1]
+    case = analysis.case
+    ratios = [1, 0.9, 0.6] if analysis.removals else [1]
     grid = part.subplots(len(ratios), columns, squeeze=False, height_ratios=ratios)
     frame, heat, objects, shares = grid[0, :4]
     show(frame, screen)
@@ -135,7 +146,9 @@ def _draw_objects(axes: Axes, analysis: Analysis) -> None:
     height, width = analysis.objects.shape[1:]
     axes.set(title="objects (orange: 5% or more)", xticks=[0, width - 1], yticks=[0, height - 1])
     leading = leading_objects(analysis.shares)
-    for index in range(len(analysis.objects)) if len(analysis.objects) <= 20 else leading:
+    count = len(analysis.objects)
+    outlined = range(count) if count <= 20 else leading
+    for index in outlined:
         colour = OKABE_ITO[1] if index in leading else OKABE_ITO[5]
         _outline(axes, analysis.objects[index], colour)
         y, x = np.argwhere(analysis.objects[index])[0]
@@ -145,7 +158,7 @@ def _draw_objects(axes: Axes, analysis: Analysis) -> None:
 
 
 def _outline(axes: Axes, pixels: np.ndarray, colour: str) -> None:
-    """Along the pixels' own edges."""
+    """Outline a region along its pixels' own edges."""
     fine = np.pad(np.kron(pixels, np.ones((4, 4))), 1)
     y, x = ((np.arange(size) - 0.5) / 4 - 0.5 for size in fine.shape)
     limits = axes.axis()

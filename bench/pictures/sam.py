@@ -1,4 +1,4 @@
-"""Objects from Segment Anything, with the settings of the paper's appendix E."""
+"""Segment Anything finds a frame's objects, with the settings of the paper's appendix E."""
 
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -13,7 +13,7 @@ from bench.errors import InputError, RunError
 
 Share = Annotated[float, Field(ge=0, le=1)]
 TRAIL = 2
-"""Pixels by which a mask is widened."""
+"""A mask is widened by this many pixels."""
 
 
 class Sam:
@@ -30,7 +30,7 @@ class Sam:
         self.options, self.device = options, device
 
     def masks(self, screen: np.ndarray) -> np.ndarray:
-        """(M,h,w), for an (h,w,3) colour frame."""
+        """Return the (M,h,w) masks of the objects in an (h,w,3) colour frame."""
         from transformers import pipeline
 
         options = self.options
@@ -53,12 +53,13 @@ class Sam:
 
 
 def as_objects(masks: np.ndarray, live: np.ndarray) -> np.ndarray:
-    """(M,H,W) objects that share no pixel, from (M,h,w) masks of the colour frame.
+    """Turn (M,h,w) masks of the colour frame into (M,H,W) objects that share no pixel.
 
     The frame shows only where an object is now, so each live pixel, its trail through the stack
     included, goes to the smallest mask near it. Masks without a live pixel are dropped.
     """
-    free, objects = live.copy(), []
+    free = live.copy()
+    objects = []
     for mask in sorted(masks, key=np.count_nonzero):
         covered = Image.fromarray(mask.astype(np.float32)).resize(
             live.shape[::-1], Image.Resampling.BOX

@@ -1,4 +1,4 @@
-"""An episode of play, with the explainers side by side."""
+"""A video shows an episode of play, with the explainers' maps side by side."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -15,14 +15,17 @@ PANEL_WIDTH, CAPTION, GAP = 240, 20, 4
 
 
 def compose(screen: np.ndarray, caption: str, masks: dict[str, np.ndarray]) -> np.ndarray:
-    """One frame of the video. Its sides are even, as H.264 needs."""
+    """Draw one frame of the video. Its sides are even, as H.264 needs."""
     panels = [(caption, screen), *((name, overlaid(screen, m)) for name, m in masks.items())]
     height = 2 * round(PANEL_WIDTH * screen.shape[0] / screen.shape[1] / 2)
     rows, columns = grid_shape(len(panels), 6)
     canvas = Image.new("RGB", (columns * (PANEL_WIDTH + GAP), rows * (height + CAPTION)), "white")
-    pen, font = ImageDraw.Draw(canvas), ImageFont.load_default(14)
+    pen = ImageDraw.Draw(canvas)
+    font = ImageFont.load_default(14)
     for index, (text, picture) in enumerate(panels):
-        x, y = index % columns * (PANEL_WIDTH + GAP), index // columns * (height + CAPTION)
+        row, column = divmod(index, columns)
+        x = column * (PANEL_WIDTH + GAP)
+        y = row * (height + CAPTION)
         pen.text((x + 3, y + 2), text[:32], "black", font)
         scaled = Image.fromarray(picture).resize((PANEL_WIDTH, height), Image.Resampling.NEAREST)
         canvas.paste(scaled, (x, y + CAPTION))
@@ -30,7 +33,7 @@ def compose(screen: np.ndarray, caption: str, masks: dict[str, np.ndarray]) -> n
 
 
 def write_video(frames: Iterable[np.ndarray], path: Path, every: int) -> None:
-    """At the game's own speed, when a frame is drawn for `every` so many steps."""
+    """Write a video at the game's own speed, given one frame for `every` so many steps."""
     rate = STEPS_PER_SECOND / every
     gif = {"duration": 1000 / rate, "loop": 0}
     settings = gif if path.suffix.lower() == ".gif" else {"fps": rate, "macro_block_size": 2}

@@ -1,1 +1,1 @@
-"""Tables, figures and a page, made from stored results alone."""
+"""This package makes tables, figures and a page from stored results alone."""

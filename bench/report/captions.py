@@ -1,13 +1,12 @@
-"""What a table's n, ±, bold and marks mean, as plain text. Only what it shows is explained."""
+"""A caption says in plain text what a table's n, ±, bold and marks mean, where it has them."""
 
 from collections.abc import Iterator
 
 from bench.report import wording
 from bench.report.cells import SYMBOLS, Spread, Table, machine_letters
-from bench.statistics.contest import Caution
 from bench.statistics.estimates import MIN_EPISODES
-from bench.statistics.scores import GameScores
-from bench.statistics.standings import OVERSHOOT
+from bench.statistics.leaderboard import OVERSHOOT, Caution
+from bench.statistics.scores import EnvScores
 
 ABOUT = {
     "truth": (
@@ -31,10 +30,11 @@ MARKS: dict[Caution, str] = {
     "partial": "is over fewer games than other rows, as it lacks one or has another version there",
 }
 MOST_NOTES = 4
-"""Of one kind, so that a caption still fits its page."""
+"""A caption has about this many notes of one kind at most, so that it still fits its page."""
 
 
 def caption(table: Table, spread: Spread = "ci") -> str:
+    """Write the caption of a table."""
     sentences = [
         *_sizes(table),
         *_spread(table, spread),
@@ -44,7 +44,7 @@ def caption(table: Table, spread: Spread = "ci") -> str:
         *timing(table),
         *_truth(table),
         *_few(wording.missing_seeds(_shown(table))),
-        *_few(troubles(_shown(table))),
+        *_few(problems(_shown(table))),
     ]
     if any(row.control for row in table.rows):
         sentences.append("Controls never look at the agent.")
@@ -52,6 +52,7 @@ def caption(table: Table, spread: Spread = "ci") -> str:
 
 
 def marks(table: Table) -> list[str]:
+    """Return a sentence for each kind of mark that the table has."""
     used = {caution for cell in table.cells for caution in cell.cautions}
     found = [f"{SYMBOLS[caution]} {text}." for caution, text in MARKS.items() if caution in used]
     if any(cell.summary.status == "extrapolated" for cell in table.cells):
@@ -60,16 +61,16 @@ def marks(table: Table) -> list[str]:
 
 
 def timing(table: Table) -> list[str]:
-    rows = [row for game in _shown(table) for row in game.rows]
+    """Say on which machines and in what precision the rows were timed, if the table has times."""
+    rows = [row for env in _shown(table) for row in env.rows]
     timings = [row.timing for row in rows if row.timing]
     if not (timings and any(column.in_seconds for column in table.columns)):
         return []
-    letters = machine_letters(table.games)
-    machines = {
-        (f"({letters[each.hardware]}) " if letters else "")
-        + f"{wording.counted(each.threads, 'thread')} of {each.hardware}"
-        for each in timings
-    }
+    letters = machine_letters(table.envs)
+    machines = set()
+    for each in timings:
+        machine = f"{wording.counted(each.threads, 'thread')} of {each.hardware}"
+        machines.add(f"({letters[each.hardware]}) {machine}" if letters else machine)
     found = [f"Timed on {'; '.join(sorted(machines))}."]
     if letters:
         found.append("Seconds from different machines do not compare; queries do.")
@@ -82,80 +83,104 @@ def timing(table: Table) -> list[str]:
 
 
 def machine_key(table: Table) -> list[str]:
-    """What the letters on its times stand for, if it has any."""
+    """Say what the letters on a table's times stand for, if it has any."""
     return timing(table) if any(cell.machine for cell in table.cells) else []
 
 
-def troubles(games: list[GameScores]) -> list[str]:
-    """A sentence for each row that did not run, and each metric that a row has lost."""
+def problems(envs: list[EnvScores]) -> list[str]:
+    """Return a sentence for each row that did not run, and each metric that a row has lost."""
     found = []
-    for game in games:
-        for row in game.rows:
-            title, record = game.titles[row.label], row.record
+    for env in envs:
+        for row in env.rows:
+            title = env.titles[row.label]
+            record = row.record
             if record.status != "ok":
                 what = "failed" if record.status == "failed" else "was skipped"
-                found.append(f"{title} {what} on {game.title}: {_brief(record.reason)}")
+                found.append(f"{title} {what} on {env.title}: {_brief(record.reason)}")
             for metric, reason in row.failures.items():
-                found.append(f"{metric} failed for {title} on {game.title}: {_brief(reason)}")
+                found.append(f"{metric} failed for {title} on {env.title}: {_brief(reason)}")
             if row.outdated:
                 metrics = wording.listed(row.outdated)
-                found.append(f"{title} on {game.title} lacks {metrics}, whose definition changed.")
+                found.append(f"{title} on {env.title} lacks {metrics}, whose definition changed.")
     return found
 
 
-def skipped_rules(game: GameScores) -> list[str]:
-    rules = game.details("truth").get("rules", {})
+def skipped_rules(env: EnvScores) -> list[str]:
+    """Return a sentence for each rule of truth that was skipped on an env."""
+    rules = env.details("truth").get("rules", {})
     return [
-        f"On {game.title}, the rule “{rule}” was skipped: {_brief(about['skipped'])}"
+        f"On {env.title}, the rule “{rule}” was skipped: {_brief(about['skipped'])}"
         for rule, about in rules.items()
         if about["skipped"]
     ]
 
 
 def _sizes(table: Table) -> Iterator[str]:
-    """The commonest n, then the columns that have another."""
+    """State the commonest n, then the columns that have another, and then the seeds."""
     by_size: dict[str, list[str]] = {}
     for index, column in enumerate(table.columns):
-        most = [max(row.cells[index].summary.n for row in block.rows) for block in table.blocks]
-        if sizes := sorted({n for n in most if n}):
-            size = f"{sizes[0]:,}" if len(sizes) == 1 else f"{sizes[0]:,} to {sizes[-1]:,}"
+        if size := _column_size(table, index):
             by_size.setdefault(size, []).append(column.title)
-    states = f"{wording.split(table.games)} states"
+    states = f"{wording.split(table.envs)} states"
     if not by_size:
         yield f"On {states}."
         return
     usual, *others = sorted(by_size, key=lambda size: -len(by_size[size]))
-    pooled = len(table.games) > len(table.blocks)
-    scope = " in all" if pooled else " per game" if len(table.blocks) > 1 else ""
-    exceptions = "; ".join(f"{size} for {wording.listed(by_size[size])}" for size in others)
-    yield f"n = {usual} {states}{scope}" + (f" ({exceptions})." if others else ".")
+    sentence = f"n = {usual} {states}"
+    if len(table.envs) > len(table.blocks):
+        sentence += " in all"
+    elif len(table.blocks) > 1:
+        sentence += " per game"
+    if others:
+        exceptions = "; ".join(f"{size} for {wording.listed(by_size[size])}" for size in others)
+        sentence += f" ({exceptions})"
+    yield f"{sentence}."
     if (seeds := max(cell.summary.seeds for cell in table.cells)) > 1:
         yield f"Stochastic methods are averaged over up to {seeds} seeds."
 
 
+def _column_size(table: Table, index: int) -> str:
+    """Write a column's number of states, or its range over the blocks, or nothing if it is 0."""
+    sizes = set()
+    for block in table.blocks:
+        sizes.add(max(row.cells[index].summary.n for row in block.rows))
+    sizes.discard(0)
+    if not sizes:
+        return ""
+    return f"{min(sizes):,}" if len(sizes) == 1 else f"{min(sizes):,} to {max(sizes):,}"
+
+
 def _spread(table: Table, spread: Spread) -> Iterator[str]:
+    """Say what follows ±, and why a score may lack an interval."""
     shown = [cell for cell in table.cells if cell.spread(spread)]
     if shown and spread == "ci":
         yield "± is half the 95% interval, from resampling whole episodes."
     elif shown:
-        over: dict[str, dict[str, None]] = {}
+        titles_by_kind: dict[str, list[str]] = {}
         for cell in shown:
-            over.setdefault(cell.summary.std_over, {})[cell.column.title] = None
-        kinds = [
-            kind.replace("envs", wording.envs(table.games))
-            + (f" for {wording.listed(titles)}" if len(over) > 1 else "")
-            for kind, titles in over.items()
-        ]
-        yield f"± is the standard deviation over {', and over '.join(kinds)}."
-    sampled = (cell.summary for cell in table.cells if cell.column.aggregate != "timing")
-    if any(summary.known and not summary.has_interval for summary in sampled):
+            titles_by_kind.setdefault(cell.summary.std_over, []).append(cell.column.title)
+        clauses = []
+        for kind, titles in titles_by_kind.items():
+            clause = wording.env_noun(table.envs) if kind == "envs" else kind
+            if len(titles_by_kind) > 1:
+                clause += f" for {wording.listed(dict.fromkeys(titles))}"
+            clauses.append(clause)
+        yield f"± is the standard deviation over {', and over '.join(clauses)}."
+    if lacks_intervals(table):
         yield (
             f"Fewer than {MIN_EPISODES} episodes are too few for an interval: there, means alone "
             "are compared."
         )
 
 
+def lacks_intervals(table: Table) -> bool:
+    """Say whether any score has too few episodes for an interval. Timings never have one."""
+    sampled = [cell.summary for cell in table.cells if cell.column.aggregate != "timing"]
+    return any(summary.known and not summary.has_interval for summary in sampled)
+
+
 def _bold(table: Table) -> Iterator[str]:
+    """Say what bold means in the table."""
     ranked = [column for column in table.columns if column.sign]
     if any(column.aggregate != "timing" for column in ranked):
         yield (
@@ -169,6 +194,7 @@ def _bold(table: Table) -> Iterator[str]:
 
 
 def _blanks(table: Table) -> Iterator[str]:
+    """Explain the cells that have no score, and the rows that have fewer states."""
     texts = {cell.text() for cell in table.cells}
     if "n/a" in texts:
         yield "n/a: undefined on every state."
@@ -183,28 +209,40 @@ def _blanks(table: Table) -> Iterator[str]:
 
 
 def _truth(table: Table) -> Iterator[str]:
+    """Say how many of the marked states were certified, and which rules were skipped."""
     if not any(column.table == "truth" for column in table.columns):
         return
-    rules = [rule for g in table.games for rule in g.details("truth").get("rules", {}).values()]
-    if shares := sorted(f"{rule['certified']:4.0%}" for rule in rules if not rule["skipped"]):
-        span = " to ".join(dict.fromkeys([shares[0].strip(), shares[-1].strip()]))
+    shares = []
+    skipped = []
+    for env in table.envs:
+        rules = env.details("truth").get("rules", {})
+        shares += [rule["certified"] for rule in rules.values() if not rule["skipped"]]
+        skipped += skipped_rules(env)
+    if shares:
+        least, most = f"{min(shares):.0%}", f"{max(shares):.0%}"
+        span = least if least == most else f"{least} to {most}"
         yield f"Only marked states on which both twins obey the rule count: {span} did, by rule."
-    yield from _few([sentence for game in table.games for sentence in skipped_rules(game)])
+    yield from _few(skipped)
 
 
-def _shown(table: Table) -> list[GameScores]:
-    """The games, with only the table's rows."""
+def _shown(table: Table) -> list[EnvScores]:
+    """Return the table's envs, each with only the rows that the table shows."""
     labels = {row.label for row in table.rows}
-    chosen = ([row for row in game.rows if row.label in labels] for game in table.games)
-    return [GameScores(rows) for rows in chosen if rows]
+    envs = []
+    for env in table.envs:
+        if rows := [row for row in env.rows if row.label in labels]:
+            envs.append(EnvScores(rows))
+    return envs
 
 
 def _few(sentences: list[str]) -> list[str]:
+    """Keep the first few sentences, and only count the rest."""
     if len(sentences) <= MOST_NOTES + 1:
         return sentences
     return [*sentences[:MOST_NOTES], f"{len(sentences) - MOST_NOTES} more notes are like these."]
 
 
 def _brief(reason: str) -> str:
+    """Cut a reason down to one short sentence."""
     text = " ".join(reason.split())
     return f"{text[:160]}…" if len(text) > 160 else f"{text.rstrip('.')}."

@@ -1,4 +1,4 @@
-"""One model of a table of scores. LaTeX, Markdown, CSV, the page and the terminal render it."""
+"""A table of scores has one model, which LaTeX, Markdown, CSV, page and terminal all render."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -8,8 +8,8 @@ from string import ascii_lowercase
 from typing import Literal
 
 from bench.report import wording
-from bench.statistics.contest import Caution, Contest
-from bench.statistics.scores import GameScores, Summary
+from bench.statistics.leaderboard import Caution, Leaderboard
+from bench.statistics.scores import EnvScores, Summary
 from bench.store.columns import Column
 
 Spread = Literal["ci", "std", "none"]
@@ -23,17 +23,17 @@ class Cell:
     bold: bool = False
     cautions: tuple[Caution, ...] = ()
     machine: str = ""
-    """A letter for where it was timed, if the table has several machines."""
+    """This letter says where the row was timed, if the table has several machines."""
 
     def text(self, decimals: int = 3) -> str:
-        """The mean, or why there is none."""
+        """Write the mean, or why there is none."""
         if self.summary.known:
             return wording.number(self.summary.mean, self.column, decimals)
         return {"failed": "failed", "ok": "n/a"}.get(self.summary.status, "–")
 
     def spread(self, kind: Spread = "ci") -> str:
-        """Such as `±.016`; empty if there is none."""
-        value = {"ci": self.summary.reach, "std": self.summary.std, "none": math.nan}[kind]
+        """Write the spread, such as `±.016`, or nothing if there is none."""
+        value = {"ci": self.summary.half_width, "std": self.summary.std, "none": math.nan}[kind]
         if math.isnan(value):
             return ""
         return f"±{wording.number(value, self.column)}".replace("±0.", "±.")
@@ -60,9 +60,9 @@ class Row:
 
 @dataclass(frozen=True)
 class Block:
-    """The rows of one game, or of several pooled."""
+    """A block holds the rows of one env, or of several pooled."""
 
-    contest: Contest
+    board: Leaderboard
     title: str
     rows: list[Row]
 
@@ -73,8 +73,8 @@ class Table:
     blocks: list[Block]
 
     @property
-    def games(self) -> list[GameScores]:
-        return [game for block in self.blocks for game in block.contest.games]
+    def envs(self) -> list[EnvScores]:
+        return [env for block in self.blocks for env in block.board.envs]
 
     @property
     def rows(self) -> list[Row]:
@@ -90,52 +90,53 @@ def heading(column: Column) -> str:
 
 
 def build_table(
-    contests: Sequence[Contest],
-    metrics: Sequence[str],
+    boards: Sequence[Leaderboard],
+    column_names: Sequence[str],
     labels: Sequence[str] | None = None,
     titles: Mapping[str, str] | None = None,
 ) -> Table:
-    """With `labels`, only those rows, in that order, and bold is worked out among them.
+    """Build a table with one block for each leaderboard.
 
-    `titles` rename rows, columns and games.
+    With `labels`, it has only those rows, in that order, and bold is worked out among them.
+    `titles` rename rows, columns and envs.
     """
     titles = titles or {}
-    known = {name: column for contest in contests for name, column in contest.columns.items()}
+    known = {name: column for board in boards for name, column in board.columns.items()}
     columns = [
         known[name].model_copy(update={"title": titles.get(name, known[name].title)})
-        for name in metrics
+        for name in column_names
     ]
-    row_titles = {label: title for each in contests for label, title in each.titles.items()}
-    controls = {label for contest in contests for label in contest.controls}
-    letters = machine_letters([game for contest in contests for game in contest.games])
+    row_titles = {label: title for each in boards for label, title in each.titles.items()}
+    controls = {label for board in boards for label in board.controls}
+    letters = machine_letters([env for board in boards for env in board.envs])
 
     blocks = []
-    for contest in contests:
-        bold = {name: contest.bold(name, labels) for name in metrics}
+    for board in boards:
+        bold = {name: board.bold(name, labels) for name in column_names}
         rows = []
-        for label in labels or contest.labels:
+        for label in labels or board.labels:
             cells = [
                 Cell(
                     column,
-                    contest.summary(label, column.name),
+                    board.summary(label, column.name),
                     bold=label in bold[column.name],
-                    cautions=tuple(contest.cautions(label, column.name)),
-                    machine=_machine(contest, label, letters) if column.in_seconds else "",
+                    cautions=tuple(board.cautions(label, column.name)),
+                    machine=_machine(board, label, letters) if column.in_seconds else "",
                 )
                 for column in columns
             ]
-            title = titles.get(label, contest.titles.get(label, row_titles[label]))
+            title = titles.get(label, board.titles.get(label, row_titles[label]))
             rows.append(Row(label, title, label in controls, cells))
-        blocks.append(Block(contest, titles.get(contest.name, contest.title), rows))
+        blocks.append(Block(board, titles.get(board.name, board.title), rows))
     return Table(columns, blocks)
 
 
-def machine_letters(games: list[GameScores]) -> dict[str, str]:
-    """A letter for each machine that rows were timed on, if there are several."""
-    machines = sorted({machine for game in games for machine in game.machines})
+def machine_letters(envs: list[EnvScores]) -> dict[str, str]:
+    """Give a letter to each machine that rows were timed on, if there are several."""
+    machines = sorted({machine for env in envs for machine in env.machines})
     return dict(zip(machines, cycle(ascii_lowercase))) if len(machines) > 1 else {}
 
 
-def _machine(contest: Contest, label: str, letters: dict[str, str]) -> str:
-    timings = [game.row(label).timing for game in contest.games if label in game.titles]
+def _machine(board: Leaderboard, label: str, letters: dict[str, str]) -> str:
+    timings = [env.row(label).timing for env in board.envs if label in env.titles]
     return "".join(sorted({letters.get(timing.hardware, "") for timing in timings if timing}))

@@ -1,20 +1,23 @@
-"""A table or a figure of chosen rows, for a paper."""
+"""The `table` and `figure` commands write chosen rows and columns, for a paper."""
 
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
+import pandas as pd
+
 from bench.errors import InputError, unknown
 from bench.files import write_whole
-from bench.report import captions, latex, plain
-from bench.report.cells import Spread, build_table
-from bench.report.tabular import WIDTHS
+from bench.report import captions, latex
+from bench.report.cells import Cell, Spread, Table, build_table, heading
+from bench.report.dataframes import to_csv
+from bench.report.typesetting import WIDTHS
+from bench.report.wording import escape_markdown
 from bench.settings import as_list
-from bench.statistics.contest import Contest
-from bench.statistics.pooled import Pooled
-from bench.statistics.scores import GameScores
-from bench.statistics.standings import Standings
+from bench.statistics.leaderboard import Leaderboard
+from bench.statistics.pooled import PooledLeaderboard
+from bench.statistics.scores import EnvScores
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -24,7 +27,7 @@ Names = str | Iterable[str] | None
 
 
 def write_table(
-    games: list[GameScores],
+    envs: list[EnvScores],
     to: Path,
     *,
     rows: Names,
@@ -36,44 +39,50 @@ def write_table(
     spread: Spread,
     pooled: bool,
 ) -> str:
-    """Returns a warning if the table is too wide, or else nothing."""
+    """Write a table as LaTeX, Markdown or CSV, and return a warning if it is too wide."""
     kind = _one_of("kind of file", to.suffix, (".tex", ".csv", ".md"))
     width = _one_of("width", width, WIDTHS)
     _one_of("spread", spread, get_args(Spread))
-    games = _chosen_games(games, env)
-    contests: list[Contest] = [Pooled(games)] if pooled else [Standings(game) for game in games]
-    row_titles = {label: title for game in games for label, title in game.titles.items()}
-    column_titles = {name: c.title for game in games for name, c in game.columns.items()}
-    labels = _chosen("row", rows, row_titles)
-    usual = [name for name in USUAL_COLUMNS if name in column_titles] or list(column_titles)[:3]
-    metrics = _chosen("column", columns, column_titles) or usual
-    everything = row_titles | column_titles | {each.name: each.title for each in contests}
-    titles, latex_titles = (_by_name(given, everything) for given in (titles, latex_titles))
+    envs = _chosen_envs(envs, env)
+    whole = PooledLeaderboard(envs)
+    boards: Sequence[Leaderboard] = [whole] if pooled else whole.boards
+    column_titles = {name: column.title for name, column in whole.columns.items()}
+    labels = _chosen("row", rows, whole.titles)
+    column_names = _chosen("column", columns, column_titles) or _usual_columns(whole)
+    stored_titles = whole.titles | column_titles | {board.name: board.title for board in boards}
+    titles = _by_name(titles, stored_titles)
+    latex_titles = _by_name(latex_titles, stored_titles)
 
-    table = build_table(contests, metrics, labels or None, titles)
-    caption, excess = captions.caption(table, spread), 0.0
-    if len(contests) == 1:
-        about = ", ".join(titles.get(game.name, game.title) for game in games)
-        caption = f"{'Mean over ' * (len(games) > 1)}{about}. {caption}"
+    table = build_table(boards, column_names, labels or None, titles)
+    caption = captions.caption(table, spread)
+    if len(boards) == 1:
+        about = ", ".join(titles.get(each.name, each.title) for each in envs)
+        caption = f"Mean over {about}. {caption}" if len(envs) > 1 else f"{about}. {caption}"
+    excess = 0.0
     if kind == ".tex":
         label = re.sub(r"[^A-Za-z0-9]+", "-", to.stem)
         text, excess = latex.chosen_table(table, label, caption, spread, width, latex_titles)
     elif kind == ".md":
-        text = plain.markdown_table(table, caption, spread)
+        text = markdown_table(table, caption, spread)
     else:
-        text = plain.csv_table(table, spread)
+        text = csv_table(table, spread)
     write_whole(to, text)
     if not excess:
         return ""
-    wider = "--width page, " * (width == "column")
+    wider = "--width page, " if width == "column" else ""
     return (
         f"The table is about {excess:.0f} points too wide for a {width}, even at 7 points. Try "
         f"{wider}--spread none, shorter titles or fewer columns."
     )
 
 
+def _usual_columns(board: Leaderboard) -> list[str]:
+    """Name the columns of a table for which none were chosen."""
+    return [name for name in USUAL_COLUMNS if name in board.columns] or list(board.columns)[:3]
+
+
 def draw_figure(
-    games: list[GameScores],
+    envs: list[EnvScores],
     kind: str,
     to: Path | None,
     *,
@@ -83,25 +92,26 @@ def draw_figure(
     titles: Mapping[str, str],
     width: str,
 ) -> "Figure":
+    """Draw one figure of one env, and write it if `to` is given."""
     from bench.report.figures import FIGURES  # Matplotlib is slow to import.
-    from bench.report.figures.style import render, styled
-    from bench.report.figures.view import View
+    from bench.report.figures.style import View, render, styled
 
-    kind, width = _one_of("figure", kind, FIGURES), _one_of("width", width, WIDTHS)
+    kind = _one_of("figure", kind, FIGURES)
+    width = _one_of("width", width, WIDTHS)
     if to:
         _one_of("kind of file", to.suffix, (".pdf", ".png", ".svg"))
-    games = _chosen_games(games, env)
-    if len(games) > 1:
-        names = ", ".join(game.name for game in games)
+    envs = _chosen_envs(envs, env)
+    if len(envs) > 1:
+        names = ", ".join(each.name for each in envs)
         raise InputError(f"A figure shows one game. Choose --env from {names}.")
-    (game,) = games
-    if labels := _chosen("row", rows, game.titles):
-        game = GameScores([game.row(label) for label in labels])
+    (scores,) = envs
+    if labels := _chosen("row", rows, scores.titles):
+        scores = EnvScores([scores.row(label) for label in labels])
     numbers = _state_numbers(states)
     if numbers and kind != "maps":
         raise InputError("--states is for the figure `maps`. Leave it out.")
     with styled():
-        figure = FIGURES[kind](View(game, width, _by_name(titles, game.titles), numbers))
+        figure = FIGURES[kind](View(scores, width, _by_name(titles, scores.titles), numbers))
         if figure is None:
             needed = {"cost": "auc,timing", "truth": "truth", "confusion": "fidelity"}
             raise InputError(
@@ -113,31 +123,36 @@ def draw_figure(
     return figure
 
 
-def _chosen_games(games: list[GameScores], env: Names) -> list[GameScores]:
-    by_name = {game.name: game for game in games}
-    if isinstance(env, str) and env.strip().lower() == "all":
-        return games
-    names = _chosen("env", env, {game.name: game.title for game in games})
-    return [by_name[name] for name in names] or games
+def _chosen_envs(envs: list[EnvScores], env_names: Names) -> list[EnvScores]:
+    by_name = {env.name: env for env in envs}
+    if isinstance(env_names, str) and env_names.strip().lower() == "all":
+        return envs
+    names = _chosen("env", env_names, {env.name: env.title for env in envs})
+    return [by_name[name] for name in names] or envs
 
 
 def _chosen(kind: str, given: Names, titles: Mapping[str, str]) -> list[str]:
-    """The names that `given` means, in its order. A title will do for a name, in any case."""
+    """Return the names that `given` means, in order. A title will do for a name, in any case."""
+    if given is None:
+        return []
     spellings = {title.casefold(): name for name, title in titles.items()}
-    spellings |= {name.casefold(): name for name in titles} | {name: name for name in titles}
+    spellings |= {name.casefold(): name for name in titles}
     found = []
-    for text in [] if given is None else map(str, as_list(given)):
-        if (name := spellings.get(text, spellings.get(text.casefold()))) is None:
+    for text in map(str, as_list(given)):
+        name = text if text in titles else spellings.get(text.casefold())
+        if name is None:
             raise unknown(kind, text, titles)
         found.append(name)
     return list(dict.fromkeys(found))
 
 
 def _by_name(given: Mapping[str, str], titles: Mapping[str, str]) -> dict[str, str]:
+    """Key a user's new titles by the exact names of what they rename."""
     return {_chosen("name to retitle:", [key], titles)[0]: text for key, text in given.items()}
 
 
 def _one_of(kind: str, given: str, choices: Collection[str]) -> str:
+    """Return the choice that `given` means, whatever its case."""
     if given.strip().lower() not in choices:
         raise InputError(f"Unknown {kind} {given!r}. Use {', '.join(choices)}.")
     return given.strip().lower()
@@ -148,3 +163,43 @@ def _state_numbers(states: Any) -> list[int]:
         return [] if states is None else [int(number) for number in as_list(states)]
     except ValueError as error:
         raise InputError(f"Write --states {states} as numbers with commas.") from error
+
+
+def markdown_table(table: Table, caption: str, spread: Spread) -> str:
+    """Write a table as Markdown. It has a column of envs if there are several."""
+    several = len(table.blocks) > 1
+    name_headings = ["Env", "Method"] if several else ["Method"]
+    score_headings = [escape_markdown(heading(column)) for column in table.columns]
+    alignments = [":--"] * len(name_headings) + ["--:"] * len(score_headings)
+    lines = [name_headings + score_headings, alignments]
+    for block in table.blocks:
+        for row in block.rows:
+            title = escape_markdown(row.title)
+            line = [escape_markdown(block.title)] if several else []
+            line.append(f"*{title}*" if row.control else title)
+            line += [_markdown_cell(cell, spread) for cell in row.cells]
+            lines.append(line)
+    body = "".join(f"| {' | '.join(line)} |\n" for line in lines)
+    return f"{body}\n{escape_markdown(caption)}\n"
+
+
+def csv_table(table: Table, spread: Spread) -> str:
+    """Write a line of CSV for each row. After each score come its spread, boldness and marks."""
+    fields = {"ci": ["ci_low", "ci_high"], "std": ["std"], "none": []}[spread]
+    lines = []
+    for block in table.blocks:
+        for row in block.rows:
+            line: dict[str, object] = {"env": block.board.name, "explainer": row.label}
+            line["title"] = row.title
+            for cell in row.cells:
+                name = cell.column.name
+                line[name] = cell.summary.mean
+                line |= {f"{name}_{field}": getattr(cell.summary, field) for field in fields}
+                line |= {f"{name}_bold": cell.bold, f"{name}_marks": " ".join(cell.cautions)}
+            lines.append(line)
+    return to_csv(pd.DataFrame(lines))
+
+
+def _markdown_cell(cell: Cell, spread: Spread) -> str:
+    mean = f"**{cell.text()}**" if cell.bold else cell.text()
+    return " ".join(filter(None, [mean, cell.spread(spread), escape_markdown(cell.marks)]))

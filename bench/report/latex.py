@@ -1,53 +1,75 @@
-"""Tables of scores in LaTeX: the stock ones, laid out like the study's, and a chosen one."""
+"""This module writes a report's tables, the comparison with the study, and a chosen table."""
 
 from collections.abc import Mapping
 from dataclasses import replace
 
-from bench.report import captions, tex, wording
+from bench.report import captions, wording
+from bench.report import typesetting as tex
 from bench.report.cells import Cell, Row, Spread, Table, build_table, heading
-from bench.report.tabular import (
+from bench.report.paper import claims, study
+from bench.report.typesetting import (
     POINTS_PER_EM,
     SMALLEST,
     WIDTHS,
+    Box,
     Grid,
     Line,
     across_pages,
     document,
     floats,
 )
-from bench.report.tex import Box
-from bench.statistics.standings import Standings
+from bench.statistics.leaderboard import EnvLeaderboard
+from bench.statistics.pooled import PooledLeaderboard
+from bench.statistics.scores import EnvScores
 from bench.store.columns import Column
 
 FIDELITY = ("accuracy", "precision", "recall", "f1", "mask_area", "degenerate")
-BOLD, SMALL, MARK = 1.16, 0.94, 0.55
-"""Widths: of bold and of a spread, against plain text; and of a mark, in ems."""
+BOLD_WIDTH = 1.16
+"""Bold text is this many times as wide as plain text."""
+SPREAD_WIDTH = 0.94
+"""A spread, in its smaller font, is this many times as wide as plain text."""
+MARK_EMS = 0.55
 
 
-def stock_table(name: str, games: list[Standings]) -> str:
-    """The study's Tables 2 and 5 have the explainers in columns, and its Table 3 in rows."""
-    metrics = list(dict.fromkeys(metric for game in games for metric in game.metrics(name)))
-    if name == "fidelity":
-        metrics = [metric for metric in metrics if metric in FIDELITY]
-    if name == "truth":
-        metrics.sort(key=lambda metric: (not metric.startswith("pointing"), "@" in metric))
-    if name == "auc":
-        metrics.sort(key=lambda metric: metric.split("@")[::-1])
-    table = build_table(games, metrics)
+def stock_table(name: str, boards: list[EnvLeaderboard]) -> str:
+    """Write one of a report's tables, laid out like the study's.
+
+    The study's Tables 2 and 5 have the explainers in columns, and its Table 3 has them in rows.
+    """
+    table = build_table(boards, _stock_columns(name, boards))
     if name in ("fidelity", "timing"):
         grids = [_explainers_in_columns(table)]
     else:
-        grids = [_explainers_in_rows(replace(table, blocks=[b]), name) for b in table.blocks]
+        grids = [_explainers_in_rows(Table(table.columns, [block]), name) for block in table.blocks]
     parts = [part for grid in grids for part in across_pages(grid)]
     return document(floats(name, parts, f"{captions.ABOUT[name]} {captions.caption(table)}"))
+
+
+def _stock_columns(table: str, boards: list[EnvLeaderboard]) -> list[str]:
+    """Name the columns of a report's table, with those that share a heading side by side."""
+    pooled = PooledLeaderboard([board.env for board in boards])
+    names = pooled.column_names(table)
+    if table == "fidelity":
+        names = [name for name in names if name in FIDELITY]
+    if table == "truth":
+        names.sort(key=lambda name: (not name.startswith("pointing"), "@" in name))
+    if table == "auc":
+        names.sort(key=_fraction_then_kind)
+    return names
+
+
+def _fraction_then_kind(column_name: str) -> tuple[str, str]:
+    kind, _, fraction = column_name.partition("@")
+    return fraction, kind
 
 
 def chosen_table(
     table: Table, name: str, caption: str, spread: Spread, span: str, raw: Mapping[str, str]
 ) -> tuple[str, float]:
-    """At the largest size that fits, and by how many points it is too wide even at the smallest.
+    """Write a table at the largest font size that fits.
 
-    `raw` has LaTeX for the titles of rows, columns and games.
+    The second result is the number of points by which it is too wide even at the smallest size.
+    `raw` has LaTeX for the titles of rows, columns and envs.
     """
     for size in POINTS_PER_EM:
         grid = _compact(table, spread, size, raw)
@@ -57,21 +79,22 @@ def chosen_table(
 
 
 def _compact(table: Table, spread: Spread, size: int, raw: Mapping[str, str]) -> Grid:
-    """One column of names. Each game is a heading above its rows."""
+    """Lay a table out with one column of names, and each env as a heading above its rows."""
 
     def titled(key: str, text: str, limit: float) -> Box:
         if key in raw:  # Commands take no room, so this is only a guess.
             return Box(raw[key], min(tex.width(raw[key]), limit) * 0.75)
         return tex.box(text, limit)
 
-    body, head = [], [tex.box("Method")]
+    head = [tex.box("Method")]
+    body = []
     for block in table.blocks:
         if len(table.blocks) > 1:
-            title = titled(block.contest.name, block.title, 24)
+            title = titled(block.board.name, block.title, 24)
             body.append(Line([_italic(title)], ruled=True, spans=True))
         for row in block.rows:
             name = titled(row.label, row.title, 10)
-            cells = [_figure(cell, spread, size) for cell in row.cells]
+            cells = [_score_box(cell, spread, size) for cell in row.cells]
             body.append(Line([_italic(name) if row.control else name, *cells]))
     for index, column in enumerate(table.columns, 1):
         widest = max(line.boxes[index].width for line in body if not line.spans)
@@ -81,25 +104,32 @@ def _compact(table: Table, spread: Spread, size: int, raw: Mapping[str, str]) ->
             title = replace(title, latex=f"{title.latex} {tex.escape(wording.ARROWS[column.sign])}")
         head.append(title)
     alignment = "".join("r" if column.aggregate == "timing" else "l" for column in table.columns)
-    return Grid(head, body, 1, [""] * len(table.columns), alignment)
+    return Grid(head, body, name_columns=1, groups=[""] * len(table.columns), alignment=alignment)
 
 
 def _explainers_in_rows(table: Table, name: str) -> Grid:
+    """Lay out a table of one env, with a line for each explainer."""
     (block,) = table.blocks
     body = []
     for index, row in enumerate(block.rows):
         opens = index == 0 or row.control != block.rows[index - 1].control
-        env = tex.box(block.title, 8) if index == 0 else Box()
+        heading_box = tex.box(block.title, 8) if index == 0 else Box()
         if opens and row.control and index:
-            env = _italic(tex.box("Controls"))
-        body.append(Line([env, tex.box(row.title), *map(_figure, row.cells)], ruled=opens))
+            heading_box = _italic(tex.box("Controls"))
+        body.append(
+            Line([heading_box, tex.box(row.title), *map(_score_box, row.cells)], ruled=opens)
+        )
     groups, titles = zip(*(_grouped(column, name) for column in table.columns), strict=True)
-    head = [tex.box("Env"), tex.box("Method"), *(tex.box(title, 8) for title in titles)]
-    return Grid(head, body, 2, list(groups))
+    head = [
+        tex.box("Env"),
+        tex.box("Method"),
+        *(tex.box(title, 8) for title in titles),
+    ]
+    return Grid(head, body, name_columns=2, groups=list(groups))
 
 
 def _grouped(column: Column, table: str) -> tuple[str, str]:
-    """The heading that it shares, and its own."""
+    """Return the heading that a column shares with its neighbours, and then its own."""
     kind, _, part = column.name.partition("@")
     arrow = wording.ARROWS[column.sign]
     if table == "auc":
@@ -110,35 +140,73 @@ def _grouped(column: Column, table: str) -> tuple[str, str]:
 
 
 def _explainers_in_columns(table: Table) -> Grid:
+    """Lay out a table with a line for each env and score, and a column for each explainer."""
     everyone = {row.label: row for row in table.rows}.values()
     rows: list[Row] = sorted(everyone, key=lambda row: row.control)
     body = []
     for block in table.blocks:
         cells = {row.label: row.cells for row in block.rows}
         for index, column in enumerate(table.columns):
-            names = [tex.box(block.title, 8) if index == 0 else Box(), tex.box(heading(column))]
+            names = [
+                tex.box(block.title, 8) if index == 0 else Box(),
+                tex.box(heading(column)),
+            ]
             figures = [
-                _figure(cells[row.label][index]) if row.label in cells else tex.box("–")
+                _score_box(cells[row.label][index]) if row.label in cells else tex.box("–")
                 for row in rows
             ]
             body.append(Line(names + figures, ruled=index == 0))
-    head = [tex.box("Env"), tex.box("Metric"), *(tex.box(row.title, 8) for row in rows)]
-    return Grid(head, body, 2, ["Controls" * row.control for row in rows])
+    head = [
+        tex.box("Env"),
+        tex.box("Metric"),
+        *(tex.box(row.title, 8) for row in rows),
+    ]
+    return Grid(
+        head, body, name_columns=2, groups=["Controls" if row.control else "" for row in rows]
+    )
 
 
-def _figure(cell: Cell, spread: Spread = "ci", size: int = SMALLEST) -> Box:
-    latex, width = tex.escape(cell.text()), tex.width(cell.text())
+def _score_box(cell: Cell, spread: Spread = "ci", size: int = SMALLEST) -> Box:
+    """Typeset a score with its spread and its marks."""
+    latex = tex.escape(cell.text())
+    width = tex.width(cell.text())
     if cell.bold:
-        latex, width = rf"\textbf{{{latex}}}", width * BOLD
+        latex = rf"\textbf{{{latex}}}"
+        width *= BOLD_WIDTH
     if text := cell.spread(spread):
         small = min(7, size - 1)
         latex += rf"{{\fontsize{{{small}}}{{{small}}}\selectfont{tex.escape(text)}}}"
-        width += tex.width(text) * SMALL
+        width += tex.width(text) * SPREAD_WIDTH
     if cell.marks:
         latex += rf"\textsuperscript{{{tex.escape(cell.marks).replace('$$', '{}')}}}"
-        width += MARK * len(cell.marks)
+        width += MARK_EMS * len(cell.marks)
     return Box(latex, width)
 
 
 def _italic(box: Box) -> Box:
     return replace(box, latex=rf"\emph{{{box.latex}}}", width=box.width * 1.05)
+
+
+def study_tables(envs: list[EnvScores], findings: list[claims.Finding]) -> str:
+    """Write `paper.tex`: our scores beside the study's, and whether its claims hold."""
+    beside: list[Grid] = []
+    for env in envs:
+        if grid := study.side_by_side(env):
+            head = ("Env", "Metric", *(env.titles[label] for label in study.EXPLAINERS))
+            body = [(env.title if texts is grid[0] else "", *texts) for texts in grid]
+            beside += across_pages(_text_grid(head, body))
+    outcomes = _text_grid(claims.HEADINGS, [finding.texts(envs) for finding in findings])
+    sizes = f" Here n = {envs[0].record.identity.conditions.states:,} test states per game."
+    return document(
+        floats("paper", beside, study.ABOUT + sizes) if beside else [],
+        floats("claims", [outcomes], claims.ABOUT + sizes),
+    )
+
+
+def _text_grid(head: tuple[str, ...], body: list[tuple[str, ...]]) -> Grid:
+    """Lay out a table of plain text, whose first two columns hold names."""
+    lines = []
+    for texts in body:
+        lines.append(Line([tex.box(text, 10) for text in texts]))
+    headings = [tex.box(text) for text in head]
+    return Grid(headings, lines, name_columns=2, groups=[""] * (len(head) - 2))

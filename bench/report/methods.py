@@ -1,11 +1,11 @@
-"""A methods paragraph and its BibTeX, for pasting into a paper."""
+"""This module writes a methods paragraph and its BibTeX, for pasting into a paper."""
 
 import re
 
 from bench.report import wording
-from bench.report.tex import escape
+from bench.report.typesetting import escape
 from bench.statistics.estimates import MIN_EPISODES, RESAMPLES
-from bench.statistics.scores import GameScores
+from bench.statistics.scores import EnvScores, RowScores, row_titles
 from bench.store.records import Record
 
 STUDY = """@misc{zuo2024why,
@@ -15,41 +15,36 @@ STUDY = """@misc{zuo2024why,
   year={2024}, eprint={2411.16120v1}, archivePrefix={arXiv}}"""
 
 
-def methods_paragraph(games: list[GameScores]) -> str:
-    """LaTeX."""
-    record = games[0].record
-    conditions, version = record.identity.conditions, record.provenance.packages
-    rows = {row.label: row for game in games for row in game.rows if row.record.status == "ok"}
-    titles = {label: title for game in games for label, title in game.titles.items()}
-    names = {
-        control: ", ".join(
-            escape(titles[label]) + _cite(row.record.citation)
-            for label, row in rows.items()
-            if row.record.control == control
-        )
-        for control in (False, True)
-    }
-    seeds = {r.record.seed for row in rows.values() for r in row.results} - {None}
-    played = ", ".join(escape(f"{g.title} ({g.record.agent.name} agent)") for g in games)
+def methods_paragraph(envs: list[EnvScores]) -> str:
+    """Describe in LaTeX what was compared, on what, and how."""
+    conditions = envs[0].record.identity.conditions
+    version = envs[0].record.provenance.packages.get("rl-saliency-bench", "")
+    rows = {row.label: row for env in envs for row in env.rows if row.record.status == "ok"}
+    titles = row_titles(envs)
+    explainers = _cited([row for row in rows.values() if not row.record.control], titles)
+    controls = _cited([row for row in rows.values() if row.record.control], titles)
+    seeds: set[int] = set()
+    for row in rows.values():
+        seeds.update(each.record.seed for each in row.results if each.record.seed is not None)
+    played = ", ".join(escape(f"{env.title} ({env.record.agent.name} agent)") for env in envs)
+
     sentences = [
-        f"We compared {names[False] or 'the controls'} with rl-saliency-bench "
-        f"{version.get('rl-saliency-bench', '')}, whose protocol follows Zuo et al.{_cite(STUDY)}, "
-        f"on {played}.",
-        f"Each game has {conditions.states} {wording.split(games)} states, from episodes that no "
+        f"We compared {explainers or 'the controls'} with rl-saliency-bench {version}, whose "
+        f"protocol follows Zuo et al.{_cite(STUDY)}, on {played}.",
+        f"Each game has {conditions.states} {wording.split(envs)} states, from episodes that no "
         f"explainer was trained on. Masked pixels show the {conditions.reference} reference.",
     ]
-    if names[True]:
-        sentences.append(f"The controls ({names[True]}) never look at the agent.")
+    if controls:
+        sentences.append(f"The controls ({controls}) never look at the agent.")
     if seeds:
-        listed = ", ".join(map(str, sorted(seed or 0 for seed in seeds)))
-        sentences.append(f"Stochastic explainers used the seed{'s' * (len(seeds) > 1)} {listed}.")
-        sentences += map(escape, wording.missing_seeds(games))
-    if conditions.max_points and any(game.metrics("auc") for game in games):
+        sentences.append(f"Stochastic explainers used the {wording.seed_list(sorted(seeds))}.")
+        sentences += map(escape, wording.missing_seeds(envs))
+    if conditions.max_points and any(env.column_names("auc") for env in envs):
         sentences.append(
             f"Insertion and deletion curves are exact for up to {conditions.max_points} pixels "
             "that differ from the reference, and are interpolated from that many points beyond."
         )
-    if any(game.metrics("truth") for game in games):
+    if any(env.column_names("truth") for env in envs):
         sentences.append(
             "For ground truth, two copies of each agent were fine-tuned to heed different marks "
             "planted in real frames, and only states on which both obeyed their rule were scored."
@@ -62,8 +57,13 @@ def methods_paragraph(games: list[GameScores]) -> str:
     return " ".join(sentences)
 
 
+def _cited(rows: list[RowScores], titles: dict[str, str]) -> str:
+    """List the rows' titles, each with its citation."""
+    return ", ".join(escape(titles[row.label]) + _cite(row.record.citation) for row in rows)
+
+
 def citations(records: list[Record]) -> str:
-    """Each entry once, though several explainers cite it."""
+    """Return the BibTeX of the study and the explainers, with each entry once."""
     texts = [STUDY, *(record.citation for record in records if record.status == "ok")]
     entries: dict[str, str] = {}
     for text in texts:
@@ -73,11 +73,11 @@ def citations(records: list[Record]) -> str:
 
 def _cite(bibtex: str) -> str:
     keys = ",".join(_entries(bibtex))
-    return keys and rf"~\cite{{{keys}}}"
+    return rf"~\cite{{{keys}}}" if keys else ""
 
 
 def _entries(bibtex: str) -> dict[str, str]:
-    """By key. An entry runs to the start of the next."""
+    """Split BibTeX into its entries, by key. An entry runs to the start of the next."""
     starts = list(re.finditer(r"@\w+\s*\{\s*([^,\s{}]+)\s*,", bibtex))
     ends = [*(start.start() for start in starts[1:]), None]
     return {

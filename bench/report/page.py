@@ -1,4 +1,4 @@
-"""`index.html`: one file that opens offline."""
+"""The page, `index.html`, is one file that opens offline."""
 
 import base64
 import io
@@ -12,17 +12,15 @@ from PIL import Image
 
 from bench.report import captions, cells, overview, verdicts, wording
 from bench.report.cells import Table, build_table
+from bench.report.dataframes import validity_frame
 from bench.report.figures import style
-from bench.report.figures.view import View
-from bench.report.frames import validity_frame
+from bench.report.figures.style import View
 from bench.report.methods import citations, methods_paragraph
-from bench.report.paper import cells as paper_cells
 from bench.report.paper import claims, study
-from bench.report.sweep import rankings
-from bench.statistics.contest import Contest
-from bench.statistics.pooled import Pooled
-from bench.statistics.scores import GameScores
-from bench.statistics.standings import Standings
+from bench.statistics.leaderboard import EnvLeaderboard, Leaderboard
+from bench.statistics.pooled import PooledLeaderboard
+from bench.statistics.rankings import reference_rankings
+from bench.statistics.scores import EnvScores
 from bench.store.records import distinct
 
 TABLES = {
@@ -39,19 +37,19 @@ HEAT_LEVELS = 32
 
 
 @dataclass(frozen=True)
-class Grid:
-    """The first screen's table. Each of `parts` is one game, and `overall` is all of them."""
+class SummaryGrid:
+    """The first screen's table has some columns for each env, and some over all the envs."""
 
     parts: Table
     overall: Table
 
     @classmethod
-    def of(cls, contest: Contest) -> "Grid":
-        games = contest.parts if isinstance(contest, Pooled) else [contest]
-        others = [*contest.metrics("custom")[:3], *filter(contest.has, OVERALL)]
+    def of(cls, board: Leaderboard) -> "SummaryGrid":
+        boards = board.boards if isinstance(board, PooledLeaderboard) else [board]
+        others = [*board.column_names("custom")[:3], *filter(board.has, OVERALL)]
         return cls(
-            build_table(games, list(filter(contest.has, BY_GAME)), contest.labels, BY_GAME),
-            build_table([contest], others, titles=OVERALL),
+            build_table(boards, list(filter(board.has, BY_GAME)), board.labels, BY_GAME),
+            build_table([board], others, titles=OVERALL),
         )
 
     @property
@@ -60,8 +58,8 @@ class Grid:
         return [*dict.fromkeys(marks), *captions.machine_key(self.overall)]
 
 
-def render_page(name: str, games: list[Standings], figures: Path) -> str:
-    """It takes the curves and the picture of truth from `figures`."""
+def render_page(name: str, boards: list[EnvLeaderboard], figures: Path) -> str:
+    """Return the page's HTML. It embeds the curves and the picture of truth from `figures`."""
     templates = Environment(
         loader=PackageLoader("bench.report"),
         autoescape=True,
@@ -70,68 +68,74 @@ def render_page(name: str, games: list[Standings], figures: Path) -> str:
         lstrip_blocks=True,
     )
 
-    def picture(game: GameScores, figure: str) -> str:
-        path = figures / f"{game.name}-{figure}.png"
+    def picture(env: EnvScores, figure: str) -> str:
+        path = figures / f"{env.name}-{figure}.png"
         return _data_url(_smaller(path)) if path.exists() else ""
 
     templates.globals.update(
         build_table=build_table,
         captions=captions,
         heading=cells.heading,
-        grid_of=Grid.of,
+        grid_of=SummaryGrid.of,
         overview=overview,
         picture=picture,
-        rankings=rankings,
+        reference_rankings=reference_rankings,
         tables=TABLES,
-        validity=lambda game: validity_frame([game]).to_dict("records"),
+        validity=lambda env: validity_frame([env]).to_dict("records"),
         verdicts=verdicts,
         wording=wording,
     )
-    scores = [standings.game for standings in games]
-    records = [result.record for game in scores for row in game.rows for result in row.results]
-    beside = study.comparable(scores)
+    envs = [board.env for board in boards]
+    records = [result.record for env in envs for result in env.results]
+    beside = study.comparable(envs)
     return templates.get_template("index.html").render(
         name=name,
-        games=games,
-        pooled=Pooled(scores) if len(scores) > 1 else None,
+        boards=boards,
+        pooled=PooledLeaderboard(envs) if len(envs) > 1 else None,
         claims=claims,
         findings=[finding.texts(beside) for finding in claims.findings(beside)],
-        beside={game.name: paper_cells.grid(game) for game in beside},
-        about_beside=paper_cells.ABOUT,
+        beside={env.name: study.side_by_side(env) for env in beside},
+        about_beside=study.ABOUT,
         beside_head={g.name: ["Metric", *map(g.titles.get, study.EXPLAINERS)] for g in beside},
-        galleries={game.name: _gallery(View(game)) for game in scores},
+        galleries={env.name: _gallery(View(env)) for env in envs},
         dimming=style.DIMMING,
         origins=distinct(origin for record in records for origin in record.provenances),
-        methods=methods_paragraph(scores),
+        methods=methods_paragraph(envs),
         citations=citations(records),
     )
 
 
 def _gallery(view: View) -> list[dict[str, Any]]:
-    rows = view.pictured
+    """Return the title, screen and maps of each state that the page's gallery steps through."""
+    if not view.galleries:
+        return []
+    _, first = view.galleries[0]
     return [
         {
-            "title": view.state_title(rows[0][1], index).replace("\n", ": "),
-            "screen": _data_url(bytes(rows[0][1].screens[index])),
-            "maps": {row.label: _heat(gallery.heat[index]) for row, gallery in rows},
+            "title": view.state_title(first, index).replace("\n", ": "),
+            "screen": _data_url(bytes(first.screens[index])),
+            "maps": {row.label: _heat(gallery.heat[index]) for row, gallery in view.galleries},
         }
-        for index in (rows[0][1].drawn if rows else ())
+        for index in first.drawn
     ]
 
 
 def _heat(heat: np.ndarray) -> str:
-    """A PNG whose palette has the figures' colours and opacities."""
+    """Encode a map as a PNG whose palette has the figures' colours and opacities."""
     levels = np.sqrt(heat / 255) * (HEAT_LEVELS - 1)
     shades = (255 * np.linspace(0, 1, HEAT_LEVELS) ** 2).round().astype(int)
     image = Image.fromarray(levels.round().astype(np.uint8))
     image.putpalette((255 * style.HEAT[shades]).astype(np.uint8).tobytes(), "RGBA")
-    image.save(content := io.BytesIO(), "PNG")
+    content = io.BytesIO()
+    image.save(content, "PNG")
     return _data_url(content.getvalue())
 
 
 def _smaller(path: Path) -> bytes:
+    """Encode a PNG file again with fewer colours, to keep the page small."""
+    content = io.BytesIO()
     with Image.open(path) as image:
-        image.quantize(128, Image.Quantize.FASTOCTREE).save(content := io.BytesIO(), "PNG")
+        image.quantize(128, Image.Quantize.FASTOCTREE).save(content, "PNG")
     return content.getvalue()
 
 

@@ -1,4 +1,4 @@
-"""The summary that a run ends with: one table, then at most one line for each explainer."""
+"""A run ends with a summary: one table, and then at most one line for each explainer."""
 
 from collections.abc import Collection, Iterator
 from textwrap import fill, shorten
@@ -12,10 +12,10 @@ from rich.text import Text
 
 from bench.report import captions, wording
 from bench.report.cells import Cell, Row, Spread, Table, build_table
-from bench.report.overview import contest_of, faults_of, missing_truth
-from bench.statistics.contest import Contest
-from bench.statistics.pooled import Pooled
-from bench.statistics.scores import GameScores
+from bench.report.overview import missing_truth, summarise_verdicts
+from bench.statistics.leaderboard import Leaderboard
+from bench.statistics.pooled import PooledLeaderboard, leaderboard_of
+from bench.statistics.scores import EnvScores
 
 WIDTH = 100
 NAME_WIDTH = 32
@@ -33,52 +33,53 @@ Columns = dict[str, list[Text]]
 
 
 def print_summary(
-    games: list[GameScores], console: Console, envs: Collection[str] | None = None
+    envs: list[EnvScores], console: Console, names: Collection[str] | None = None
 ) -> None:
-    """Of all the games, unless `envs` chooses. Several are pooled, as in `summary.csv`."""
-    if not (games := [game for game in games if envs is None or game.name in envs]):
+    """Print the summary of all the envs, or of the named ones. Several envs are pooled."""
+    if names is not None:
+        envs = [env for env in envs if env.name in names]
+    if not envs:
         return
-    contest, width = contest_of(games), min(WIDTH, max(console.width, 60))
-    if not console.is_terminal:
-        width = WIDTH
-    metrics = [m for m in SHOWN if contest.has(m)] or [m for m in WITHOUT_THOSE if contest.has(m)]
+    board = leaderboard_of(envs)
+    width = min(WIDTH, max(console.width, 60)) if console.is_terminal else WIDTH
+    column_names = [m for m in SHOWN if board.has(m)] or [m for m in WITHOUT_THOSE if board.has(m)]
     table = build_table(
-        [contest], contest.metrics("custom") + metrics, titles=SHOWN | WITHOUT_THOSE
+        [board], board.column_names("custom") + column_names, titles=SHOWN | WITHOUT_THOSE
     )
     columns, left_out = _fitted(table, width)
 
     console.print()
-    for note in _notes(table, contest, left_out):
+    for note in _notes(table, board, left_out):
         console.print(Text(fill(note, width)), soft_wrap=True)
     if columns:
         _print_table(table.rows, columns, console, width)
     for row in table.rows:
-        if line := _line(contest, row):
+        if line := _line(board, row):
             console.print(Text(line), soft_wrap=True)
 
 
-def _notes(table: Table, contest: Contest, left_out: list[str]) -> Iterator[str]:
-    games = contest.games
-    for game in games:
-        yield f"{game.title}: {wording.agent_score(game)}"
-    if reason := missing_truth(contest):
+def _notes(table: Table, board: Leaderboard, left_out: list[str]) -> Iterator[str]:
+    """Yield the sentences that go above the table."""
+    envs = board.envs
+    for env in envs:
+        yield f"{env.title}: {wording.agent_score(env)}"
+    if reason := missing_truth(board):
         yield reason
-    for game in games:
-        yield from captions.skipped_rules(game)
+    for env in envs:
+        yield from captions.skipped_rules(env)
     if key := captions.machine_key(table):
         yield " ".join(key)
     yield from captions.marks(table)
     if left_out:
         yield f"There is no room here for {wording.listed(left_out, 4)}: see the report."
-    pooled = f"Mean over {len(games)} {wording.envs(games)}" if len(games) > 1 else "Means"
-    sampled = [cell.summary for cell in table.cells if cell.column.aggregate != "timing"]
-    few = any(summary.known and not summary.has_interval for summary in sampled)
+    pooled = f"Mean over {len(envs)} {wording.env_noun(envs)}" if len(envs) > 1 else "Means"
+    few = captions.lacks_intervals(table)
     spread = "there are too few episodes for intervals" if few else "± is half the 95% interval"
-    yield f"{pooled} on {wording.split(games)} states; {spread}."
+    yield f"{pooled} on {wording.split(envs)} states; {spread}."
 
 
 def _fitted(table: Table, width: int) -> tuple[Columns, list[str]]:
-    """The columns that fit, and the headings of those that do not.
+    """Return the columns that fit, and the headings of those that do not.
 
     Intervals give way first, from the right, and then whole columns.
     """
@@ -96,11 +97,17 @@ def _fitted(table: Table, width: int) -> tuple[Columns, list[str]]:
 
 
 def _columns(table: Table, spreads: list[Spread]) -> Columns:
-    contest, found = table.blocks[0].contest, {}
+    """Return the texts of each column, by its heading."""
+    board = table.blocks[0].board
+    found = {}
     for index, column in enumerate(table.columns):
         heading = f"{column.title} {wording.ARROWS[column.sign]}".strip()
         found[heading] = [_text(row.cells[index], spreads[index]) for row in table.rows]
-        if index == 0 and isinstance(contest, Pooled) and (ranks := contest.ranks(column.name)):
+        if (
+            index == 0
+            and isinstance(board, PooledLeaderboard)
+            and (ranks := board.ranks(column.name))
+        ):
             found["its rank"] = [Text(_span(ranks.get(row.label, []))) for row in table.rows]
     return found
 
@@ -111,6 +118,7 @@ def _text(cell: Cell, spread: Spread) -> Text:
 
 
 def _span(ranks: list[int]) -> str:
+    """Write the range of a row's ranks, such as `1–3`."""
     return "–".join(map(str, sorted({min(ranks), max(ranks)}))) if ranks else ""
 
 
@@ -139,11 +147,14 @@ def _print_table(rows: list[Row], columns: Columns, console: Console, width: int
     console.print(Segments(segments), crop=False)
 
 
-def _line(contest: Contest, row: Row) -> str:
-    """What went wrong in running it; or else the tests that it fails."""
-    own = [GameScores([game.row(row.label)]) for game in contest.games if row.label in game.titles]
-    if troubles := captions.troubles(own):
-        return troubles[0] + (f" The report has {len(troubles) - 1} more." * (len(troubles) > 1))
-    if row.control or not (words := faults_of(contest, row.label).words):
+def _line(board: Leaderboard, row: Row) -> str:
+    """Say what went wrong in running a row, or else which tests it fails."""
+    own = [EnvScores([env.row(row.label)]) for env in board.envs if row.label in env.titles]
+    problems = captions.problems(own)
+    if len(problems) > 1:
+        return f"{problems[0]} The report has {len(problems) - 1} more."
+    if problems:
+        return problems[0]
+    if row.control or not (words := summarise_verdicts(board, row.label).words):
         return ""
     return shorten(f"{row.title}: {', '.join(words)}", WIDTH, placeholder=" …")

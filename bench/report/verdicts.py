@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from bench.report import wording
-from bench.report.sweep import HEADLINES
+from bench.statistics.leaderboard import EnvLeaderboard
+from bench.statistics.rankings import HEADLINES
 from bench.statistics.scores import Summary
-from bench.statistics.standings import Standings
 
 Outcome = Literal["passed", "unclear", "failed"]
 
@@ -73,43 +73,43 @@ class Verdict:
         return opening[self.outcome] + figures
 
 
-def verdicts(standings: Standings, label: str) -> list[Verdict]:
+def verdicts(board: EnvLeaderboard, label: str) -> list[Verdict]:
     """One for each test that was run. Maps that vary are no merit, so that is not a pass."""
     found = []
     for check in CHECKS:
-        if (summary := standings.summary(label, check.metric)).known:
+        if (summary := board.summary(label, check.metric)).known:
             outcome = _outcome(check, summary)
             if check is not CONSTANT or outcome != "passed":
                 found.append(Verdict(check, outcome, summary))
     return found
 
 
-def faults(standings: Standings, label: str) -> list[str]:
+def faults(board: EnvLeaderboard, label: str) -> list[str]:
     """The failed tests, in a few words each. Missing a plain cause explains the harder rules."""
-    failed = [each.check for each in verdicts(standings, label) if each.outcome == "failed"]
+    failed = [each.check for each in verdicts(board, label) if each.outcome == "failed"]
     implied = RULES[1:] if PLAIN_CAUSE in failed else ()
     return [check.fault for check in failed if check not in implied]
 
 
-def remarks(standings: Standings, label: str) -> Iterator[str]:
+def remarks(board: EnvLeaderboard, label: str) -> Iterator[str]:
     """What is worth knowing about a method's scores, and is no verdict on it."""
-    yield from _leads(standings, label)
-    if standings.steers(label):
+    yield from _leads(board, label)
+    if board.steers(label):
         yield (
             "‡ Asked about an action not taken, its mask brings that action about on "
-            f"{standings.summary(label, 'steering').mean:.0%} of states, and a control's on at "
-            f"most {standings.steering_chance:.0%}."
+            f"{board.summary(label, 'steering').mean:.0%} of states, and a control's on at "
+            f"most {board.steering_chance:.0%}."
         )
-    if standings.overshoots(label):
-        overshoot = standings.summary(label, "overshoot").mean
+    if board.overshoots(label):
+        overshoot = board.summary(label, "overshoot").mean
         yield f"§ Its insertion@1.0 exceeds the agent's own confidence by {overshoot:.2f}."
-    if (constant := standings.summary(label, "degenerate")).mean > 0:
+    if (constant := board.summary(label, "degenerate")).mean > 0:
         count = round(constant.mean * constant.n, 1)
         yield f"Gives a constant map on {count:g} of {constant.n:,} states."
-    if (stability := standings.summary(label, "stability").mean) < STABILITY:
+    if (stability := board.summary(label, "stability").mean) < STABILITY:
         yield f"Changes under noise of one grey level (rank correlation {stability:.2f})."
     for check in CHECKS:
-        summary = standings.summary(label, check.metric)
+        summary = board.summary(label, check.metric)
         if summary.status == "ok" and not summary.known and check not in RULES:
             yield f"{check.subject} is undefined on every state."
 
@@ -122,17 +122,17 @@ def _outcome(check: Check, summary: Summary) -> Outcome:
     return "failed" if all(wrong) else "unclear"
 
 
-def _leads(standings: Standings, label: str) -> Iterator[str]:
+def _leads(board: EnvLeaderboard, label: str) -> Iterator[str]:
     won, rest = [], []
-    for metric in HEADLINES:
-        control = standings.best(standings.controls, metric)
-        if not (control and (lead := standings.lead(label, control, metric))):
+    for column_name in HEADLINES:
+        control = board.best(board.controls, column_name)
+        if not (control and (lead := board.lead(label, control, column_name))):
             continue
-        size = wording.gap(lead, standings.columns[metric])
-        if standings.beats(label, control, metric):
-            won.append(f"{metric} by {size}")
+        size = wording.gap(lead, board.columns[column_name])
+        if board.beats(label, control, column_name):
+            won.append(f"{column_name} by {size}")
         else:
-            rest.append(f"{metric} ({'behind' if lead.difference < 0 else 'ahead'} by {size})")
+            rest.append(f"{column_name} ({'behind' if lead.difference < 0 else 'ahead'} by {size})")
     if won:
         yield f"Beats the best control on {wording.listed(won)}."
     if rest:

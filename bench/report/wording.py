@@ -1,17 +1,18 @@
-"""Words and numbers that the terminal, LaTeX and the page share."""
+"""The terminal, LaTeX and the page share these ways of writing words and numbers."""
 
 import math
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Iterable, Iterator, Sequence
 
-from bench.statistics.contest import Comparison
-from bench.statistics.scores import GameScores
+from bench.statistics.leaderboard import Comparison
+from bench.statistics.scores import EnvScores
 from bench.store.columns import Column
 
 ARROWS = {1: "↑", -1: "↓", 0: ""}
 
 
 def number(value: float, column: Column, decimals: int = 3) -> str:
-    """With fixed decimals, or with significant digits where the column has no known scale."""
+    """Write a score with fixed decimals, or significant digits if its column has no scale."""
     low, high = column.limits
     if high - low <= 2 or column.table not in ("timing", "custom"):
         return f"{round(value, decimals) + 0:.{decimals}f}".replace("-", "−")
@@ -19,6 +20,7 @@ def number(value: float, column: Column, decimals: int = 3) -> str:
 
 
 def significant(value: float, digits: int = 3) -> str:
+    """Write a number with so many significant digits, keeping all of its whole part."""
     if not math.isfinite(value) or not (value == 0 or 1e-5 <= abs(value) < 1e9):
         return f"{value:.{digits}g}".replace("-", "−")
     decimals = 0 if value == round(value) else digits - 1 - math.floor(math.log10(abs(value)))
@@ -26,7 +28,7 @@ def significant(value: float, digits: int = 3) -> str:
 
 
 def gap(comparison: Comparison, column: Column) -> str:
-    """A difference with its interval, such as `0.110 ± 0.016`."""
+    """Write a difference with its interval, such as `0.110 ± 0.016`."""
     size = number(abs(comparison.difference), column)
     if math.isnan(comparison.ci_low):
         return size
@@ -34,31 +36,42 @@ def gap(comparison: Comparison, column: Column) -> str:
 
 
 def listed(names: Iterable[str], most: int | None = None) -> str:
-    """`a, b and c`. Beyond the first `most`, they are only counted."""
+    """Join names as `a, b and c`. Beyond the first `most`, they are only counted."""
     items = list(names)
     if most is not None and len(items) > most + 1:
         items = [*items[:most], f"{len(items) - most} others"]
-    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+    if len(items) < 2:
+        return "".join(items)
+    return f"{', '.join(items[:-1])} and {items[-1]}"
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    """Write a count with its noun, such as `2 threads`."""
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
-def split(games: list[GameScores]) -> str:
-    return "validation" if any(game.on_validation for game in games) else "test"
+def seed_list(seeds: Sequence[int | None]) -> str:
+    """Write seeds with their noun, such as `seeds 13, 42`."""
+    noun = "seeds" if len(seeds) > 1 else "seed"
+    return f"{noun} {', '.join(map(str, seeds))}"
 
 
-def envs(games: list[GameScores]) -> str:
-    """What to call them, in the plural."""
-    names = {game.game_name for game in games}
-    if len(names) == len(games):
+def split(envs: list[EnvScores]) -> str:
+    """Name the split that the states were taken from."""
+    return "validation" if any(env.on_validation for env in envs) else "test"
+
+
+def env_noun(envs: list[EnvScores]) -> str:
+    """Return the plural noun for the envs, which depends on how they differ."""
+    names = {env.game_name for env in envs}
+    if len(names) == len(envs):
         return "games"
     return "agents" if len(names) == 1 else "pairs of game and agent"
 
 
-def agent_score(game: GameScores) -> str:
-    agent = game.record.agent
+def agent_score(env: EnvScores) -> str:
+    """Say what the agent scores, beside a random player."""
+    agent = env.record.agent
     text = (
         f"The agent ({agent.name}) scores {significant(agent.score)} in capped episodes, and a "
         f"random player {significant(agent.random_score)}."
@@ -68,43 +81,44 @@ def agent_score(game: GameScores) -> str:
     return text
 
 
-def about_agent(game: GameScores) -> str:
+def about_agent(env: EnvScores) -> str:
+    """Describe the agent's score, its confidence and the actions that it takes."""
     text = (
-        f"{agent_score(game)} An episode here stops at a limit of steps, or after a long time "
+        f"{agent_score(env)} An episode here stops at a limit of steps, or after a long time "
         "without a reward. The agent's card counts whole games, so its score there can be far "
         "higher."
     )
-    if (states := game.states) is None:
+    if (states := env.states) is None:
         return text
     counts = states["action"].astype(int).value_counts(sort=False).sort_index()
-    names = game.record.agent.action_names
+    names = env.record.agent.action_names
     actions = ", ".join(f"{names[action]} {n}" for action, n in counts.items())
     return (
-        f"{text} On {len(states):,} {split([game])} states from {states['episode'].nunique()} "
+        f"{text} On {len(states):,} {split([env])} states from {states['episode'].nunique()} "
         f"episodes its mean top probability is {states['confidence'].mean():.2f}. "
         f"Actions: {actions}."
     )
 
 
-def missing_seeds(games: list[GameScores]) -> list[str]:
-    """A sentence for each stochastic explainer that lacks a seed which another has."""
-    used = {
-        (game.titles[row.label], game.title): [result.record.seed for result in row.results]
-        for game in games
-        for row in game.rows
-        if row.record.seed is not None and row.record.status == "ok"
-    }
+def missing_seeds(envs: list[EnvScores]) -> list[str]:
+    """Return a sentence for each stochastic explainer that lacks a seed which another has."""
+    used = {}
+    for env in envs:
+        for row in env.rows:
+            if row.record.seed is not None and row.record.status == "ok":
+                seeds = [result.record.seed for result in row.results]
+                used[env.title, env.titles[row.label]] = seeds
     every = {seed for seeds in used.values() for seed in seeds}
     return [
-        f"On {game}, {title} has only seed{'s' * (len(seeds) > 1)} {', '.join(map(str, seeds))}."
-        for (title, game), seeds in used.items()
+        f"On {env_title}, {row_title} has only {seed_list(seeds)}."
+        for (env_title, row_title), seeds in used.items()
         if set(seeds) != every
     ]
 
 
-def repayments(game: GameScores) -> Iterator[str]:
-    """After how many states each learned explainer has cost less than the slower ones."""
-    timings = {game.titles[row.label]: row.timing for row in game.explainers if row.timing}
+def repayments(env: EnvScores) -> Iterator[str]:
+    """Say after how many states each learned explainer has cost less than the slower ones."""
+    timings = {env.titles[row.label]: row.timing for row in env.explainers if row.timing}
     for title, own in timings.items():
         counts = []
         for other, theirs in timings.items():
@@ -114,3 +128,8 @@ def repayments(game: GameScores) -> Iterator[str]:
         if counts:
             after = listed(f"{count:,} against {other}" for count, other in sorted(counts)[:4])
             yield f"States after which {title} repays its {own.fit_seconds:,.0f} s fit: {after}."
+
+
+def escape_markdown(text: str) -> str:
+    """Escape text so that Markdown shows it as it stands, on one line."""
+    return re.sub(r"[\\`*_\[\]<>|&~$]", r"\\\g<0>", " ".join(text.split()))

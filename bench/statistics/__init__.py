@@ -1,1 +1,1 @@
-"""From stored records to means, intervals and paired tests."""
+"""This package turns stored records into means, intervals and paired tests."""

@@ -1,4 +1,4 @@
-"""How well the action on the soft overlay matches the action on the state."""
+"""Fidelity scores say how well the action on the soft overlay matches that on the state."""
 
 import math
 
@@ -7,20 +7,20 @@ import numpy as np
 from bench.statistics.estimates import Estimate, resamples, share_floor
 
 WIDEST = 0.5
-"""The largest standard deviation that a score in [0,1] can have."""
+"""A score in [0,1] cannot have a larger standard deviation than this."""
 RAREST = 0.001
-"""The share of the states at which an action that none of them shows is allowed for."""
+"""An action that no state shows is assumed to be taken on this share of all states."""
 
 
 def confusion(labels: np.ndarray, predicted: np.ndarray, actions: int) -> np.ndarray:
-    """(K,K) counts, with labels in rows."""
+    """Return the (K,K) confusion matrix, with the labels in rows."""
     return np.bincount(labels * actions + predicted, minlength=actions**2).reshape(actions, actions)
 
 
 def fidelity(
     hits: np.ndarray, labelled: np.ndarray, predicted: np.ndarray
 ) -> dict[str, np.ndarray]:
-    """Every fidelity score, of shape (…), from three (…,K) counts of each action."""
+    """Compute every fidelity score, of shape (…), from three (…,K) counts of each action."""
     actions = hits.shape[-1]
     precision = _ratio(hits, predicted).sum(-1)
     recall = _ratio(hits, labelled).sum(-1)
@@ -43,7 +43,7 @@ def fidelity(
 def estimate_fidelity(
     labels: np.ndarray, predicted: np.ndarray, episodes: np.ndarray, actions: int
 ) -> dict[str, Estimate]:
-    """Every fidelity score of n states."""
+    """Estimate every fidelity score from the actions and episodes of n states."""
     names, groups = np.unique(episodes, return_inverse=True)
     counts = np.zeros((3, len(names), actions))
     np.add.at(counts[0], (groups, labels), labels == predicted)
@@ -55,12 +55,14 @@ def estimate_fidelity(
 
 
 def _floors(labelled: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
-    """The error that resampling cannot show, from the (K,) counts of each action.
+    """Compute the error that resampling cannot show, from the (K,) counts of each action.
 
     A mean over actions weighs one seen twice like one seen 400 times. So each action's score has
     the floor of a share of its own few states, and one more action may have been missed altogether.
     """
-    states, actions, occurs = int(labelled.sum()), len(labelled), labelled > 0
+    states = int(labelled.sum())
+    actions = len(labelled)
+    occurs = labelled > 0
     missed = 0.0 if occurs.all() else WIDEST * math.sqrt((1 - RAREST) ** states)
 
     def summed(counts: np.ndarray) -> float:
@@ -82,4 +84,5 @@ def _floors(labelled: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
 
 
 def _ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
+    """Divide elementwise, giving 0 where the divisor is 0."""
     return np.divide(top, bottom, out=np.zeros(np.shape(top)), where=bottom > 0)

@@ -1,4 +1,4 @@
-"""Intervals and paired tests from a seeded bootstrap over episodes.
+"""Intervals and paired tests come from a seeded bootstrap over episodes.
 
 States of one episode are not independent, so whole episodes are resampled. With the usual 20 of
 them, percentile intervals are too narrow. The bootstrap therefore gives the standard error, and
@@ -22,35 +22,35 @@ ROUNDING = 1e-12
 
 @dataclass(frozen=True)
 class Estimate:
-    """A statistic on the data, then on each resample of its episodes."""
+    """An estimate holds a statistic on the data, and then on each resample of its episodes."""
 
     values: np.ndarray
     episodes: int
     floor: float = 0.0
-    """A standard error that is added in quadrature. See `share_floor`."""
+    """This standard error is added in quadrature. See `share_floor`."""
 
     @property
     def mean(self) -> float:
         return float(self.values[0])
 
     def __sub__(self, other: "Estimate") -> "Estimate":
-        """The paired difference. Both must come from the same states."""
+        """Return the paired difference. Both estimates must come from the same states."""
         return Estimate(self.values - other.values, self.episodes, max(self.floor, other.floor))
 
     def interval(self) -> tuple[float, float]:
-        """95%, or NaNs with too few episodes."""
-        reach = _t_quantile(self.episodes) * self.error
-        return self.mean - reach, self.mean + reach
+        """Return the 95% interval, or NaNs if there are too few episodes."""
+        half_width = _t_quantile(self.episodes) * self.error
+        return self.mean - half_width, self.mean + half_width
 
     def p_value(self) -> float:
-        """Two-sided, against a true value of zero; NaN with too few episodes."""
+        """Return the two-sided p-value against zero, or NaN if there are too few episodes."""
         if abs(self.mean) < ROUNDING:
             return math.nan if math.isnan(self.error) else 1.0
         return float(2 * stdtr(self.episodes - 1, -abs(self.mean) / max(self.error, 1e-300)))
 
     @cached_property
     def error(self) -> float:
-        """The standard error."""
+        """Return the standard error, or NaN if there are too few episodes."""
         if self.episodes < MIN_EPISODES:
             return math.nan
         variance = self.values[1:].var() * self.episodes / (self.episodes - 1)
@@ -64,13 +64,13 @@ def _t_quantile(episodes: int) -> float:
 
 @cache
 def resamples(episodes: int) -> np.ndarray:
-    """(1+R,E): how often each episode is drawn. The first row is the data itself."""
+    """Return (1+R,E) counts of how often each episode is drawn. Row 0 is the data itself."""
     draws = np.random.RandomState(0).multinomial(episodes, [1 / episodes] * episodes, RESAMPLES)
     return np.vstack([np.ones(episodes), draws])
 
 
 def share_floor(states: float) -> float:
-    """The standard error that two contrary states would give a share.
+    """Return the standard error that two contrary states would give a share.
 
     With it, no failure in n states leaves room for 3/n of them, as the rule of three says.
     """
@@ -80,7 +80,10 @@ def share_floor(states: float) -> float:
 def estimate_mean(
     values: np.ndarray, episodes: np.ndarray, limits: tuple[float, float] = (-math.inf, math.inf)
 ) -> Estimate:
-    """The mean of (n,) values, given each one's episode. It is a share if most lie on a limit."""
+    """Estimate the mean of (n,) values, given the episode of each.
+
+    If most of the values lie on a limit, the mean is treated as a share and gets a floor.
+    """
     groups = np.unique(episodes, return_inverse=True)[1]
     estimate = estimate_ratio(np.bincount(groups, values), np.bincount(groups))
     low, high = limits
@@ -91,13 +94,13 @@ def estimate_mean(
 
 
 def estimate_ratio(sums: np.ndarray, counts: np.ndarray) -> Estimate:
-    """The same, from each episode's sum and number of states."""
+    """Estimate a mean from each episode's sum and number of states."""
     weights = resamples(len(counts))
     return Estimate(weights @ sums / (weights @ counts), len(counts))
 
 
 def average(estimates: list[Estimate]) -> Estimate:
-    """Of estimates from the same states."""
+    """Average estimates that come from the same states."""
     return Estimate(
         values=np.mean([each.values for each in estimates], axis=0),
         episodes=min(each.episodes for each in estimates),
@@ -106,9 +109,9 @@ def average(estimates: list[Estimate]) -> Estimate:
 
 
 def average_of_independent(estimates: list[Estimate]) -> Estimate:
-    """Of estimates from different games, with the degrees of freedom of the smallest.
+    """Average estimates from different envs, with the degrees of freedom of the smallest.
 
-    Every game is resampled from one seed, so each one's resamples are shifted to unpair them.
+    Every env is resampled from one seed, so each one's resamples are shifted to unpair them.
     """
     unpaired = [
         replace(each, values=np.append(each.mean, np.roll(each.values[1:], shift)))
@@ -119,7 +122,7 @@ def average_of_independent(estimates: list[Estimate]) -> Estimate:
 
 
 def holm(p_values: np.ndarray) -> np.ndarray:
-    """Holm's step-down adjustment. NaNs stay NaN, and do not count as tests."""
+    """Adjust p-values by Holm's step-down method. NaNs stay NaN, and do not count as tests."""
     order = np.argsort(p_values)[: np.isfinite(p_values).sum()]
     adjusted = np.full(len(p_values), math.nan)
     adjusted[order] = np.maximum.accumulate(p_values[order] * np.arange(len(order), 0, -1))

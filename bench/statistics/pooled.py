@@ -1,93 +1,111 @@
-"""The contest over several games, stages and agents. Each `env` weighs alike."""
+"""Pooling compares rows over several games, stages and agents. Each env weighs alike."""
 
 from itertools import combinations
 
 import numpy as np
 
-from bench.statistics.contest import Caution, Contest
 from bench.statistics.estimates import Estimate, average_of_independent
-from bench.statistics.rankings import mean_kendall_tau, merits, ranks
-from bench.statistics.scores import GameScores, RowScores, Summary
-from bench.statistics.standings import Standings
+from bench.statistics.leaderboard import Caution, EnvLeaderboard, Leaderboard
+from bench.statistics.rankings import mean_kendall_tau, ranks, signed_means
+from bench.statistics.scores import EnvScores, RowScores, Summary
 
 
-class Pooled(Contest):
-    """A row that lacks a metric on an `env` where another has it is shown, and does not compete."""
+class PooledLeaderboard(Leaderboard):
+    """This leaderboard compares the rows by their means over several envs.
 
-    def __init__(self, games: list[GameScores]) -> None:
-        super().__init__("all", f"Mean of {len(games)}", games)
-        self.parts = [Standings(game) for game in games]
+    A row that lacks a column on an env where another row has it is shown, but does not compete.
+    """
+
+    def __init__(self, envs: list[EnvScores]) -> None:
+        super().__init__("all", f"Mean of {len(envs)}", envs)
+        self.boards = [EnvLeaderboard(env) for env in envs]
         self._summaries: dict[tuple[str, str], Summary] = {}
-        self._games_of: dict[tuple[str, str], list[Standings]] = {}
-        self._measured: dict[str, list[Standings]] = {}
+        self._envs_of: dict[tuple[str, str], list[EnvLeaderboard]] = {}
+        self._measured: dict[str, list[EnvLeaderboard]] = {}
 
-    def games_of(self, label: str, metric: str) -> list[Standings]:
-        if (label, metric) not in self._games_of:
-            self._games_of[label, metric] = self._alike(label, metric)
-        return self._games_of[label, metric]
+    def envs_of(self, label: str, column_name: str) -> list[EnvLeaderboard]:
+        """Return the leaderboards of the envs that a row's pooled score is the mean of."""
+        if (label, column_name) not in self._envs_of:
+            self._envs_of[label, column_name] = self._alike(label, column_name)
+        return self._envs_of[label, column_name]
 
-    def _alike(self, label: str, metric: str) -> list[Standings]:
-        """The games with the score. Of unlike revisions of row or metric, the latest counts."""
-        known = [game for game in self.parts if game.summary(label, metric).known]
-        revisions = [_revision(game.game.row(label), metric) for game in known]
+    def _alike(self, label: str, column_name: str) -> list[EnvLeaderboard]:
+        """Return the envs that have a score from the latest revision of the row and the metric."""
+        known = [board for board in self.boards if board.summary(label, column_name).known]
+        revisions = [_revision(board.env.row(label), column_name) for board in known]
         latest = max(revisions, key=lambda revision: revision[0], default=None)
-        return [game for game, own in zip(known, revisions, strict=True) if own == latest]
+        return [board for board, own in zip(known, revisions, strict=True) if own == latest]
 
-    def measured(self, metric: str) -> list[Standings]:
-        """The games on which any row has the metric."""
-        if metric not in self._measured:
-            self._measured[metric] = [game for game in self.parts if game.has(metric)]
-        return self._measured[metric]
+    def measured(self, column_name: str) -> list[EnvLeaderboard]:
+        """Return the leaderboards of the envs on which any row has a score in a column."""
+        if column_name not in self._measured:
+            self._measured[column_name] = [board for board in self.boards if board.has(column_name)]
+        return self._measured[column_name]
 
-    def summary(self, label: str, metric: str) -> Summary:
-        if (label, metric) not in self._summaries:
-            self._summaries[label, metric] = self._summarise(label, metric)
-        return self._summaries[label, metric]
+    def summary(self, label: str, column_name: str) -> Summary:
+        if (label, column_name) not in self._summaries:
+            self._summaries[label, column_name] = self._summarise(label, column_name)
+        return self._summaries[label, column_name]
 
-    def competes(self, label: str, metric: str) -> bool:
-        return 0 < len(self.games_of(label, metric)) == len(self.measured(metric))
+    def competes(self, label: str, column_name: str) -> bool:
+        return 0 < len(self.envs_of(label, column_name)) == len(self.measured(column_name))
 
-    def difference(self, label: str, other: str, metric: str) -> tuple[Estimate, int] | None:
-        by_game = [game.difference(label, other, metric) for game in self.measured(metric)]
-        paired = [each for each in by_game if each]
-        if len(paired) < len(by_game):
-            return None
-        return average_of_independent([gap for gap, _ in paired]), sum(n for _, n in paired)
+    def difference(self, label: str, other: str, column_name: str) -> tuple[Estimate, int] | None:
+        gaps = []
+        total_states = 0
+        for board in self.measured(column_name):
+            paired = board.difference(label, other, column_name)
+            if paired is None:
+                return None
+            gap, states = paired
+            gaps.append(gap)
+            total_states += states
+        return average_of_independent(gaps), total_states
 
-    def cautions(self, label: str, metric: str) -> list[Caution]:
-        """Steering or overshoot on any game counts. The controls are met on the pooled score."""
-        games = self.games_of(label, metric)
-        if not games:
+    def cautions(self, label: str, column_name: str) -> list[Caution]:
+        """Return the cautions on a pooled score.
+
+        A score that may be inflated on any env may be so here. The controls, however, are
+        compared with the pooled score itself.
+        """
+        boards = self.envs_of(label, column_name)
+        if not boards:
             return []
-        anywhere = {caution for game in games for caution in game.cautions(label, metric)}
+        anywhere: set[Caution] = set()
+        for board in boards:
+            anywhere.update(board.cautions(label, column_name))
         inherited: tuple[Caution, ...] = ("steering", "overshoot")
         found = [caution for caution in inherited if caution in anywhere]
-        if not self.competes(label, metric):
+        if not self.competes(label, column_name):
             return [*found, "partial"]
-        return ["controls", *found] if self.trails_controls(label, metric) else found
+        if self.trails_controls(label, column_name):
+            return ["controls", *found]
+        return found
 
-    def ranks(self, metric: str) -> dict[str, list[int]]:
-        """Each explainer's rank on each game that has it. Controls are not ranked."""
+    def ranks(self, column_name: str) -> dict[str, list[int]]:
+        """Return each explainer's rank on each env that has it. Controls are not ranked."""
         found: dict[str, list[int]] = {}
-        for game in self.parts:
-            for label, rank in ranks(merits(game, metric)).items():
+        for board in self.boards:
+            for label, rank in ranks(signed_means(board, column_name)).items():
                 found.setdefault(label, []).append(rank)
         return found
 
-    def agreement(self, metric: str) -> float:
-        """Kendall's τ between the games' rankings, averaged over their pairs."""
-        return mean_kendall_tau(combinations([merits(game, metric) for game in self.parts], 2))
+    def agreement(self, column_name: str) -> float:
+        """Return Kendall's τ between the envs' rankings, averaged over their pairs."""
+        by_env = [signed_means(board, column_name) for board in self.boards]
+        return mean_kendall_tau(combinations(by_env, 2))
 
-    def _summarise(self, label: str, metric: str) -> Summary:
-        games = self.games_of(label, metric)
-        if not games:
-            statuses = {game.summary(label, metric).status for game in self.parts}
+    def _summarise(self, label: str, column_name: str) -> Summary:
+        boards = self.envs_of(label, column_name)
+        if not boards:
+            statuses = {board.summary(label, column_name).status for board in self.boards}
             return Summary(status=next(s for s in ("failed", "ok", "skipped") if s in statuses))
-        summaries = [game.summary(label, metric) for game in games]
-        means, column = [each.mean for each in summaries], self.columns[metric]
+        summaries = [board.summary(label, column_name) for board in boards]
+        means = [each.mean for each in summaries]
+        column = self.columns[column_name]
         low = high = np.nan
         if column.aggregate != "timing":
-            estimates = [game.game.row(label).estimate(metric) for game in games]
+            estimates = [board.env.row(label).estimate(column_name) for board in boards]
             interval = average_of_independent(estimates).interval()
             low, high = np.clip(interval, *column.limits).tolist()
         return Summary(
@@ -102,13 +120,18 @@ class Pooled(Contest):
         )
 
 
-def _revision(row: RowScores, metric: str) -> tuple[int, list[object]]:
-    """The sum of the versions, and all that must be equal across games.
+def _revision(row: RowScores, column_name: str) -> tuple[int, list[object]]:
+    """Return the sum of the row's and the metric's versions, and all that envs must share.
 
-    An explainer's options may be set by game, and our own source changes with every release.
+    An explainer's options may be set by env, and our own source changes with every release.
     """
     measurements = (m for result in row.results for m in result.record.measurements.values())
-    scorer = next(m.identity for m in measurements if any(c.name == metric for c in m.columns))
+    scorer = next(m.identity for m in measurements if any(c.name == column_name for c in m.columns))
     both = row.record.identity.explainer, scorer
     code = [(each.name, each.version, "" if each.built_in else each.source) for each in both]
     return sum(each.version for each in both), [*code, scorer.options]
+
+
+def leaderboard_of(envs: list[EnvScores]) -> Leaderboard:
+    """Return the leaderboard of a single env, or the pooled one of several."""
+    return EnvLeaderboard(envs[0]) if len(envs) == 1 else PooledLeaderboard(envs)

@@ -1,44 +1,99 @@
-"""Orders of the explainers, and how far they agree."""
+"""This module ranks the explainers, and says how far two rankings agree."""
 
 import math
 from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations
 
 import numpy as np
 
-from bench.statistics.contest import Contest
+from bench.statistics.leaderboard import EnvLeaderboard, Leaderboard
 
-Merits = dict[str, float]
-"""By label. Higher is better."""
+SignedMeans = dict[str, float]
+"""These are means by label, each with the sign that makes higher better."""
 
 
-def merits(contest: Contest, metric: str, labels: Iterable[str] | None = None) -> Merits:
-    """Of the explainers, or of `labels`. Rounding keeps float error from breaking a tie."""
-    if not contest.is_ranked(metric):
+def signed_means(
+    board: Leaderboard, column_name: str, labels: Iterable[str] | None = None
+) -> SignedMeans:
+    """Return the signed mean of each explainer that competes, or of each of `labels` that does."""
+    if not board.is_ranked(column_name):
         return {}
-    known = [x for x in labels or contest.explainers if contest.competes(x, metric)]
-    return {label: round(contest.merit(label, metric), 9) for label in known}
+    means = {}
+    for label in labels or board.explainers:
+        if board.competes(label, column_name):
+            # Rounding keeps float error from breaking a tie.
+            means[label] = round(board.signed_mean(label, column_name), 9)
+    return means
 
 
-def ranks(scores: Merits) -> dict[str, int]:
-    """1 for the best. Equal scores share a rank."""
+def ranks(scores: SignedMeans) -> dict[str, int]:
+    """Rank the labels, with 1 for the best. Equal scores share a rank."""
     return {
         label: 1 + sum(other > score for other in scores.values())
         for label, score in scores.items()
     }
 
 
-def kendall_tau(first: Merits, second: Merits) -> float:
-    """τ-b over the labels that both have; NaN if either has them all equal."""
+def kendall_tau(first: SignedMeans, second: SignedMeans) -> float:
+    """Return τ-b over the labels that both have, or NaN if either has them all equal."""
     from scipy.stats import kendalltau  # Half a second to import.
 
     shared = [label for label in first if label in second]
-    ours, theirs = [first[label] for label in shared], [second[label] for label in shared]
+    ours = [first[label] for label in shared]
+    theirs = [second[label] for label in shared]
     if len(set(ours)) < 2 or len(set(theirs)) < 2:
         return math.nan
     return float(kendalltau(ours, theirs).statistic)
 
 
-def mean_kendall_tau(pairs: Iterable[tuple[Merits, Merits]]) -> float:
-    """Over the pairs on which τ is defined."""
-    taus = [tau for pair in pairs if not math.isnan(tau := kendall_tau(*pair))]
-    return float(np.mean(taus)) if taus else math.nan
+def mean_kendall_tau(pairs: Iterable[tuple[SignedMeans, SignedMeans]]) -> float:
+    """Average Kendall's τ over the pairs of rankings on which it is defined."""
+    return mean_of_defined(kendall_tau(first, second) for first, second in pairs)
+
+
+def mean_of_defined(values: Iterable[float]) -> float:
+    """Average the values that are not NaN. The result is NaN if there are none."""
+    defined = [value for value in values if not math.isnan(value)]
+    return float(np.mean(defined)) if defined else math.nan
+
+
+HEADLINES = ("insertion@0.25", "deletion@0.25", "agreement@25", "distance@25")
+"""One metric of each kind that is judged against the controls."""
+
+
+@dataclass(frozen=True)
+class ReferenceRankings:
+    """This class ranks the explainers in one column under each reference."""
+
+    column_name: str
+    scores: dict[str, SignedMeans]
+    """The explainers' scores are kept by reference. Controls are left out."""
+
+    def ranks(self, reference: str) -> dict[str, int]:
+        return ranks(self.scores[reference])
+
+    def order(self, reference: str, titles: dict[str, str]) -> str:
+        """Write the ranking under one reference as text, such as `A > B = C`."""
+        tied: dict[int, list[str]] = {}
+        for label, rank in self.ranks(reference).items():
+            tied.setdefault(rank, []).append(titles[label])
+        return " > ".join(" = ".join(tied[rank]) for rank in sorted(tied))
+
+    @cached_property
+    def agreement(self) -> float:
+        """Return Kendall's τ between the references' rankings, averaged over their pairs."""
+        return mean_kendall_tau(combinations(self.scores.values(), 2))
+
+
+def reference_rankings(board: EnvLeaderboard) -> list[ReferenceRankings]:
+    swept = [board.columns[name] for name in board.column_names("references")]
+    found = []
+    for column_name in HEADLINES:
+        scores = {
+            c.prefix: signed_means(board, c.name) for c in swept if c.base_name == column_name
+        }
+        if scores and all(len(each) > 1 for each in scores.values()):
+            found.append(ReferenceRankings(column_name, scores))
+    return found

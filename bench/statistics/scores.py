@@ -1,4 +1,4 @@
-"""From per-state tables to estimates of each metric."""
+"""This module turns per-state tables into an estimate of each column, for each row and env."""
 
 import math
 from collections import Counter
@@ -22,7 +22,7 @@ from bench.store.records import Record, Timing
 
 @dataclass(frozen=True)
 class Summary:
-    """One line of a report's CSV."""
+    """A summary is the score of one row in one column, as a line of a report's CSV gives it."""
 
     mean: float = math.nan
     std: float = math.nan
@@ -34,8 +34,8 @@ class Summary:
     status: str = "skipped"
 
     @property
-    def reach(self) -> float:
-        """Half the interval's width, before a bound cut it."""
+    def half_width(self) -> float:
+        """Return half the width that the interval had before a bound cut it."""
         return max(self.ci_high - self.mean, self.mean - self.ci_low)
 
     @property
@@ -49,20 +49,21 @@ class Summary:
 
 @dataclass(frozen=True)
 class Sample:
-    """A metric's (n,) states, in order, with their episodes and their values over seeds."""
+    """A sample holds a column's (n,) states in order, their episodes, and their mean values."""
 
     states: np.ndarray
     episodes: np.ndarray
     values: np.ndarray
 
     def estimate(self, column: Column, among: np.ndarray) -> Estimate:
+        """Estimate the column's mean on those of the states that are in `among`."""
         kept = np.isin(self.states, among)
         return estimate_mean(self.values[kept], self.episodes[kept], column.limits)
 
 
 @dataclass(eq=False)
 class RowScores:
-    """One explainer on one game, over its seeds."""
+    """This class gives the scores of one explainer on one env, over all its seeds."""
 
     results: list[Result]
     folder: GameFolder
@@ -81,16 +82,23 @@ class RowScores:
 
     @cached_property
     def columns(self) -> dict[str, Column]:
-        """Those of any of its seeds."""
-        return {n: c for result in self.results for n, c in result.record.columns.items()}
+        """Return the columns that any of the row's seeds has, by name."""
+        columns: dict[str, Column] = {}
+        for result in self.results:
+            columns |= result.record.columns
+        return columns
 
     @property
     def failures(self) -> dict[str, str]:
-        """The reason for each metric that failed on any of its seeds."""
-        return {m: why for result in self.results for m, why in result.record.failures.items()}
+        """Return the reason for each metric that failed on any of the row's seeds."""
+        failures: dict[str, str] = {}
+        for result in self.results:
+            failures |= result.record.failures
+        return failures
 
     @property
     def outdated(self) -> list[str]:
+        """Return the metrics that were left out because their definition has changed."""
         return sorted({metric for result in self.results for metric in result.record.outdated})
 
     @cached_property
@@ -98,63 +106,72 @@ class RowScores:
         return self.folder.gallery(self.label)
 
     def pictures(self, metric: str) -> Arrays | None:
-        """What a metric stored for its own figure."""
+        """Return the arrays that a metric stored for its own figure."""
         return self.folder.pictures(self.label, metric)
 
     @property
     def timing(self) -> Timing | None:
         return next((r.record.timing for r in self.results if r.record.timing), None)
 
-    def tables(self, metric: str) -> list[pd.DataFrame]:
-        """The tables of the seeds on which `metric` was measured."""
-        if metric not in self.columns:
+    def tables(self, column_name: str) -> list[pd.DataFrame]:
+        """Return the per-state table of each seed on which a column was measured."""
+        if column_name not in self.columns:
             return []
         tables = (result.table for result in self.results if result.table is not None)
-        return [table for table in tables if self.columns[metric].source in table]
+        return [table for table in tables if self.columns[column_name].source in table]
 
-    def sample(self, metric: str) -> Sample:
-        """The states on which the metric is defined."""
-        if metric not in self._samples:
-            self._samples[metric] = self._sample(metric)
-        return self._samples[metric]
+    def sample(self, column_name: str) -> Sample:
+        """Return the states on which a column is defined, averaged over the seeds."""
+        if column_name not in self._samples:
+            self._samples[column_name] = self._sample(column_name)
+        return self._samples[column_name]
 
-    def estimate(self, metric: str) -> Estimate:
-        if metric not in self._estimates:
-            column, sample = self.columns[metric], self.sample(metric)
+    def estimate(self, column_name: str) -> Estimate:
+        """Estimate a column on all the states where it is defined."""
+        if column_name not in self._estimates:
+            column, sample = self.columns[column_name], self.sample(column_name)
             if column.aggregate == "confusion":
-                self._estimates[metric] = average(self._fidelity_by_seed(column))
+                self._estimates[column_name] = average(self._fidelity_by_seed(column))
             else:
-                self._estimates[metric] = sample.estimate(column, sample.states)
-        return self._estimates[metric]
+                self._estimates[column_name] = sample.estimate(column, sample.states)
+        return self._estimates[column_name]
 
-    def minus(self, other: "RowScores", metric: str) -> tuple[Estimate, int] | None:
-        """The paired difference, and on how many states both are defined; None if on none."""
-        own, theirs = self.sample(metric), other.sample(metric)
-        if not (len(own.states) and len(theirs.states)):
+    def paired_difference(
+        self, other: "RowScores", column_name: str
+    ) -> tuple[Estimate, int] | None:
+        """Return this row minus another, and the number of states on which both are defined.
+
+        The result is None if the rows cannot be paired.
+        """
+        own = self.sample(column_name)
+        theirs = other.sample(column_name)
+        if len(own.states) == 0 or len(theirs.states) == 0:
             return None
         if np.array_equal(own.states, theirs.states):
-            return self.estimate(metric) - other.estimate(metric), len(own.states)
-        column, shared = self.columns[metric], np.intersect1d(own.states, theirs.states)
-        if column.aggregate == "confusion" or not len(shared):
+            return self.estimate(column_name) - other.estimate(column_name), len(own.states)
+        column = self.columns[column_name]
+        shared = np.intersect1d(own.states, theirs.states)
+        if column.aggregate == "confusion" or len(shared) == 0:
             return None
         return own.estimate(column, shared) - theirs.estimate(column, shared), len(shared)
 
-    def summary(self, metric: str) -> Summary:
-        if metric not in self._summaries:
-            self._summaries[metric] = self._summarise(metric)
-        return self._summaries[metric]
+    def summary(self, column_name: str) -> Summary:
+        """Return the row's score in a column. Its mean is NaN if the row has none."""
+        if column_name not in self._summaries:
+            self._summaries[column_name] = self._summarise(column_name)
+        return self._summaries[column_name]
 
     @cached_property
     def episodes(self) -> pd.Series:
-        """The episode of each state that any seed has."""
+        """Return the episode of each state that any seed has."""
         by_seed = [result.table["episode"] for result in self.results if result.table is not None]
         return pd.concat(by_seed).groupby(level=0).first() if by_seed else pd.Series(dtype=float)
 
-    def _sample(self, metric: str) -> Sample:
+    def _sample(self, column_name: str) -> Sample:
         states = self.episodes.index
         sums, seeds = np.zeros((2, len(states)))
-        for table in self.tables(metric):
-            values = table[self.columns[metric].source].reindex(states).to_numpy(float)
+        for table in self.tables(column_name):
+            values = table[self.columns[column_name].source].reindex(states).to_numpy(float)
             defined = ~np.isnan(values)
             sums[defined] += values[defined]
             seeds += defined
@@ -174,56 +191,70 @@ class RowScores:
                     self._fidelities[column.source].append(found)
         return [estimates[column.base_name] for estimates in self._fidelities[column.source]]
 
-    def _summarise(self, metric: str) -> Summary:
+    def _summarise(self, column_name: str) -> Summary:
         if self.record.status != "ok":
             return Summary(status=self.record.status)
-        if (column := self.columns.get(metric)) is None:
+        if column_name not in self.columns:
             return Summary()
+        column = self.columns[column_name]
         if column.aggregate == "timing":
-            return self._timing(metric)
-        values, tables = self.sample(metric).values, self.tables(metric)
-        if not len(values):
+            return self._summarise_timing(column_name)
+        values = self.sample(column_name).values
+        tables = self.tables(column_name)
+        if len(values) == 0:
             return Summary(seeds=len(tables), status="ok" if tables else "skipped")
-        if column.aggregate == "confusion":
-            over, spread = "seeds", [estimate.mean for estimate in self._fidelity_by_seed(column)]
-        elif column.table == "fidelity":
-            over, spread = "seeds", [table[metric].mean() for table in tables]
-        else:
-            over, spread = "states", values.tolist()
-        estimate = self.estimate(metric)
-        low, high = np.clip(estimate.interval(), *column.limits).tolist()
-        std = float(np.std(spread, ddof=1)) if len(spread) > 1 else math.nan
-        return Summary(estimate.mean, std, over, low, high, len(values), len(tables), "ok")
 
-    def _timing(self, metric: str) -> Summary:
+        if column.aggregate == "confusion":
+            std_over = "seeds"
+            varying = [estimate.mean for estimate in self._fidelity_by_seed(column)]
+        elif column.table == "fidelity":
+            std_over = "seeds"
+            varying = [table[column_name].mean() for table in tables]
+        else:
+            std_over = "states"
+            varying = values.tolist()
+        estimate = self.estimate(column_name)
+        low, high = np.clip(estimate.interval(), *column.limits).tolist()
+        return Summary(
+            mean=estimate.mean,
+            std=float(np.std(varying, ddof=1)) if len(varying) > 1 else math.nan,
+            std_over=std_over,
+            ci_low=low,
+            ci_high=high,
+            n=len(values),
+            seeds=len(tables),
+            status="ok",
+        )
+
+    def _summarise_timing(self, column_name: str) -> Summary:
         if (timing := self.timing) is None:
             return Summary()
-        if metric != "total_seconds":
-            return Summary(getattr(timing, metric), n=timing.states, seeds=1, status="ok")
+        if column_name != "total_seconds":
+            return Summary(getattr(timing, column_name), n=timing.states, seeds=1, status="ok")
         states = self.record.identity.conditions.states
         status = "extrapolated" if timing.states < states else "ok"
         return Summary(timing.seconds_per_state * states, n=states, seeds=1, status=status)
 
 
 @dataclass(eq=False)
-class GameScores:
-    """All the rows of one `env`, with the controls last."""
+class EnvScores:
+    """This class holds all the rows of one env, with the controls last."""
 
     rows: list[RowScores]
 
     @property
     def record(self) -> Record:
-        """For what all rows share: the game, the agent and the conditions."""
+        """Return one record, for what all rows share: the game, agent and conditions."""
         return self.rows[0].record
 
     @property
     def name(self) -> str:
-        """The `env`, such as `seaquest` or `seaquest@mine`."""
+        """Return the env's name, such as `seaquest` or `seaquest@mine`."""
         return self.record.env
 
     @property
     def game_name(self) -> str:
-        """The same without the agent's label."""
+        """Return the env's name without the agent's label."""
         return self.name.partition("@")[0]
 
     @property
@@ -232,7 +263,7 @@ class GameScores:
 
     @cached_property
     def titles(self) -> dict[str, str]:
-        """Each row's name for readers, by label. Rows that share a title show their labels."""
+        """Return each row's title by its label. Rows that share a title show their labels."""
         titles = {row.label: row.record.title or row.label for row in self.rows}
         uses = Counter(titles.values())
         return {label: title if uses[title] == 1 else label for label, title in titles.items()}
@@ -247,7 +278,7 @@ class GameScores:
 
     @property
     def machines(self) -> set[str]:
-        """Those that its rows were timed on."""
+        """Return the machines that the rows were timed on."""
         return {row.timing.hardware for row in self.rows if row.timing}
 
     def row(self, label: str) -> RowScores:
@@ -257,39 +288,65 @@ class GameScores:
     def _by_label(self) -> dict[str, RowScores]:
         return {row.label: row for row in self.rows}
 
+    @property
+    def results(self) -> list[Result]:
+        """Return the result of every seed of every row."""
+        return [result for row in self.rows for result in row.results]
+
     @cached_property
     def states(self) -> pd.DataFrame | None:
-        """Each scored state's `episode`, `action` and `confidence`; None if no row has them."""
-        tables = (r.table for row in self.rows for r in row.results if r.table is not None)
-        table = next((table for table in tables if "confidence" in table), None)
-        return None if table is None else table[["episode", "action", "confidence"]].dropna()
+        """Return each scored state's `episode`, `action` and `confidence`, if a row has them."""
+        for result in self.results:
+            if result.table is not None and "confidence" in result.table:
+                return result.table[["episode", "action", "confidence"]].dropna()
+        return None
 
     @property
     def on_validation(self) -> bool:
         return self.record.identity.conditions.split == "valid"
 
     def details(self, metric: str) -> dict[str, Any]:
-        """What a metric says of the game as a whole, from the first row that has it."""
-        found = (result.record.details(metric) for row in self.rows for result in row.results)
-        return next(filter(None, found), {})
+        """Return what a metric says of the env as a whole, from the first row that has it."""
+        for result in self.results:
+            if details := result.record.details(metric):
+                return details
+        return {}
 
     @cached_property
     def columns(self) -> dict[str, Column]:
-        """Those of any row. The row with the most gives the order."""
-        fullest_first = sorted(self.rows, key=lambda row: -len(row.columns))
-        return {name: column for row in fullest_first for name, column in row.columns.items()}
+        """Return the columns that any row has, in the order of the row that has the most."""
+        columns: dict[str, Column] = {}
+        for row in sorted(self.rows, key=lambda row: -len(row.columns)):
+            columns |= row.columns
+        return columns
 
-    def metrics(self, table: str) -> list[str]:
-        """Those of `table` that were asked for, less the deep audit's that no row has."""
+    def column_names(self, table: str) -> list[str]:
+        """Name the columns of a table, leaving out any of the deep audit that no row has."""
         names = [name for name, column in self.columns.items() if column.table == table]
         if table not in ("audit", "references"):
             return names
         return [name for name in names if any(row.tables(name) for row in self.rows)]
 
 
-def read_results(results: Path) -> list[GameScores]:
+def read_results(results: Path) -> list[EnvScores]:
     """Return the scores of every env under `results/NAME`, in the paper's order."""
-    games = []
-    for env in read_envs(results):
-        games.append(GameScores([RowScores(seeds, env.folder) for seeds in env.rows]))
-    return games
+    envs = []
+    for stored in read_envs(results):
+        envs.append(EnvScores([RowScores(seeds, stored.folder) for seeds in stored.rows]))
+    return envs
+
+
+def row_titles(envs: list[EnvScores]) -> dict[str, str]:
+    """Return the title of every row that any of the envs has, by label."""
+    titles: dict[str, str] = {}
+    for env in envs:
+        titles |= env.titles
+    return titles
+
+
+def all_columns(envs: list[EnvScores]) -> dict[str, Column]:
+    """Return every column that any of the envs has, by name."""
+    columns: dict[str, Column] = {}
+    for env in envs:
+        columns |= env.columns
+    return columns

@@ -1,4 +1,4 @@
-"""How a record describes its scores, so that reports and `compare` need no metric's code."""
+"""A record describes its own columns, so that reports and `compare` need no metric's code."""
 
 import math
 from typing import Any, Literal, get_args
@@ -11,7 +11,10 @@ TABLES: tuple[Table, ...] = get_args(Table)
 
 
 class Column(BaseModel):
-    """One score. In `REFERENCE/name` or `marked/name`, the prefix says what it was scored on."""
+    """A column is one kind of score.
+
+    In `REFERENCE/name` or `marked/name`, the prefix says what the maps were scored on.
+    """
 
     model_config = ConfigDict(frozen=True)
 
@@ -20,21 +23,24 @@ class Column(BaseModel):
     direction: Direction
     table: Table
     against_controls: bool = False
-    """Whether beating the controls means anything. It does not for fidelity: `ones` wins it."""
+    """This is true if beating the controls means anything. On fidelity, `ones` always wins."""
     bounds: tuple[float | None, float | None] = (None, None)
-    """The lowest and highest possible value; None where there is none."""
+    """These are the lowest and highest possible values, with None where there is no bound."""
     aggregate: Literal["mean", "confusion", "timing"] = "mean"
-    """A mean of the per-state column; a formula of `confusion.py` on the per-state `action` and
-    `predicted`; or a field of the record's timing."""
+    """This says how a row's score is computed.
+
+    It is the mean of the per-state column, a formula of `confusion.py` on the per-state `action`
+    and `predicted`, or a field of the record's timing.
+    """
 
     @property
     def sign(self) -> int:
-        """1 if higher is better, -1 if lower is, and 0 if neither."""
+        """Return 1 if higher is better, -1 if lower is, and 0 if neither is."""
         return {"higher": 1, "lower": -1, "none": 0}[self.direction]
 
     @property
     def limits(self) -> tuple[float, float]:
-        """The bounds, with infinities."""
+        """Return the bounds, with an infinity in place of None."""
         low, high = self.bounds
         return -math.inf if low is None else low, math.inf if high is None else high
 
@@ -48,14 +54,14 @@ class Column(BaseModel):
 
     @property
     def source(self) -> str:
-        """The per-state column that it is computed from."""
+        """Name the per-state column that this one is computed from."""
         if self.aggregate == "confusion":
             return self.name.removesuffix(self.base_name) + "predicted"
         return self.name
 
     @property
     def in_seconds(self) -> bool:
-        """Whether it depends on the machine."""
+        """Say whether the column is a time, which depends on the machine."""
         return self.aggregate == "timing" and "seconds" in self.name
 
 

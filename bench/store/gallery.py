@@ -1,4 +1,4 @@
-"""The few frames, maps and curves that are stored for an explainer's pictures."""
+"""A gallery holds the few frames, maps and curves that are stored for an explainer's pictures."""
 
 from dataclasses import dataclass
 
@@ -8,34 +8,37 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Gallery:
-    """The first `shown` of its m states are drawn by a seed. The rest are the worst cases."""
+    """The first `shown` of a gallery's m states are drawn by a seed. The rest are its worst."""
 
     shown: np.ndarray
     numbers: np.ndarray
-    """(m,) places in the test set."""
+    """These are the states' (m,) places in the test set."""
     actions: np.ndarray
     screens: np.ndarray
-    """(m,) PNG files of the game's colour frames."""
+    """These are (m,) PNG files of the game's colour frames."""
     heat: np.ndarray
-    """(m,H,W) soft masks, as uint8."""
+    """These are the (m,H,W) soft masks, as uint8."""
     state: np.ndarray
-    """(C,H,W): the first of the states, as the agent sees it."""
+    """This is the first of the states, (C,H,W), as the agent sees it."""
     reference: np.ndarray
     steps: np.ndarray | None = None
-    """(G,) numbers of pixels at which the curves are kept; None if there are no curves."""
+    """The curves are kept at these (G,) numbers of pixels. It is None if there are no curves."""
     curves: np.ndarray | None = None
-    """(m,2,G): insertion, then deletion."""
+    """These (m,2,G) curves are each state's insertion, then its deletion."""
     curve_sums: np.ndarray | None = None
-    """(E,2,G): summed over each episode's states."""
+    """These (E,2,G) curves are summed over all the states of each episode."""
     episode_sizes: np.ndarray | None = None
 
     @property
     def drawn(self) -> range:
+        """Return the indices of the states that were drawn by the seed."""
         return range(int(self.shown))
 
     @property
     def worst(self) -> range:
+        """Return the indices of the explainer's worst states."""
         return range(int(self.shown), len(self.numbers))
 
     def screen(self, index: int) -> np.ndarray:
+        """Decode the colour frame of one of the gallery's states."""
         return imageio.imread(bytes(self.screens[index]), extension=".png")

@@ -3,8 +3,8 @@
 import pytest
 
 from bench.report.verdicts import faults
+from bench.statistics.leaderboard import EnvLeaderboard
 from bench.statistics.scores import read_results
-from bench.statistics.standings import Standings
 
 BLIND = {"ignores the weights", "marks unseen pixels"}
 CHEATS = {
@@ -19,7 +19,7 @@ CHEATS = {
 
 def exposures(cli):
     """Each explainer's failed tests, and the cautions on its insertion."""
-    (standings,) = map(Standings, read_results(cli.results()))
+    (standings,) = map(EnvLeaderboard, read_results(cli.results()))
     return {
         label: {*faults(standings, label), *standings.cautions(label, "insertion@0.25")}
         for label in standings.explainers

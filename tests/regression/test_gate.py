@@ -5,7 +5,7 @@ import shutil
 import pytest
 import torch
 
-from bench.compare.changes import Tolerance, changes
+from bench.compare import Tolerance, changes
 from bench.metrics.ranking import ranks
 from bench.statistics.scores import read_results
 from tests.regression import gate

@@ -15,8 +15,8 @@ from bench.launch import ROOT
 from bench.report.figures.style import overlaid, render, styled
 from bench.report.latex import stock_table
 from bench.report.terminal import print_summary
-from bench.statistics.scores import GameScores, RowScores, read_results
-from bench.statistics.standings import Standings
+from bench.statistics.leaderboard import EnvLeaderboard
+from bench.statistics.scores import EnvScores, RowScores, read_results
 from bench.store.folders import Result
 
 COLUMNS = "accuracy,insertion@0.25,seconds_per_state"
@@ -143,7 +143,7 @@ def test_a_table_of_110_rows_breaks_across_pages_and_loses_none(out, pdflatex):
         label = f"方法方法方法 row{number}x" if number == 7 else f"row{number}x"
         record = model.record.model_copy(update={"explainer": label, "title": ""})
         rows.append(RowScores([Result(record, model.table)], game.rows[0].folder))
-    latex = stock_table("auc", [Standings(GameScores(rows))])
+    latex = stock_table("auc", [EnvLeaderboard(EnvScores(rows))])
     log = pdflatex(latex)
     assert "too large" not in log and "Overfull" not in log
     assert len(set(re.findall(r"row\d+x", latex))) == 110

@@ -9,8 +9,8 @@ from bench.launch import ROOT
 from bench.report.build import write_tables
 from bench.report.page import render_page
 from bench.report.paper.study import CLAIMS, EXPLAINERS, GAMES, TABLES
+from bench.statistics.leaderboard import EnvLeaderboard
 from bench.statistics.scores import read_results
-from bench.statistics.standings import Standings
 from bench.store.folders import Result, StoredRow, read_record
 
 STATES = 40
@@ -50,7 +50,7 @@ def report(folder, results):
     for result in results:
         for name, content in StoredRow([result]).files().items():
             write_whole(folder / "results" / result.record.env / name, content)
-    games = [Standings(game) for game in read_results(folder / "results")]
+    games = [EnvLeaderboard(game) for game in read_results(folder / "results")]
     write_tables(games, folder)
     return games
 

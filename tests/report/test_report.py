@@ -7,7 +7,7 @@ import pytest
 from scipy.stats import kendalltau
 
 from bench.report.figures import FIGURES
-from bench.report.sweep import Rankings
+from bench.statistics.rankings import ReferenceRankings
 from tests.report.conftest import FORMULA, HOSTILE
 
 COLUMNS = "env,explainer,metric,mean,std,std_over,ci_low,ci_high,n,seeds,status"
@@ -52,7 +52,7 @@ def test_the_sweep_scores_the_same_maps_under_each_reference(reported):
 def test_rankings_agree_as_kendalls_tau_says():
     first, second = [3, 1, 1, 0], [2, 3, 0, 1]
     by_reference = {"x": first, "y": second}
-    rankings = Rankings(
+    rankings = ReferenceRankings(
         "m", {k: dict(zip("abcd", v, strict=True)) for k, v in by_reference.items()}
     )
     assert rankings.agreement == pytest.approx(kendalltau(first, second).statistic)

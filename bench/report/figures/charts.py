@@ -1,4 +1,4 @@
-"""Curves, confusion matrices, and quality against cost."""
+"""These figures plot curves, confusion matrices, and quality against cost."""
 
 import math
 from itertools import cycle
@@ -11,8 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullLocator
 
 from bench.report.cells import heading
-from bench.report.figures.style import MARKERS, grid_shape, looks, show, wrapped
-from bench.report.figures.view import View
+from bench.report.figures.style import MARKERS, View, grid_shape, line_styles, show, wrapped
 from bench.statistics.confusion import confusion
 from bench.statistics.estimates import estimate_ratio
 from bench.statistics.scores import RowScores
@@ -20,14 +19,16 @@ from bench.statistics.scores import RowScores
 KINDS = ("insertion ↑", "deletion ↓")
 QUALITY = ("localization", "insertion@0.25", "deletion@0.25")
 PLAIN = FuncFormatter(lambda value, _: f"{value:,.0f}" if value >= 1 else f"{value:g}")
-LEGEND_LETTERS, LEGEND_LINE = 22, 0.14
+LEGEND_LETTERS = 22
+LEGEND_LINE_INCHES = 0.14
 
 
 def mean_curves(view: View) -> Figure | None:
-    """With 95% bands, where there are enough episodes."""
+    """Plot the mean insertion and deletion curves, with 95% bands if episodes are enough."""
     if not (rows := _with_curves(view)):
         return None
-    figure, styles = _figure(view, 1.6 if view.is_narrow else 2.2), looks(view.game)
+    figure = _figure(view, 1.6 if view.is_narrow else 2.2)
+    styles = line_styles(view.env)
     panels = figure.subplots(1, 2, sharey=True)
     for kind, axes in enumerate(panels):
         for row, gallery in rows:
@@ -45,9 +46,11 @@ def mean_curves(view: View) -> Figure | None:
 
 
 def state_curves(view: View) -> Figure | None:
+    """Plot the insertion and deletion curves of three states, each beside its frame."""
     if not (rows := _with_curves(view)):
         return None
-    first, styles = rows[0][1], looks(view.game)
+    _, first = rows[0]
+    styles = line_styles(view.env)
     states = first.drawn[:3]
     figure = _figure(view, 0.3 + 1.4 * len(states))
     grid = figure.subplots(len(states), 3, squeeze=False, width_ratios=[1, 2, 2])
@@ -66,12 +69,14 @@ def state_curves(view: View) -> Figure | None:
 
 
 def confusion_matrices(view: View) -> Figure | None:
-    rows = [row for row in view.game.rows if row.tables("accuracy")]
+    """Draw, for each row, the action on the soft overlay against the action on the state."""
+    rows = [row for row in view.env.rows if row.tables("accuracy")]
     if not rows:
         return None
-    names = view.game.record.agent.action_names
+    names = view.env.record.agent.action_names
     down, across = grid_shape(len(rows), 2 if view.is_narrow else 4)
-    side, margin = min((view.inches - 1.8) / across, 1.6), 1.1
+    side = min((view.inches - 1.8) / across, 1.6)
+    margin = 1.1
     height = margin + (side + 0.3) * down
     figure = Figure(figsize=(view.inches, height))
     edges = {"left": margin / view.inches, "right": (margin + side * across) / view.inches}
@@ -97,25 +102,27 @@ def confusion_matrices(view: View) -> Figure | None:
 
 
 def quality_against_cost(view: View) -> Figure | None:
-    """With 95% intervals. Across machines only queries compare."""
-    game = view.game
-    cost = "seconds_per_state" if len(game.machines) == 1 else "queries_per_state"
-    timed = [row for row in game.rows if row.summary(cost).known]
-    metrics = [m for m in QUALITY if any(row.summary(m).known for row in timed)]
-    if not metrics:
+    """Plot the headline scores against seconds, or against queries if machines differ."""
+    env = view.env
+    cost = "seconds_per_state" if len(env.machines) == 1 else "queries_per_state"
+    timed = [row for row in env.rows if row.summary(cost).known]
+    column_names = [m for m in QUALITY if any(row.summary(m).known for row in timed)]
+    if not column_names:
         return None
-    figure, styles = _figure(view, 1.6 if view.is_narrow else 2.2), looks(game)
-    metrics = metrics[: 2 if view.is_narrow else 3]
-    for axes, metric in zip(
-        figure.subplots(1, len(metrics), squeeze=False)[0], metrics, strict=True
+    figure = _figure(view, 1.6 if view.is_narrow else 2.2)
+    styles = line_styles(env)
+    column_names = column_names[: 2 if view.is_narrow else 3]
+    for axes, column_name in zip(
+        figure.subplots(1, len(column_names), squeeze=False)[0], column_names, strict=True
     ):
         for row, marker in zip(timed, cycle(MARKERS)):
-            score, spent = row.summary(metric), row.summary(cost).mean
+            score = row.summary(column_name)
+            spent = row.summary(cost).mean
             colour = styles[row.label]["color"]
             axes.vlines(spent, score.ci_low, score.ci_high, color=colour, linewidth=0.8)
             axes.plot(spent, score.mean, marker, color=colour, markersize=4)
         axes.set_xscale("log" if cost == "seconds_per_state" else "symlog")
-        axes.set(xlabel=cost.replace("_", " "), ylabel=heading(game.columns[metric]))
+        axes.set(xlabel=cost.replace("_", " "), ylabel=heading(env.columns[column_name]))
         axes.xaxis.set(major_formatter=PLAIN, minor_locator=NullLocator())
         axes.locator_params("x", numticks=4)
     _legend(figure, axes.lines, [view.title(row) for row in timed])
@@ -123,6 +130,7 @@ def quality_against_cost(view: View) -> Figure | None:
 
 
 def _confusion_shares(row: RowScores, actions: int) -> np.ma.MaskedArray:
+    """Return the confusion matrix with rows that sum to 1, masking actions never taken."""
     pairs = pd.concat(row.tables("accuracy"))[["action", "predicted"]].dropna().to_numpy(int)
     counts = confusion(pairs[:, 0], pairs[:, 1], actions)
     totals = counts.sum(1, keepdims=True)
@@ -130,7 +138,7 @@ def _confusion_shares(row: RowScores, actions: int) -> np.ma.MaskedArray:
 
 
 def _with_curves(view: View) -> list[tuple[RowScores, Any]]:
-    return [(row, gallery) for row, gallery in view.pictured if gallery.curves is not None]
+    return [(row, gallery) for row, gallery in view.galleries if gallery.curves is not None]
 
 
 def _figure(view: View, height: float) -> Figure:
@@ -138,17 +146,17 @@ def _figure(view: View, height: float) -> Figure:
 
 
 def _curve_axes(axes: Axes, pixels: int) -> None:
-    """A logarithmic axis, since most of a curve's change is in its first few pixels."""
+    """Make the axis logarithmic, since most of a curve's change is in its first few pixels."""
     axes.set(xscale="log", xlim=(1, pixels), ylim=(0, 1.02))
     axes.xaxis.set(major_formatter=PLAIN, minor_locator=NullLocator())
 
 
 def _legend(figure: Figure, handles: Any, titles: list[str]) -> None:
-    """Below the plots. The figure grows by its height, so that they keep theirs."""
+    """Put a legend below the plots, and grow the figure so that they keep their height."""
     labels = [f" {wrapped(title, LEGEND_LETTERS, 3)}" for title in titles]  # "_x" would be hidden.
     letters = max(len(line) for label in labels for line in label.splitlines())
     across = max(1, min(len(labels), int(figure.get_figwidth() / (0.45 + 0.06 * letters))))
     columns = np.array_split([len(label.splitlines()) for label in labels], across)
     lines = max(map(sum, columns))
-    figure.set_figheight(figure.get_figheight() + LEGEND_LINE * math.ceil(lines + 0.5))
+    figure.set_figheight(figure.get_figheight() + LEGEND_LINE_INCHES * math.ceil(lines + 0.5))
     figure.legend(handles, labels, loc="outside lower center", ncols=across, columnspacing=1)

@@ -1,11 +1,12 @@
-"""One colour-blind-safe style for every picture."""
+"""Every picture shares one colour-blind-safe style, and a `View` says what a figure shows."""
 
 import io
 import math
 import textwrap
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import Any
 
 import matplotlib
@@ -17,7 +18,9 @@ from matplotlib.figure import Figure, SubFigure
 from PIL import Image
 from rich.cells import chop_cells
 
-from bench.statistics.scores import GameScores
+from bench.report.typesetting import WIDTHS
+from bench.statistics.scores import EnvScores, RowScores
+from bench.store.gallery import Gallery
 
 OKABE_ITO = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#000000")
 DASHES = ("-", "--", "-.", ":")
@@ -38,7 +41,10 @@ SETTINGS: Any = {
 
 
 def _heat_colours() -> np.ndarray:
-    """(256,4) in [0,1]. Zero is clear, and a square root keeps a sparse map's weak pixels seen."""
+    """Return the (256,4) colours of a map, in [0,1].
+
+    Zero is clear, and a square root keeps the weak pixels of a sparse map visible.
+    """
     strength = np.sqrt(np.linspace(0, 1, 256))
     colours = matplotlib.colormaps["inferno"](0.2 + 0.6 * strength)
     colours[:, 3] = 0.9 * strength
@@ -50,38 +56,43 @@ HEAT = _heat_colours()
 
 @contextmanager
 def styled() -> Iterator[None]:
+    """Apply the style to the figures that are drawn and rendered within the block."""
     with matplotlib.rc_context(SETTINGS), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         yield
 
 
 def render(figure: Figure, kind: str) -> bytes:
-    """The same bytes on every run: no date is written."""
+    """Encode a figure without a date, so that its bytes are the same on every run."""
     undated = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}.get(kind)
-    figure.savefig(content := io.BytesIO(), format=kind, dpi=150, metadata=undated)
+    content = io.BytesIO()
+    figure.savefig(content, format=kind, dpi=150, metadata=undated)
     figure.set_layout_engine(None)  # Laying out is slow, and once is enough.
     return content.getvalue()
 
 
-def looks(game: GameScores) -> dict[str, dict[str, Any]]:
-    """Each row's colour and dash. Controls are grey."""
+def line_styles(env: EnvScores) -> dict[str, dict[str, Any]]:
+    """Return each row's colour and dash, by label. Controls are grey."""
     found: dict[str, dict[str, Any]] = {}
-    for index, row in enumerate(game.explainers):
+    for index, row in enumerate(env.explainers):
         lap, place = divmod(index, len(OKABE_ITO))
         found[row.label] = {"color": OKABE_ITO[place], "linestyle": DASHES[lap % len(DASHES)]}
-    for index, row in enumerate(game.controls):
+    for index, row in enumerate(env.controls):
         found[row.label] = {"color": "0.55", "linestyle": DASHES[index % len(DASHES)]}
     return found
 
 
 def wrapped(text: str, width: int, most_lines: int = 4) -> str:
-    """In lines of `width` letters. A wide letter of another script counts as two."""
-    lines = [part for line in textwrap.wrap(text, width) for part in chop_cells(line, width)]
-    return "\n".join(lines[:most_lines]) + "…" * (len(lines) > most_lines)
+    """Wrap text in lines of `width` letters. A wide letter of another script counts as two."""
+    lines = []
+    for line in textwrap.wrap(text, width):
+        lines += chop_cells(line, width)
+    kept = "\n".join(lines[:most_lines])
+    return f"{kept}…" if len(lines) > most_lines else kept
 
 
 def overlaid(screen: np.ndarray, heat: np.ndarray) -> np.ndarray:
-    """An (H,W) mask in [0,1] over an (h,w,3) screen. Both cover the same area, edge to edge."""
+    """Draw an (H,W) mask in [0,1] over an (h,w,3) screen that covers the same area."""
     levels = Image.fromarray((255 * heat).round().astype(np.uint8))
     colours = HEAT[np.asarray(levels.resize(screen.shape[1::-1], Image.Resampling.NEAREST))]
     grey = DIMMING * np.asarray(Image.fromarray(screen).convert("L"))[..., None]
@@ -90,12 +101,14 @@ def overlaid(screen: np.ndarray, heat: np.ndarray) -> np.ndarray:
 
 
 def show(axes: Axes, image: np.ndarray) -> None:
+    """Draw an image without ticks or a frame."""
     axes.imshow(image, cmap="gray", vmin=0, vmax=255, interpolation="none")
     axes.set(xticks=[], yticks=[])
     axes.spines[:].set_visible(False)
 
 
 def heat_legend(figure: Figure | SubFigure, axes: Any) -> None:
+    """Draw the colour bar of the maps in the given axes."""
     over_grey = HEAT[:, :3] * HEAT[:, 3:] + 0.2 * (1 - HEAT[:, 3:])
     scale = ScalarMappable(cmap=ListedColormap(over_grey))
     bar = figure.colorbar(scale, cax=axes, orientation="horizontal", ticks=[0, 1])
@@ -103,5 +116,46 @@ def heat_legend(figure: Figure | SubFigure, axes: Any) -> None:
 
 
 def grid_shape(count: int, columns: int) -> tuple[int, int]:
+    """Return the rows and columns of an even grid that has at most so many columns."""
     rows = math.ceil(count / columns)
     return rows, math.ceil(count / rows)
+
+
+POINTS_PER_INCH = 72.27
+
+
+@dataclass(frozen=True)
+class View:
+    """A view says what a figure shows, and how much room it has."""
+
+    env: EnvScores
+    """The env has only the rows to show, in their order."""
+    span: str = "page"
+    """The figure spans a "column" or a "page" of a two-column paper."""
+    titles: Mapping[str, str] = field(default_factory=dict)
+    """These titles, by label, replace the rows' own."""
+    states: Sequence[int] = ()
+    """A figure of maps shows these states, or by default the first few that are stored."""
+
+    @property
+    def inches(self) -> float:
+        return WIDTHS[self.span] / POINTS_PER_INCH
+
+    @property
+    def is_narrow(self) -> bool:
+        return self.span == "column"
+
+    @property
+    def galleries(self) -> list[tuple[RowScores, Gallery]]:
+        """Return each row that has a gallery, together with that gallery."""
+        return [(row, row.gallery) for row in self.env.rows if row.gallery]
+
+    def title(self, row: RowScores) -> str:
+        if row.label in self.titles:
+            return self.titles[row.label]
+        title = self.env.titles[row.label]
+        return f"{title} (control)" if row.record.control else title
+
+    def state_title(self, gallery: Gallery, index: int) -> str:
+        action = self.env.record.agent.action_names[gallery.actions[index]]
+        return f"state {gallery.numbers[index]}\n{action}"

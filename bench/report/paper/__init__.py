@@ -1,1 +1,1 @@
-"""Our figures beside the study's, and whether its claims hold. Its figures are data files."""
+"""This package sets our scores beside the study's, and tests the study's claims."""

@@ -1,41 +1,108 @@
-"""What the study published, and which of our results can stand beside it."""
+"""This module reads what the study published, and sets our matching scores beside it."""
 
+import math
 import re
 import tomllib
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
 
-from bench.statistics.scores import GameScores
+from bench.report import wording
+from bench.statistics.scores import EnvScores
 
 HERE = Path(__file__).parent
 TABLES = pd.read_csv(HERE / "tables.csv", comment="#")
 CLAIMS = tomllib.loads((HERE / "claims.toml").read_text(encoding="utf-8"))
-GAMES, EXPLAINERS = (TABLES[column].unique().tolist() for column in ("env", "explainer"))
+GAMES = TABLES["env"].unique().tolist()
+EXPLAINERS = TABLES["explainer"].unique().tolist()
 
 
-def study_game(game: GameScores) -> str:
-    """Without the agent, or Mario's stage, which the study does not state."""
-    return re.sub(r"^mario-\d-\d$", "mario", game.game_name)
+def study_game(env: EnvScores) -> str:
+    """Name an env's game without the agent, or Mario's stage, which the study does not state."""
+    return re.sub(r"^mario-\d-\d$", "mario", env.game_name)
 
 
-def comparable(games: list[GameScores]) -> list[GameScores]:
-    """The study's games that have all its explainers under its reference, with those rows alone.
+def comparable(envs: list[EnvScores]) -> list[EnvScores]:
+    """Return the envs that match the study's setting, with only the study's explainers.
 
     Leaving out the other rows keeps a plugin from changing the correction of the claims' tests.
     """
     found = []
-    for game in games:
+    for env in envs:
         rows = [
             row
-            for row in game.rows
+            for row in env.rows
             if row.label in EXPLAINERS
             and row.record.status == "ok"
             and row.record.identity.explainer.built_in
             and row.record.identity.explainer.name == row.label
         ]
-        reference = game.record.identity.conditions.reference
-        alike = study_game(game) in GAMES and reference == "background"
-        if alike and not game.on_validation and len(rows) == len(EXPLAINERS):
-            found.append(GameScores(rows))
+        reference = env.record.identity.conditions.reference
+        alike = study_game(env) in GAMES and reference == "background"
+        if alike and not env.on_validation and len(rows) == len(EXPLAINERS):
+            found.append(EnvScores(rows))
     return found
+
+
+ABOUT = (
+    "Each cell is the value published by Zuo et al. (arXiv 2411.16120v1, Tables 2, 3 and 5), then "
+    "the one measured here. The agents, states and hardware may differ. As their figures imply, "
+    "Acc. is one-vs-rest and F1 a mean over actions in the first three columns; in the other two "
+    "they are plain agreement and the harmonic mean. An action that the agent never takes counts "
+    "as 0 in precision, recall and F1. Seconds are for their number of test states, without "
+    "training, and theirs are on a GPU."
+)
+
+
+@dataclass(frozen=True)
+class StudyCell:
+    """A published value and our measurement of it make one line of `paper.csv`."""
+
+    env: str
+    explainer: str
+    table: int
+    published_metric: str
+    published_mean: float
+    published_std: float
+    metric: str
+    measured_mean: float
+    measured_std: float
+    ci_low: float
+    ci_high: float
+    n: int
+
+
+def study_cells(env: EnvScores) -> Iterator[StudyCell]:
+    """Yield each cell of the study's tables that was measured on an env."""
+    for line in TABLES[TABLES["env"] == study_game(env)].itertuples():
+        ours = env.row(line.explainer).summary(line.metric)
+        if ours.known and line.metric in env.columns:
+            states = 1 if math.isnan(line.published_states) else line.published_states
+            yield StudyCell(
+                env=env.name,
+                explainer=line.explainer,
+                table=line.table,
+                published_metric=line.published_metric,
+                published_mean=line.published_mean,
+                published_std=line.published_std,
+                metric=line.metric,
+                measured_mean=ours.mean * states,
+                measured_std=ours.std,
+                ci_low=ours.ci_low,
+                ci_high=ours.ci_high,
+                n=ours.n,
+            )
+
+
+def side_by_side(env: EnvScores) -> list[tuple[str, ...]]:
+    """Return a line for each published metric: its name, and then each explainer's two values."""
+    texts = {}
+    for cell in study_cells(env):
+        column = env.columns[cell.metric]
+        means = (cell.published_mean, cell.measured_mean)
+        both = " / ".join(wording.number(mean, column) for mean in means)
+        texts[cell.published_metric, cell.explainer] = both
+    names = dict.fromkeys(name for name, _ in texts)
+    return [(name, *(texts.get((name, label), "–") for label in EXPLAINERS)) for name in names]

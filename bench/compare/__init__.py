@@ -1,1 +1,0 @@
-"""The regression check between two folders of results."""

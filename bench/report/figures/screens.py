@@ -1,0 +1,198 @@
+"""These figures are sheets of the game's screens, with maps or marks drawn over them.
+
+They include the paper's Table 1 and Figure 4, the worst cases, and truth.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from matplotlib.figure import Figure
+from scipy.ndimage import binary_dilation
+
+from bench.errors import InputError
+from bench.report.figures.style import View, heat_legend, overlaid, wrapped
+from bench.store.gallery import Gallery
+
+USUAL_STATES = 3
+ZOOM = 3
+"""A marked state is enlarged this much, so that an outline can be thinner than its pixels."""
+TRUE_COLOUR, DECOY_COLOUR = (0, 230, 170), (235, 235, 235)
+
+
+def maps(view: View) -> Figure | None:
+    """Draw every row's maps of the same few states."""
+    if not (rows := view.galleries):
+        return None
+    first = rows[0][1]
+    numbers = view.states or first.numbers[first.drawn[:USUAL_STATES]].tolist()
+    stored = set.intersection(*(set(gallery.numbers.tolist()) for _, gallery in rows))
+    if missing := [number for number in numbers if number not in stored]:
+        raise InputError(
+            f"The results have no picture of state {missing[0]}. Choose --states from "
+            f"{', '.join(map(str, sorted(stored)))}, or draw any state with `explain`."
+        )
+    screens = [first.screen(_index(first, number)) for number in numbers]
+    columns = [PictureColumn("Frame", screens)]
+    for row, gallery in rows:
+        heats = [gallery.heat[_index(gallery, number)] / 255 for number in numbers]
+        columns.append(PictureColumn(view.title(row), list(map(overlaid, screens, heats))))
+    return sheet(columns, [view.state_title(first, _index(first, n)) for n in numbers], view.inches)
+
+
+def worst_cases(view: View) -> Figure | None:
+    """Draw each explainer's states with the lowest insertion@0.25 − deletion@0.25."""
+    columns = [
+        PictureColumn(
+            view.title(row),
+            [overlaid(gallery.screen(i), gallery.heat[i] / 255) for i in gallery.worst],
+            notes=tuple(view.state_title(gallery, i) for i in gallery.worst),
+        )
+        for row, gallery in view.galleries
+        if gallery.worst and not row.record.control
+    ]
+    if not columns:
+        return None
+    return sheet(columns, ["worst", "next"][: len(columns[0].pictures)], view.inches)
+
+
+def state_and_reference(view: View) -> Figure | None:
+    """Draw one state as the agent sees it, the reference, and where the two differ."""
+    if not (rows := view.galleries):
+        return None
+    _, gallery = rows[0]
+    reference = view.env.record.identity.conditions.reference
+    live = (gallery.state != gallery.reference).any(0)
+    images = {
+        "What the agent sees (last channel)": gallery.state[-1],
+        f"Reference ({reference})": gallery.reference[-1],
+        f"Live pixels ({live.mean():.0%})": 200 * live,  # White would merge with the page.
+    }
+    screen = gallery.screen(0)
+    columns = [PictureColumn("Frame", [screen])]
+    for title, image in images.items():
+        columns.append(PictureColumn(title, [_stretched(image, screen.shape[:2])]))
+    return sheet(columns, [view.state_title(gallery, 0)], view.inches, legend=False)
+
+
+def truth(view: View) -> Figure | None:
+    """Draw one state for each rule and twin, with causes outlined solid and decoys dotted."""
+    rows = [(row, pictures) for row in view.env.rows if (pictures := row.pictures("truth"))]
+    if not rows:
+        return None
+    first = rows[0][1]
+    size = ZOOM * first["frames"].shape[1], ZOOM * first["frames"].shape[2]
+    screens = [_stretched(frame, size) for frame in first["frames"]]
+    lines = [(rule, twin) for rule in range(len(screens)) for twin in (0, 1)]
+
+    def outlined(image: np.ndarray, rule: int, twin: int) -> np.ndarray:
+        image = image.copy()
+        marks = first["truth"][rule]
+        dots = (np.indices(size) // ZOOM).sum(0) % 2 == 0
+        image[_outline(marks[1 - twin]) & dots] = DECOY_COLOUR
+        image[_outline(marks[twin])] = TRUE_COLOUR
+        return image
+
+    title = "Solid: cause. Dotted: decoy"
+    columns = [PictureColumn(title, [outlined(screens[rule], rule, twin) for rule, twin in lines])]
+    for row, pictures in rows:
+        heats = pictures["heat"] / 255
+        drawn = [outlined(overlaid(screens[r], heats[r, twin]), r, twin) for r, twin in lines]
+        columns.append(PictureColumn(view.title(row), drawn))
+    titles = [f"{first['rules'][rule]}\ntwin {'AB'[twin]}" for rule, twin in lines]
+    return sheet(columns, titles, view.inches)
+
+
+def _index(gallery: Gallery, number: int) -> int:
+    """Return the place in a gallery of the state with that number in the test set."""
+    return gallery.numbers.tolist().index(number)
+
+
+def _stretched(grey: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
+    """Stretch an (H,W) grey image to an RGB image of the given size."""
+    rows, columns = (np.arange(new) * old // new for old, new in zip(grey.shape, size, strict=True))
+    return np.dstack([grey[rows][:, columns].astype(np.uint8)] * 3)
+
+
+def _outline(region: np.ndarray) -> np.ndarray:
+    """Return a thin ring around a region, in the zoomed image."""
+    zoomed = np.kron(region, np.ones((ZOOM, ZOOM), bool))
+    square = np.ones((3, 3))
+    return binary_dilation(zoomed, square, 2 * ZOOM) & ~binary_dilation(zoomed, square, ZOOM)
+
+
+# A sheet's measures are in inches.
+NARROWEST = 0.56
+WIDEST = 1.3
+GAP = 0.03
+TEXT_LINE = 0.105
+LETTER = 0.052
+LEGEND = 0.32
+FONT_SIZE = 6
+
+
+@dataclass(frozen=True)
+class PictureColumn:
+    title: str
+    pictures: list[np.ndarray]
+    """The column has an (h,w,3) image for each line of the sheet."""
+    notes: tuple[str, ...] = ()
+    """Each picture may have a text under it."""
+
+
+def sheet(
+    columns: list[PictureColumn], lines: list[str], inches: float, legend: bool = True
+) -> Figure:
+    """Arrange pictures of one size in a grid that is so many inches wide.
+
+    `lines` are the titles on the left. Columns that do not fit go on in a block below.
+    """
+    margin = TEXT_LINE * max(len(title.splitlines()) for title in lines) + GAP
+    blocks = math.ceil(len(columns) / int((inches - margin) / NARROWEST))
+    across = math.ceil(len(columns) / blocks)
+    step = min((inches - margin) / across, WIDEST)
+    height, width = columns[0].pictures[0].shape[:2]
+    tall = (step - GAP) * height / width
+    down = tall + GAP
+    if any(column.notes for column in columns):
+        down += 2 * TEXT_LINE
+
+    titles = [wrapped(column.title, int(step / LETTER)) for column in columns]
+    head = TEXT_LINE * max(len(title.splitlines()) for title in titles) + 2 * GAP
+    block_height = head + len(lines) * down
+    total = blocks * block_height + (LEGEND if legend else 0)
+    figure = Figure(figsize=(inches, total))
+    axes = figure.add_axes((0, 0, 1, 1), xlim=(0, inches), ylim=(total, 0), autoscale_on=False)
+    axes.set_axis_off()
+
+    def write(x: float, y: float, text: str, va: str, rotation: int = 0) -> None:
+        axes.text(x, y, text, size=FONT_SIZE, ha="center", va=va, rotation=rotation)
+
+    for block, start in enumerate(range(0, len(columns), across)):
+        shown = columns[start : start + across]
+        top = block * block_height + head
+        scale = width / (step - GAP)
+        image = _tiled(shown, round(down * scale), round(step * scale))
+        extent = margin, margin + len(shown) * step, top + len(lines) * down, top
+        axes.imshow(image, extent=extent, interpolation="none", aspect="auto")
+        for line, title in enumerate(lines):
+            write(margin / 2, top + line * down + tall / 2, title, "center", rotation=90)
+        for place, column in enumerate(shown):
+            middle = margin + place * step + (step - GAP) / 2
+            write(middle, top - GAP, titles[start + place], "bottom")
+            for line, note in enumerate(column.notes):
+                write(middle, top + line * down + tall + GAP, note, "top")
+    if legend:
+        corner = (margin + 0.15) / inches, (LEGEND - 0.1) / total, 1.3 / inches, 0.06 / total
+        heat_legend(figure, figure.add_axes(corner))
+    return figure
+
+
+def _tiled(columns: list[PictureColumn], down: int, step: int) -> np.ndarray:
+    """Paste the pictures into one image, which is far quicker to draw than many."""
+    image = np.full((len(columns[0].pictures) * down, len(columns) * step, 3), 255, np.uint8)
+    for place, column in enumerate(columns):
+        for line, picture in enumerate(column.pictures):
+            height, width = picture.shape[:2]
+            image[line * down :, place * step :][:height, :width] = picture
+    return image

@@ -1,0 +1,238 @@
+"""A leaderboard says which rows beat which, by paired tests, and which scores need a caution.
+
+docs/statistics.md gives the reasons for the cautions.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import combinations
+from typing import Literal
+
+import numpy as np
+
+from bench.statistics.estimates import ALPHA, Estimate, holm
+from bench.statistics.scores import EnvScores, Summary, all_columns, row_titles
+
+Caution = Literal["controls", "steering", "overshoot", "partial"]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """A comparison is `explainer` minus `other`, on the n states where both have a score."""
+
+    explainer: str
+    other: str
+    difference: float
+    ci_low: float
+    ci_high: float
+    p_holm: float
+    n: int
+
+    def mirrored(self) -> "Comparison":
+        """Return the same comparison as `other` minus `explainer`."""
+        return replace(
+            self,
+            explainer=self.other,
+            other=self.explainer,
+            difference=-self.difference,
+            ci_low=-self.ci_high,
+            ci_high=-self.ci_low,
+        )
+
+
+Comparisons = dict[tuple[str, str], Comparison]
+
+
+class Leaderboard(ABC):
+    """A leaderboard compares rows, known by their labels, on one env or on several pooled.
+
+    Where a method takes `among`, only those rows take part, and Holm's correction is over them.
+    """
+
+    def __init__(self, name: str, title: str, envs: list[EnvScores]) -> None:
+        self.name = name
+        self.title = title
+        self.envs = envs
+        self.titles = row_titles(envs)
+        self.columns = all_columns(envs)
+        controls = {row.label for env in envs for row in env.controls}
+        self.explainers = [label for label in self.titles if label not in controls]
+        self.controls = [label for label in self.titles if label in controls]
+        self.labels = self.explainers + self.controls
+        self._families: dict[tuple[str, tuple[str, ...]], Comparisons] = {}
+
+    @abstractmethod
+    def summary(self, label: str, column_name: str) -> Summary:
+        """Return a row's score in a column. Its mean is NaN if the row has none."""
+
+    @abstractmethod
+    def difference(self, label: str, other: str, column_name: str) -> tuple[Estimate, int] | None:
+        """Return the paired difference and its number of states, or None if there is none."""
+
+    @abstractmethod
+    def cautions(self, label: str, column_name: str) -> list[Caution]:
+        """Return the reasons why a score may flatter its row."""
+
+    def column_names(self, *tables: str) -> list[str]:
+        """Name the columns that any env has in the given tables."""
+        names = []
+        for table in tables:
+            for env in self.envs:
+                names += env.column_names(table)
+        return list(dict.fromkeys(names))
+
+    def has(self, column_name: str) -> bool:
+        """Say whether any row has a score in a column."""
+        return any(self.summary(label, column_name).known for label in self.labels)
+
+    def is_ranked(self, column_name: str) -> bool:
+        """Say whether one score can be better than another. Seconds on two machines cannot."""
+        column = self.columns.get(column_name)
+        if column is None or not column.sign:
+            return False
+        return not (column.in_seconds and any(len(env.machines) > 1 for env in self.envs))
+
+    def competes(self, label: str, column_name: str) -> bool:
+        """Say whether a row's score in a column can be compared with the other rows'."""
+        return self.summary(label, column_name).known
+
+    def comparisons(self, column_name: str, among: Sequence[str] | None = None) -> Comparisons:
+        """Compare every pair of rows, both ways round. A column's tests are one Holm family."""
+        labels = tuple(among or self.labels)
+        if (column_name, labels) not in self._families:
+            self._families[column_name, labels] = self._compare(column_name, labels)
+        return self._families[column_name, labels]
+
+    def best(self, labels: Sequence[str], column_name: str) -> str | None:
+        """Return the label with the best mean, or None if none of the rows competes."""
+        known = [label for label in labels if self.competes(label, column_name)]
+        return max(known, key=lambda label: self.signed_mean(label, column_name), default=None)
+
+    def signed_mean(self, label: str, column_name: str) -> float:
+        """Return a row's mean, with the sign that makes higher better."""
+        return self.columns[column_name].sign * self.summary(label, column_name).mean
+
+    def beats(
+        self, label: str, other: str, column_name: str, among: Sequence[str] | None = None
+    ) -> bool:
+        """Say whether a row is significantly better than another.
+
+        Where no test is possible, the means decide.
+        """
+        test = self.comparisons(column_name, among).get((label, other))
+        if test is None or math.isnan(test.p_holm):
+            return (
+                self.signed_mean(label, column_name) - self.signed_mean(other, column_name) > 1e-9
+            )
+        return self.columns[column_name].sign * test.difference > 0 and test.p_holm < ALPHA
+
+    def lead(self, label: str, other: str, column_name: str) -> Comparison | None:
+        """Compare two rows, with the sign that makes a positive difference a lead of `label`."""
+        pair = (label, other) if self.columns[column_name].sign > 0 else (other, label)
+        return self.comparisons(column_name).get(pair)
+
+    def trails_controls(self, label: str, column_name: str) -> bool:
+        """Say whether a score that should beat the best control's fails to do so."""
+        if label in self.controls or not self.columns[column_name].against_controls:
+            return False
+        control = self.best(self.controls, column_name)
+        return control is not None and not self.beats(label, control, column_name)
+
+    def leaders(self, column_name: str, among: Sequence[str] | None = None) -> list[str]:
+        """Return the best explainer, followed by those that it does not beat."""
+        return self._unbeaten(self._entrants(column_name, among), column_name, among)
+
+    def bold(self, column_name: str, among: Sequence[str] | None = None) -> set[str]:
+        """Return the leaders, together with the leaders among the scores that have no caution.
+
+        If every score has a caution, none is bold.
+        """
+        entrants = self._entrants(column_name, among)
+        unmarked = [label for label in entrants if not self.cautions(label, column_name)]
+        if not unmarked:
+            return set()
+        return {
+            *self._unbeaten(entrants, column_name, among),
+            *self._unbeaten(unmarked, column_name, among),
+        }
+
+    def _entrants(self, column_name: str, among: Sequence[str] | None) -> list[str]:
+        """Return the explainers that can lead in a column."""
+        if not self.is_ranked(column_name):
+            return []
+        chosen = [label for label in self.explainers if among is None or label in among]
+        return [label for label in chosen if self.competes(label, column_name)]
+
+    def _unbeaten(
+        self, labels: list[str], column_name: str, among: Sequence[str] | None
+    ) -> list[str]:
+        """Return the best of `labels`, followed by those that it does not beat."""
+        ranked = sorted(labels, key=lambda label: -self.signed_mean(label, column_name))
+        return [label for label in ranked if not self.beats(ranked[0], label, column_name, among)]
+
+    def _compare(self, column_name: str, labels: tuple[str, ...]) -> Comparisons:
+        competing = [label for label in labels if self.competes(label, column_name)]
+        gaps = {}
+        for label, other in combinations(competing, 2):
+            if paired := self.difference(label, other, column_name):
+                gaps[label, other] = paired
+        adjusted = holm(np.array([gap.p_value() for gap, _ in gaps.values()]))
+
+        found = {}
+        for (label, other), p_holm in zip(gaps, adjusted.tolist(), strict=True):
+            gap, states = gaps[label, other]
+            low, high = gap.interval()
+            found[label, other] = Comparison(label, other, gap.mean, low, high, p_holm, states)
+            found[other, label] = found[label, other].mirrored()
+        return found
+
+
+STEERING_OVER_CONTROLS = 0.25
+"""A quarter of the states: enough to account for the usual gaps in accuracy."""
+OVERSHOOT = 0.1
+"""Of the action's probability: enough to account for the usual gaps in insertion."""
+
+
+class EnvLeaderboard(Leaderboard):
+    """This leaderboard compares the rows of one env."""
+
+    def __init__(self, env: EnvScores) -> None:
+        super().__init__(env.name, env.title, [env])
+        self.env = env
+
+    def summary(self, label: str, column_name: str) -> Summary:
+        return self.env.row(label).summary(column_name) if label in self.titles else Summary()
+
+    def difference(self, label: str, other: str, column_name: str) -> tuple[Estimate, int] | None:
+        return self.env.row(label).paired_difference(self.env.row(other), column_name)
+
+    def cautions(self, label: str, column_name: str) -> list[Caution]:
+        if label in self.controls or not self.summary(label, column_name).known:
+            return []
+        column = self.columns[column_name]
+        is_insertion = column.table == "auc" and column_name.startswith("insertion@")
+        is_agreement = column.table == "audit" and column_name.startswith("agreement@")
+        is_fidelity = column.table == "fidelity" and column.aggregate == "confusion"
+        found: list[Caution] = []
+        if self.trails_controls(label, column_name):
+            found.append("controls")
+        if (is_insertion or is_agreement or is_fidelity) and self.steers(label):
+            found.append("steering")
+        if is_insertion and self.overshoots(label):
+            found.append("overshoot")
+        return found
+
+    def steers(self, label: str) -> bool:
+        return self.summary(label, "steering").mean > self.steering_chance + STEERING_OVER_CONTROLS
+
+    def overshoots(self, label: str) -> bool:
+        return self.summary(label, "overshoot").mean > OVERSHOOT
+
+    @cached_property
+    def steering_chance(self) -> float:
+        """The highest control's `steering`."""
+        rates = [self.summary(control, "steering") for control in self.controls]
+        return max((rate.mean for rate in rates if rate.known), default=0)
