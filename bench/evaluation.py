@@ -16,8 +16,8 @@ from bench.jobs.cache import Cache
 from bench.report import chosen
 from bench.report.cells import Spread
 from bench.report.chosen import Names
-from bench.report.frames import comparison_frame, table_frame
-from bench.statistics.scores import GameScores, read_results
+from bench.report.dataframes import comparison_frame, table_frame
+from bench.statistics.scores import EnvScores, read_results
 from bench.store.records import Record
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ class Results:
 
     folder: Path
     """Holds the records. Without a `name` it is temporary, and lasts as long as this object."""
-    _games: list[GameScores]
+    _games: list[EnvScores]
     _cache: Path
     problems: list[str] = field(default_factory=list)
     """A line for each explainer, metric or game that failed in the run."""

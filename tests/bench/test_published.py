@@ -13,8 +13,8 @@ from bench.report.build import write_tables
 from bench.runs.plan import Request
 from bench.runs.published import PublishedResults
 from bench.settings import resolve_settings
+from bench.statistics.leaderboard import EnvLeaderboard
 from bench.statistics.scores import read_results
-from bench.statistics.standings import Standings
 from bench.store.folders import read_record
 
 
@@ -93,7 +93,7 @@ def test_the_published_records_are_not_written_over(theirs):
 
 @pytest.mark.parametrize("run", ["standard", "agents"])
 def test_the_committed_tables_follow_from_the_committed_records(run, tmp_path):
-    write_tables([Standings(game) for game in read_results(ROOT / "results" / run)], tmp_path)
+    write_tables([EnvLeaderboard(game) for game in read_results(ROOT / "results" / run)], tmp_path)
     committed = [*ROOT.glob(f"reports/{run}/*.csv"), *ROOT.glob(f"reports/{run}/*.tex")]
     rebuilt = {path.name: path.read_bytes() for path in tmp_path.iterdir()}
     assert rebuilt == {path.name: path.read_bytes() for path in committed}

@@ -18,8 +18,8 @@ from bench.datasets.trace import read_trace
 from bench.launch import ROOT
 from bench.report.verdicts import faults
 from bench.settings import resolve_settings
+from bench.statistics.leaderboard import EnvLeaderboard
 from bench.statistics.scores import read_results
-from bench.statistics.standings import Standings
 from bench.truth.jobs import SHIPPED, ShippedCard, Twins, shipped_file
 from bench.truth.marks import Canvas
 from bench.truth.rules import RULES
@@ -56,7 +56,7 @@ def twins(shared_cache):
 def test_an_oracle_scores_1_without_a_verdict_and_its_inverse_0(scored):
     truth = scored.table("truth")
     assert set(truth.loc["oracle"]) == {1} and set(truth.loc["inverse"]) == {0}
-    (standings,) = map(Standings, read_results(scored.results()))
+    (standings,) = map(EnvLeaderboard, read_results(scored.results()))
     assert faults(standings, "oracle") == []
     assert standings.leaders("localization")[0] == "oracle"
     assert standings.summary("inverse", "pointing").ci_high < 0.5
