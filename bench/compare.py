@@ -17,8 +17,7 @@ from bench.statistics.scores import EnvScores, RowScores
 from bench.store.columns import Column
 
 DEFAULT_TOLERANCE = 0.01
-QUERIES = "queries_per_state"
-"""Its tolerance is a share of the baseline. The other timings are seconds, and never gate."""
+
 
 Kind = Literal["within", "better", "worse", "moved", "missing", "new"]
 
@@ -140,8 +139,8 @@ def _row_changes(
         column = old.columns[name]
         given = [each.value for each in tolerances if each.covers(old.label, name)]
         tolerance = given[-1] if given else DEFAULT_TOLERANCE
-        if name == QUERIES and before.mean != 0:
-            tolerance *= before.mean
+        if column.role.cost_unit and before.mean != 0:
+            tolerance *= before.mean  # A cost's tolerance is a share of the baseline.
         kind = _kind_of_change(after.mean - before.mean, column, tolerance)
         yield Change(old.record.env, old.label, name, kind, before.mean, after.mean, tolerance)
 

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from bench.report import wording
 from bench.report.cells import SYMBOLS, Spread, Table, machine_letters
 from bench.statistics.estimates import MIN_EPISODES
-from bench.statistics.leaderboard import OVERSHOOT, Caution
+from bench.statistics.leaderboard import Caution
 from bench.statistics.scores import EnvScores
+from bench.store.roles import OVERSHOOT
 
 ABOUT = {
     "truth": (

@@ -18,11 +18,12 @@ from bench.settings import as_list
 from bench.statistics.leaderboard import Leaderboard
 from bench.statistics.pooled import PooledLeaderboard
 from bench.statistics.scores import EnvScores
+from bench.store.columns import headlines
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-USUAL_COLUMNS = ("localization", "insertion@0.25", "deletion@0.25")
+
 Names = str | Iterable[str] | None
 
 
@@ -78,7 +79,7 @@ def write_table(
 
 def _usual_columns(board: Leaderboard) -> list[str]:
     """Name the columns of a table for which none were chosen."""
-    return [name for name in USUAL_COLUMNS if name in board.columns] or list(board.columns)[:3]
+    return list(headlines(board.columns, "truth", "study")) or list(board.columns)[:3]
 
 
 def draw_figure(

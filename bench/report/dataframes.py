@@ -74,7 +74,8 @@ def validity_frame(envs: list[EnvScores]) -> pd.DataFrame:
     """List how well each column orders the rows as the truth does. τ is positive if it does."""
     lines = []
     for board in map(EnvLeaderboard, envs):
-        truth = signed_means(board, "localization", board.labels)
+        truth_names = list(board.headlines("truth"))
+        truth = signed_means(board, truth_names[0], board.labels) if truth_names else {}
         for column_name in filter(board.has, board.column_names("validity")):
             scores = signed_means(board, column_name, board.labels)
             means = [

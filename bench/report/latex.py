@@ -23,7 +23,6 @@ from bench.statistics.pooled import PooledLeaderboard
 from bench.statistics.scores import EnvScores
 from bench.store.columns import Column
 
-FIDELITY = ("accuracy", "precision", "recall", "f1", "mask_area", "degenerate")
 BOLD_WIDTH = 1.16
 """Bold text is this many times as wide as plain text."""
 SPREAD_WIDTH = 0.94
@@ -48,11 +47,10 @@ def stock_table(name: str, boards: list[EnvLeaderboard]) -> str:
 def _stock_columns(table: str, boards: list[EnvLeaderboard]) -> list[str]:
     """Name the columns of a report's table, with those that share a heading side by side."""
     pooled = PooledLeaderboard([board.env for board in boards])
-    names = pooled.column_names(table)
-    if table == "fidelity":
-        names = [name for name in names if name in FIDELITY]
+    names = [name for name in pooled.column_names(table) if pooled.columns[name].role.in_latex]
     if table == "truth":
-        names.sort(key=lambda name: (not name.startswith("pointing"), "@" in name))
+        kinds = [name.partition("@")[0] for name in names]
+        names.sort(key=lambda name: (kinds.index(name.partition("@")[0]), "@" in name))
     if table == "auc":
         names.sort(key=_fraction_then_kind)
     return names

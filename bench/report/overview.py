@@ -5,16 +5,19 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import combinations
 
-import numpy as np
-
 from bench.report import wording
 from bench.report.dataframes import validity_frame
 from bench.report.verdicts import faults, verdicts
 from bench.statistics.leaderboard import EnvLeaderboard, Leaderboard
-from bench.statistics.rankings import mean_kendall_tau, reference_rankings, signed_means
+from bench.statistics.rankings import (
+    kendall_tau,
+    mean_of_defined,
+    reference_rankings,
+    signed_means,
+)
+from bench.store.columns import with_roles
+from bench.store.roles import HeadlineKind
 
-TRUTH = "localization"
-STUDY = {"insertion@0.25": "insertion", "deletion@0.25": "deletion"}
 NO_TRUTH = "Ground truth was not measured. To see which explainer is right, add --metrics truth."
 MOST_NAMES = 4
 
@@ -61,7 +64,7 @@ def answer(board: Leaderboard) -> dict[str, str]:
     parts = {
         "Truth": _truth(board),
         "Tests": _tests(board),
-        "The study's scores": _study(board),
+        "The study's scores": _leaders(board, "study"),
         "Cost": _cost(board),
         "Stability of the ranking": _stability(board),
     }
@@ -71,7 +74,7 @@ def answer(board: Leaderboard) -> dict[str, str]:
 
 def missing_truth(board: Leaderboard) -> str:
     """Say why there is no truth, or nothing if there is."""
-    if board.has(TRUTH):
+    if board.headlines("truth"):
         return ""
     if any(env.details("truth") for env in board.envs):
         return "Ground truth could not be measured, as every rule was skipped."
@@ -111,7 +114,7 @@ def leader(board: Leaderboard, column_name: str, name: str) -> str:
         text += ", but does not beat the best control"
     elif control and (lead := board.lead(first, control, column_name)) and lead.difference > 0:
         text += f", and is {wording.number(lead.difference, column)} ahead of the best control"
-    if inflating := [caution for caution in cautions if caution in ("steering", "overshoot")]:
+    if inflating := [caution for caution in cautions if caution in column.role.inflated_by]:
         text += f"; that score is marked for {wording.listed(inflating)}"
         unmarked = [label for label in board.explainers if not board.cautions(label, column_name)]
         if best := board.best(unmarked, column_name):
@@ -120,11 +123,11 @@ def leader(board: Leaderboard, column_name: str, name: str) -> str:
 
 
 def _truth(board: Leaderboard) -> Iterator[str]:
+    """Say who leads on truth, and how well the other scores agree with it."""
     if reason := missing_truth(board):
         yield reason
         return
-    if text := leader(board, TRUTH, "finding a planted cause"):
-        yield text
+    yield from _leaders(board, "truth")
     validity = validity_frame(board.envs)
     if not validity.empty and len(taus := validity["kendall_tau"].dropna()):
         yield f"The other scores match this order at a mean Kendall's τ of {_tau(taus.mean())}."
@@ -144,62 +147,63 @@ def _tests(board: Leaderboard) -> Iterator[str]:
         yield f"{wording.listed(clean, 2 * MOST_NAMES)} {verb} none of the tests that were run."
 
 
-def _study(board: Leaderboard) -> Iterator[str]:
-    yield from filter(
-        None, (leader(board, column_name, name) for column_name, name in STUDY.items())
-    )
+def _leaders(board: Leaderboard, kind: HeadlineKind) -> Iterator[str]:
+    """Say who leads in each headline of one kind."""
+    for column_name, headline in board.headlines(kind).items():
+        if text := leader(board, column_name, headline.phrase):
+            yield text
 
 
 def _cost(board: Leaderboard) -> Iterator[str]:
-    for column_name, unit in (("seconds_per_state", "seconds"), ("queries_per_state", "queries")):
-        if len(scores := signed_means(board, column_name)) > 1:
-            cheapest, *_, dearest = sorted(scores, key=lambda label: -scores[label])
-            low, high = (wording.significant(-scores[x], 2) for x in (cheapest, dearest))
-            titles = board.titles
-            yield f"From {low} ({titles[cheapest]}) to {high} ({titles[dearest]}) {unit} a state."
-            return
+    """Name the cheapest and the dearest explainer, in the first unit in which they compare."""
+    for column in with_roles(board.columns):
+        unit = column.role.cost_unit
+        scores = signed_means(board, column.name) if unit else {}
+        if len(scores) < 2:
+            continue
+        costs = {label: -score for label, score in scores.items()}
+        cheapest, *_, dearest = sorted(costs, key=lambda label: costs[label])
+        low = f"{wording.significant(costs[cheapest], 2)} ({board.titles[cheapest]})"
+        high = f"{wording.significant(costs[dearest], 2)} ({board.titles[dearest]})"
+        yield f"From {low} to {high} {unit} a state."
+        return
 
 
 def _stability(board: Leaderboard) -> Iterator[str]:
-    """How far the order of the explainers survives a change of game, agent and reference."""
-    envs = [EnvLeaderboard(env) for env in board.envs]
-    if len(board.explainers) < 3 or not any(map(board.has, [TRUTH, *STUDY])):
+    """Say how far the order of the explainers survives a change of game, agent and reference."""
+    if len(board.explainers) < 3 or not board.headlines("truth", "study"):
         return
-    pairs = list(combinations(envs, 2))
-    changes = {
-        "game": [(a, b) for a, b in pairs if a.env.game_name != b.env.game_name],
-        "agent": [(a, b) for a, b in pairs if a.env.game_name == b.env.game_name],
+    boards = [EnvLeaderboard(env) for env in board.envs]
+    taus_by_score = {
+        "truth": _taus_by_change(boards, list(board.headlines("truth"))),
+        "insertion and deletion": _taus_by_change(boards, list(board.headlines("study"))),
     }
-
-    def between(
-        changed: list[tuple[EnvLeaderboard, EnvLeaderboard]], column_names: list[str]
-    ) -> float:
-        return mean_kendall_tau(
-            (signed_means(a, m), signed_means(b, m)) for a, b in changed for m in column_names
-        )
-
-    swept = [
-        each.agreement
-        for env in envs
-        for each in reference_rankings(env)
-        if each.column_name in STUDY
-    ]
-    defined = [tau for tau in swept if not math.isnan(tau)]
-    study = {change: between(changed, list(STUDY)) for change, changed in changes.items()}
-    study["reference"] = float(np.mean(defined)) if defined else math.nan
-    truth = {change: between(changed, [TRUTH]) for change, changed in changes.items()}
-
-    clauses, tried = [], set()
-    for name, taus in (("truth", truth), ("insertion and deletion", study)):
-        known = {change: tau for change, tau in taus.items() if not math.isnan(tau)}
-        tried |= set(known)
-        if known:
-            figures = (f"{_tau(tau)} across {change}s" for change, tau in known.items())
-            clauses.append(f"by {name}, {wording.listed(figures)}")
+    clauses = []
+    tried: set[str] = set()
+    for score, taus in taus_by_score.items():
+        tried.update(taus)
+        if taus:
+            figures = [f"{_tau(tau)} across {change}s" for change, tau in taus.items()]
+            clauses.append(f"by {score}, {wording.listed(figures)}")
     if clauses:
         yield f"Kendall's τ (1: the same order, 0: unrelated) is, {'; '.join(clauses)}."
-    if untried := [change for change in study if change not in tried]:
+    if untried := [change for change in ("game", "agent", "reference") if change not in tried]:
         yield f"No change of {' or '.join(untried)} is compared here."
+
+
+def _taus_by_change(boards: list[EnvLeaderboard], column_names: list[str]) -> dict[str, float]:
+    """Return the columns' mean Kendall's τ across each kind of change that the results have."""
+    taus: dict[str, list[float]] = {"game": [], "agent": [], "reference": []}
+    for first, second in combinations(boards, 2):
+        change = "agent" if first.env.game_name == second.env.game_name else "game"
+        for name in column_names:
+            taus[change].append(kendall_tau(signed_means(first, name), signed_means(second, name)))
+    for board in boards:
+        for rankings in reference_rankings(board):
+            if rankings.column_name in column_names:
+                taus["reference"].append(rankings.agreement)
+    means = {change: mean_of_defined(values) for change, values in taus.items()}
+    return {change: mean for change, mean in means.items() if not math.isnan(mean)}
 
 
 def _tau(value: float) -> str:

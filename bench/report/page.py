@@ -31,8 +31,8 @@ TABLES = {
     "audit": "Audit",
     "timing": "Timing",
 }
-BY_GAME = {"localization": "Truth", "insertion@0.25": "Insertion", "deletion@0.25": "Deletion"}
-OVERALL = {"accuracy": "Accuracy", "mask_area": "Area", "seconds_per_state": "s/state"}
+
+
 HEAT_LEVELS = 32
 
 
@@ -46,10 +46,12 @@ class SummaryGrid:
     @classmethod
     def of(cls, board: Leaderboard) -> "SummaryGrid":
         boards = board.boards if isinstance(board, PooledLeaderboard) else [board]
-        others = [*board.column_names("custom")[:3], *filter(board.has, OVERALL)]
+        by_env = {name: h.page_title for name, h in board.headlines("truth", "study").items()}
+        context = {name: h.page_title for name, h in board.headlines("context").items()}
+        overall = [*board.column_names("custom")[:3], *context]
         return cls(
-            build_table(boards, list(filter(board.has, BY_GAME)), board.labels, BY_GAME),
-            build_table([board], others, titles=OVERALL),
+            parts=build_table(boards, list(by_env), board.labels, titles=by_env),
+            overall=build_table([board], overall, titles=context),
         )
 
     @property

@@ -19,15 +19,7 @@ from bench.statistics.scores import EnvScores
 
 WIDTH = 100
 NAME_WIDTH = 32
-SHOWN = {
-    "localization": "truth",
-    "insertion@0.25": "ins@.25",
-    "deletion@0.25": "del@.25",
-    "accuracy": "accuracy",
-    "mask_area": "area",
-    "seconds_per_state": "s/state",
-}
-WITHOUT_THOSE = {"agreement@25": "agree@25", "distance@25": "dist@25"}
+
 
 Columns = dict[str, list[Text]]
 
@@ -42,10 +34,9 @@ def print_summary(
         return
     board = leaderboard_of(envs)
     width = min(WIDTH, max(console.width, 60)) if console.is_terminal else WIDTH
-    column_names = [m for m in SHOWN if board.has(m)] or [m for m in WITHOUT_THOSE if board.has(m)]
-    table = build_table(
-        [board], board.column_names("custom") + column_names, titles=SHOWN | WITHOUT_THOSE
-    )
+    headlines = board.headlines("truth", "study", "context") or board.headlines("budget")
+    titles = {name: headline.terminal_title for name, headline in headlines.items()}
+    table = build_table([board], [*board.column_names("custom"), *headlines], titles=titles)
     columns, left_out = _fitted(table, width)
 
     console.print()

@@ -1,7 +1,7 @@
-"""Verdicts on a method, from tests that a right method cannot fail.
+"""A verdict on a method comes from a test that a right method cannot fail.
 
 A method fails a test only if its whole 95% interval is on the wrong side of the threshold, and
-passes only if the whole of it is on the right side. docs/statistics.md explains the thresholds.
+passes only if the whole of it is on the right side. Each column's role gives its test.
 """
 
 from collections.abc import Iterator
@@ -9,130 +9,97 @@ from dataclasses import dataclass
 from typing import Literal
 
 from bench.report import wording
+from bench.report.cells import SYMBOLS
 from bench.statistics.leaderboard import EnvLeaderboard
-from bench.statistics.rankings import HEADLINES
 from bench.statistics.scores import Summary
+from bench.store.columns import headlines, with_roles
+from bench.store.roles import Check, is_beyond
 
-Outcome = Literal["passed", "unclear", "failed"]
-
-
-@dataclass(frozen=True)
-class Check:
-    metric: str
-    threshold: float
-    fails_above: bool
-    fault: str
-    """A few words for a method that fails."""
-    subject: str
-    """What the score is, for a reader."""
-
-
-def _rule(rule: str, threshold: float, fault: str, subject: str) -> Check:
-    return Check(f"pointing@{rule}", threshold, False, fault, f"Pointing at {subject}")
-
-
-PLAIN_CAUSE = _rule("one", 0.75, "misses a plain cause", "a single cause")
-RULES = (
-    # Each threshold is halfway between a right method's 1 and the score of the fault that it is
-    # named for: chance's 0.5, or 0.75 for finding one of two joint causes.
-    PLAIN_CAUSE,
-    _rule("both", 0.875, "misses joint causes", "two causes that are both needed"),
-    _rule("either", 0.75, "misses redundant causes", "two causes of which either is enough"),
-    _rule("rival", 0.75, "ignores the action", "the cause of the action asked about"),
-    _rule("frame", 0.75, "ignores time", "a cause in one frame of the stack"),
-)
-CONSTANT = Check("degenerate", 0.5, True, "constant maps", "The share of constant maps")
-CHECKS = (
-    *RULES,
-    # Halfway between a right method's 0 and chance's 0.5.
-    Check(
-        "blind_share", 0.25, True, "marks unseen pixels", "The share of top pixels in a blind half"
-    ),
-    # Beyond it, half of the ranks' variance is shared with the map of an unrelated agent.
-    Check("randomization", 0.7, True, "ignores the weights", "Likeness to a random agent's map"),
-    CONSTANT,
-)
-STABILITY = 0.5
+CheckOutcome = Literal["passed", "unclear", "failed"]
 
 
 @dataclass(frozen=True)
 class Verdict:
+    """A verdict is the outcome of one column's check, for one row on one env."""
+
+    column_name: str
     check: Check
-    outcome: Outcome
     summary: Summary
 
     @property
+    def outcome(self) -> CheckOutcome:
+        summary = self.summary
+        ends = [summary.ci_low, summary.ci_high] if summary.has_interval else [summary.mean]
+        wrong = [is_beyond(end, self.check.fails, self.check.threshold) for end in ends]
+        if not any(wrong):
+            return "passed"
+        return "failed" if all(wrong) else "unclear"
+
+    @property
     def text(self) -> str:
-        check, summary = self.check, self.summary
-        interval = f" ({summary.ci_low:.2f} to {summary.ci_high:.2f})" * summary.has_interval
-        side = "above" if check.fails_above else "below"
-        figures = (
-            f"{check.subject} is {summary.mean:.2f}{interval}; {side} {check.threshold} fails."
-        )
+        check = self.check
+        score = f"{self.summary.mean:.2f}"
+        if self.summary.has_interval:
+            score += f" ({self.summary.ci_low:.2f} to {self.summary.ci_high:.2f})"
         opening = {"passed": "", "unclear": "Unclear. ", "failed": f"{check.fault.capitalize()}. "}
+        figures = f"{check.subject} is {score}; {check.fails} {check.threshold} fails."
         return opening[self.outcome] + figures
 
 
 def verdicts(board: EnvLeaderboard, label: str) -> list[Verdict]:
-    """One for each test that was run. Maps that vary are no merit, so that is not a pass."""
+    """Return a verdict for each check that was run on a row."""
     found = []
-    for check in CHECKS:
-        if (summary := board.summary(label, check.metric)).known:
-            outcome = _outcome(check, summary)
-            if check is not CONSTANT or outcome != "passed":
-                found.append(Verdict(check, outcome, summary))
+    for column in with_roles(board.columns):
+        check = column.role.check
+        summary = board.summary(label, column.name)
+        if check is None or not summary.known:
+            continue
+        verdict = Verdict(column.name, check, summary)
+        if check.passing_counts or verdict.outcome != "passed":
+            found.append(verdict)
     return found
 
 
 def faults(board: EnvLeaderboard, label: str) -> list[str]:
-    """The failed tests, in a few words each. Missing a plain cause explains the harder rules."""
-    failed = [each.check for each in verdicts(board, label) if each.outcome == "failed"]
-    implied = RULES[1:] if PLAIN_CAUSE in failed else ()
-    return [check.fault for check in failed if check not in implied]
+    """Name each check that a row fails, leaving out those that another failure explains."""
+    failed = {v.column_name: v.check for v in verdicts(board, label) if v.outcome == "failed"}
+    return [check.fault for check in failed.values() if check.implied_by not in failed]
 
 
 def remarks(board: EnvLeaderboard, label: str) -> Iterator[str]:
-    """What is worth knowing about a method's scores, and is no verdict on it."""
+    """Yield what is worth knowing about a method's scores, but is no verdict on the method."""
     yield from _leads(board, label)
-    if board.steers(label):
-        yield (
-            "‡ Asked about an action not taken, its mask brings that action about on "
-            f"{board.summary(label, 'steering').mean:.0%} of states, and a control's on at "
-            f"most {board.steering_chance:.0%}."
+    for column_name, remark in board.remarks(label).items():
+        summary = board.summary(label, column_name)
+        text = remark.text.format(
+            mean=summary.mean,
+            n=summary.n,
+            count=round(summary.mean * summary.n, 1),
+            control=board.highest_control(column_name),
         )
-    if board.overshoots(label):
-        overshoot = board.summary(label, "overshoot").mean
-        yield f"§ Its insertion@1.0 exceeds the agent's own confidence by {overshoot:.2f}."
-    if (constant := board.summary(label, "degenerate")).mean > 0:
-        count = round(constant.mean * constant.n, 1)
-        yield f"Gives a constant map on {count:g} of {constant.n:,} states."
-    if (stability := board.summary(label, "stability").mean) < STABILITY:
-        yield f"Changes under noise of one grey level (rank correlation {stability:.2f})."
-    for check in CHECKS:
-        summary = board.summary(label, check.metric)
-        if summary.status == "ok" and not summary.known and check not in RULES:
-            yield f"{check.subject} is undefined on every state."
-
-
-def _outcome(check: Check, summary: Summary) -> Outcome:
-    ends = (summary.ci_low, summary.ci_high) if summary.has_interval else (summary.mean,)
-    wrong = [end > check.threshold if check.fails_above else end < check.threshold for end in ends]
-    if not any(wrong):
-        return "passed"
-    return "failed" if all(wrong) else "unclear"
+        yield f"{SYMBOLS[remark.reveals]} {text}" if remark.reveals else text
+    for column in with_roles(board.columns):
+        summary = board.summary(label, column.name)
+        undefined = summary.status == "ok" and not summary.known
+        # A rule of truth that was skipped is explained once, for the whole env.
+        if undefined and column.role.check and column.table != "truth":
+            yield f"{column.role.check.subject} is undefined on every state."
 
 
 def _leads(board: EnvLeaderboard, label: str) -> Iterator[str]:
-    won, rest = [], []
-    for column_name in HEADLINES:
-        control = board.best(board.controls, column_name)
-        if not (control and (lead := board.lead(label, control, column_name))):
+    """Say on which headline scores a row beats the best control, and on which it does not."""
+    won = []
+    rest = []
+    for name in headlines(board.columns, "study", "budget"):
+        control = board.best(board.controls, name)
+        lead = board.lead(label, control, name) if control else None
+        if control is None or lead is None:
             continue
-        size = wording.gap(lead, board.columns[column_name])
-        if board.beats(label, control, column_name):
-            won.append(f"{column_name} by {size}")
+        size = wording.gap(lead, board.columns[name])
+        if board.beats(label, control, name):
+            won.append(f"{name} by {size}")
         else:
-            rest.append(f"{column_name} ({'behind' if lead.difference < 0 else 'ahead'} by {size})")
+            rest.append(f"{name} ({'behind' if lead.difference < 0 else 'ahead'} by {size})")
     if won:
         yield f"Beats the best control on {wording.listed(won)}."
     if rest:

@@ -7,7 +7,6 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from itertools import combinations
 from typing import Literal
 
@@ -15,8 +14,10 @@ import numpy as np
 
 from bench.statistics.estimates import ALPHA, Estimate, holm
 from bench.statistics.scores import EnvScores, Summary, all_columns, row_titles
+from bench.store.columns import headlines, with_roles
+from bench.store.roles import Headline, HeadlineKind, Inflation, Remark, is_beyond
 
-Caution = Literal["controls", "steering", "overshoot", "partial"]
+Caution = Literal["controls", "partial"] | Inflation
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,11 @@ class Leaderboard(ABC):
     def has(self, column_name: str) -> bool:
         """Say whether any row has a score in a column."""
         return any(self.summary(label, column_name).known for label in self.labels)
+
+    def headlines(self, *kinds: HeadlineKind) -> dict[str, Headline]:
+        """Return the headlines of the given kinds in which any row has a score, by column name."""
+        found = headlines(self.columns, *kinds)
+        return {name: headline for name, headline in found.items() if self.has(name)}
 
     def is_ranked(self, column_name: str) -> bool:
         """Say whether one score can be better than another. Seconds on two machines cannot."""
@@ -190,12 +196,6 @@ class Leaderboard(ABC):
         return found
 
 
-STEERING_OVER_CONTROLS = 0.25
-"""A quarter of the states: enough to account for the usual gaps in accuracy."""
-OVERSHOOT = 0.1
-"""Of the action's probability: enough to account for the usual gaps in insertion."""
-
-
 class EnvLeaderboard(Leaderboard):
     """This leaderboard compares the rows of one env."""
 
@@ -212,27 +212,29 @@ class EnvLeaderboard(Leaderboard):
     def cautions(self, label: str, column_name: str) -> list[Caution]:
         if label in self.controls or not self.summary(label, column_name).known:
             return []
-        column = self.columns[column_name]
-        is_insertion = column.table == "auc" and column_name.startswith("insertion@")
-        is_agreement = column.table == "audit" and column_name.startswith("agreement@")
-        is_fidelity = column.table == "fidelity" and column.aggregate == "confusion"
         found: list[Caution] = []
         if self.trails_controls(label, column_name):
             found.append("controls")
-        if (is_insertion or is_agreement or is_fidelity) and self.steers(label):
-            found.append("steering")
-        if is_insertion and self.overshoots(label):
-            found.append("overshoot")
+        for inflation in self.columns[column_name].role.inflated_by:
+            if any(remark.reveals == inflation for remark in self.remarks(label).values()):
+                found.append(inflation)
         return found
 
-    def steers(self, label: str) -> bool:
-        return self.summary(label, "steering").mean > self.steering_chance + STEERING_OVER_CONTROLS
+    def remarks(self, label: str) -> dict[str, Remark]:
+        """Return the remarks that a row's scores call for, by column name."""
+        found = {}
+        for column in with_roles(self.columns):
+            remark = column.role.remark
+            if remark is None:
+                continue
+            threshold = remark.threshold
+            if remark.over_controls:
+                threshold += self.highest_control(column.name)
+            if is_beyond(self.summary(label, column.name).mean, remark.when, threshold):
+                found[column.name] = remark
+        return found
 
-    def overshoots(self, label: str) -> bool:
-        return self.summary(label, "overshoot").mean > OVERSHOOT
-
-    @cached_property
-    def steering_chance(self) -> float:
-        """The highest control's `steering`."""
-        rates = [self.summary(control, "steering") for control in self.controls]
-        return max((rate.mean for rate in rates if rate.known), default=0)
+    def highest_control(self, column_name: str) -> float:
+        """Return the highest mean of a control in a column, or 0 if no control has one."""
+        summaries = [self.summary(control, column_name) for control in self.controls]
+        return max((summary.mean for summary in summaries if summary.known), default=0)

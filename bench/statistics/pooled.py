@@ -74,8 +74,8 @@ class PooledLeaderboard(Leaderboard):
         anywhere: set[Caution] = set()
         for board in boards:
             anywhere.update(board.cautions(label, column_name))
-        inherited: tuple[Caution, ...] = ("steering", "overshoot")
-        found = [caution for caution in inherited if caution in anywhere]
+        inflations = self.columns[column_name].role.inflated_by
+        found: list[Caution] = [inflation for inflation in inflations if inflation in anywhere]
         if not self.competes(label, column_name):
             return [*found, "partial"]
         if self.trails_controls(label, column_name):

@@ -9,6 +9,7 @@ from itertools import combinations
 import numpy as np
 
 from bench.statistics.leaderboard import EnvLeaderboard, Leaderboard
+from bench.store.columns import headlines
 
 SignedMeans = dict[str, float]
 """These are means by label, each with the sign that makes higher better."""
@@ -59,10 +60,6 @@ def mean_of_defined(values: Iterable[float]) -> float:
     return float(np.mean(defined)) if defined else math.nan
 
 
-HEADLINES = ("insertion@0.25", "deletion@0.25", "agreement@25", "distance@25")
-"""One metric of each kind that is judged against the controls."""
-
-
 @dataclass(frozen=True)
 class ReferenceRankings:
     """This class ranks the explainers in one column under each reference."""
@@ -88,12 +85,16 @@ class ReferenceRankings:
 
 
 def reference_rankings(board: EnvLeaderboard) -> list[ReferenceRankings]:
-    swept = [board.columns[name] for name in board.column_names("references")]
+    """Rank the explainers under each reference, in each headline that was scored under several."""
+    rescored = [board.columns[name] for name in board.column_names("references")]
+    # The env may lack the plain columns, if only the other references were asked for.
+    originals = {c.base_name: c.model_copy(update={"name": c.base_name}) for c in rescored}
     found = []
-    for column_name in HEADLINES:
-        scores = {
-            c.prefix: signed_means(board, c.name) for c in swept if c.base_name == column_name
-        }
-        if scores and all(len(each) > 1 for each in scores.values()):
-            found.append(ReferenceRankings(column_name, scores))
+    for name in headlines(originals, "study", "budget"):
+        scores = {}
+        for column in rescored:
+            if column.base_name == name:
+                scores[column.prefix] = signed_means(board, column.name)
+        if all(len(means) > 1 for means in scores.values()):
+            found.append(ReferenceRankings(name, scores))
     return found

@@ -120,6 +120,14 @@ class RowScores:
         tables = (result.table for result in self.results if result.table is not None)
         return [table for table in tables if self.columns[column_name].source in table]
 
+    @property
+    def confusion_tables(self) -> list[pd.DataFrame]:
+        """Return the per-state table of each seed that has the `predicted` action of fidelity."""
+        for column in self.columns.values():
+            if column.table == "fidelity" and column.aggregate == "confusion":
+                return self.tables(column.name)
+        return []
+
     def sample(self, column_name: str) -> Sample:
         """Return the states on which a column is defined, averaged over the seeds."""
         if column_name not in self._samples:

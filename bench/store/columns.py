@@ -1,9 +1,12 @@
 """A record describes its own columns, so that reports and `compare` need no metric's code."""
 
 import math
+from collections.abc import Mapping
 from typing import Any, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict
+
+from bench.store.roles import NO_ROLE, ROLES, Headline, HeadlineKind, Role
 
 Direction = Literal["higher", "lower", "none"]
 Table = Literal["fidelity", "auc", "timing", "audit", "truth", "validity", "references", "custom"]
@@ -32,6 +35,11 @@ class Column(BaseModel):
     It is the mean of the per-state column, a formula of `confusion.py` on the per-state `action`
     and `predicted`, or a field of the record's timing.
     """
+
+    @property
+    def role(self) -> Role:
+        """Return how reports use the column. A user's column has no role, whatever its name."""
+        return NO_ROLE if self.table == "custom" else ROLES.get(self.name, NO_ROLE)
 
     @property
     def sign(self) -> int:
@@ -63,6 +71,22 @@ class Column(BaseModel):
     def in_seconds(self) -> bool:
         """Say whether the column is a time, which depends on the machine."""
         return self.aggregate == "timing" and "seconds" in self.name
+
+
+def with_roles(columns: Mapping[str, Column]) -> list[Column]:
+    """Return those of the columns that have a role, in the order in which reports list them."""
+    built_in = [columns[name] for name in ROLES if name in columns]
+    return [column for column in built_in if column.role is not NO_ROLE]
+
+
+def headlines(columns: Mapping[str, Column], *kinds: HeadlineKind) -> dict[str, Headline]:
+    """Return the headlines of the given kinds among the columns, by column name."""
+    found = {}
+    for column in with_roles(columns):
+        headline = column.role.headline
+        if headline and headline.kind in kinds:
+            found[column.name] = headline
+    return found
 
 
 def share(table: Table, name: str, title: str, direction: Direction, **more: Any) -> Column:

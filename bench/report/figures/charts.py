@@ -15,9 +15,10 @@ from bench.report.figures.style import MARKERS, View, grid_shape, line_styles, s
 from bench.statistics.confusion import confusion
 from bench.statistics.estimates import estimate_ratio
 from bench.statistics.scores import RowScores
+from bench.store.columns import headlines, with_roles
 
 KINDS = ("insertion ↑", "deletion ↓")
-QUALITY = ("localization", "insertion@0.25", "deletion@0.25")
+
 PLAIN = FuncFormatter(lambda value, _: f"{value:,.0f}" if value >= 1 else f"{value:g}")
 LEGEND_LETTERS = 22
 LEGEND_LINE_INCHES = 0.14
@@ -70,7 +71,7 @@ def state_curves(view: View) -> Figure | None:
 
 def confusion_matrices(view: View) -> Figure | None:
     """Draw, for each row, the action on the soft overlay against the action on the state."""
-    rows = [row for row in view.env.rows if row.tables("accuracy")]
+    rows = [row for row in view.env.rows if row.confusion_tables]
     if not rows:
         return None
     names = view.env.record.agent.action_names
@@ -104,25 +105,31 @@ def confusion_matrices(view: View) -> Figure | None:
 def quality_against_cost(view: View) -> Figure | None:
     """Plot the headline scores against seconds, or against queries if machines differ."""
     env = view.env
-    cost = "seconds_per_state" if len(env.machines) == 1 else "queries_per_state"
+    unit = "seconds" if len(env.machines) == 1 else "queries"
+    costs = [column.name for column in with_roles(env.columns) if column.role.cost_unit == unit]
+    if not costs:
+        return None
+    (cost,) = costs
     timed = [row for row in env.rows if row.summary(cost).known]
-    column_names = [m for m in QUALITY if any(row.summary(m).known for row in timed)]
+    column_names = []
+    for name in headlines(env.columns, "truth", "study"):
+        if any(row.summary(name).known for row in timed):
+            column_names.append(name)
     if not column_names:
         return None
     figure = _figure(view, 1.6 if view.is_narrow else 2.2)
     styles = line_styles(env)
     column_names = column_names[: 2 if view.is_narrow else 3]
-    for axes, column_name in zip(
-        figure.subplots(1, len(column_names), squeeze=False)[0], column_names, strict=True
-    ):
+    (panels,) = figure.subplots(1, len(column_names), squeeze=False)
+    for axes, name in zip(panels, column_names, strict=True):
         for row, marker in zip(timed, cycle(MARKERS)):
-            score = row.summary(column_name)
+            score = row.summary(name)
             spent = row.summary(cost).mean
             colour = styles[row.label]["color"]
             axes.vlines(spent, score.ci_low, score.ci_high, color=colour, linewidth=0.8)
             axes.plot(spent, score.mean, marker, color=colour, markersize=4)
-        axes.set_xscale("log" if cost == "seconds_per_state" else "symlog")
-        axes.set(xlabel=cost.replace("_", " "), ylabel=heading(env.columns[column_name]))
+        axes.set_xscale("log" if unit == "seconds" else "symlog")
+        axes.set(xlabel=f"{unit} per state", ylabel=heading(env.columns[name]))
         axes.xaxis.set(major_formatter=PLAIN, minor_locator=NullLocator())
         axes.locator_params("x", numticks=4)
     _legend(figure, axes.lines, [view.title(row) for row in timed])
@@ -131,7 +138,7 @@ def quality_against_cost(view: View) -> Figure | None:
 
 def _confusion_shares(row: RowScores, actions: int) -> np.ma.MaskedArray:
     """Return the confusion matrix with rows that sum to 1, masking actions never taken."""
-    pairs = pd.concat(row.tables("accuracy"))[["action", "predicted"]].dropna().to_numpy(int)
+    pairs = pd.concat(row.confusion_tables)[["action", "predicted"]].dropna().to_numpy(int)
     counts = confusion(pairs[:, 0], pairs[:, 1], actions)
     totals = counts.sum(1, keepdims=True)
     return np.ma.masked_array(counts / np.maximum(totals, 1), np.tile(totals == 0, actions))

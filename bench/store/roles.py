@@ -1,0 +1,158 @@
+"""A column's role says how reports use it: as a headline, for a verdict, or for a caution.
+
+Roles are kept here and not in the records, so a published record gets today's words and
+thresholds without being computed again. docs/statistics.md gives the reason for each threshold.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Inflation = Literal["steering", "overshoot"]
+"""These are the ways in which a map can raise a score without being a better explanation."""
+HeadlineKind = Literal["truth", "study", "budget", "context"]
+
+STEERING_OVER_CONTROLS = 0.25
+"""A quarter of the states is enough to account for the usual gaps in accuracy."""
+OVERSHOOT = 0.1
+"""This much of the action's probability is enough to account for the usual gaps in insertion."""
+
+
+@dataclass(frozen=True)
+class Headline:
+    """A headline is one of the few columns that summaries show."""
+
+    kind: HeadlineKind
+    """Summaries rank by `truth`, and then by the `study`'s scores.
+
+    A `budget` score stands in where those were not measured, and `context` is shown beside them.
+    """
+    terminal_title: str
+    page_title: str = ""
+    phrase: str = ""
+    """A sentence says that a method "leads on" this phrase."""
+
+
+@dataclass(frozen=True)
+class Check:
+    """A check is a test on a column's score that a right method cannot fail."""
+
+    subject: str
+    """This tells a reader what the score is."""
+    fails: Literal["above", "below"]
+    threshold: float
+    fault: str
+    """These few words describe a method that fails."""
+    implied_by: str = ""
+    """Failing the check of this other column explains failing this one."""
+    passing_counts: bool = True
+    """This is false if passing is no merit, and so goes unsaid."""
+
+
+@dataclass(frozen=True)
+class Remark:
+    """A remark is made on a method whose mean passes a threshold. It is no verdict."""
+
+    when: Literal["above", "below"]
+    threshold: float
+    text: str
+    """The text may use the score's {mean}, {n} and {count}, and the highest {control} score."""
+    over_controls: bool = False
+    """This is true if the threshold is counted from the highest control's score."""
+    reveals: Inflation | None = None
+    """The remark puts this caution on the method's scores in the columns that it can inflate."""
+
+
+@dataclass(frozen=True)
+class Role:
+    """A role is all that reports know of a column beyond what its record says."""
+
+    headline: Headline | None = None
+    check: Check | None = None
+    remark: Remark | None = None
+    inflated_by: tuple[Inflation, ...] = ()
+    cost_unit: Literal["seconds", "queries"] | None = None
+    """If the column is the cost of explaining one state, this is its unit."""
+    in_latex: bool = True
+    """This is false for a variant that the report's LaTeX tables leave out."""
+
+
+def _pointing(at: str, threshold: float, fault: str, implied_by: str = "pointing@one") -> Role:
+    return Role(check=Check(f"Pointing at {at}", "below", threshold, fault, implied_by))
+
+
+_STEERING: tuple[Inflation, ...] = ("steering",)
+_BOTH: tuple[Inflation, ...] = ("steering", "overshoot")
+
+ROLES = {
+    # Reports list headlines, verdicts and remarks in the order of this table.
+    "localization": Role(Headline("truth", "truth", "Truth", "finding a planted cause")),
+    "insertion@0.25": Role(
+        Headline("study", "ins@.25", "Insertion", "insertion"), inflated_by=_BOTH
+    ),
+    "deletion@0.25": Role(Headline("study", "del@.25", "Deletion", "deletion")),
+    "agreement@25": Role(Headline("budget", "agree@25"), inflated_by=_STEERING),
+    "distance@25": Role(Headline("budget", "dist@25")),
+    "accuracy": Role(Headline("context", "accuracy", "Accuracy"), inflated_by=_STEERING),
+    "mask_area": Role(Headline("context", "area", "Area")),
+    "seconds_per_state": Role(Headline("context", "s/state", "s/state"), cost_unit="seconds"),
+    "queries_per_state": Role(cost_unit="queries"),
+    **dict.fromkeys(["insertion@0.5", "insertion@1.0"], Role(inflated_by=_BOTH)),
+    **dict.fromkeys(["agreement@10", "agreement@50"], Role(inflated_by=_STEERING)),
+    **dict.fromkeys(["precision", "recall", "f1"], Role(inflated_by=_STEERING)),
+    **dict.fromkeys(
+        ["precision_all", "recall_all", "f1_all", "f1_harmonic", "accuracy_ovr"],
+        Role(inflated_by=_STEERING, in_latex=False),
+    ),
+    # Each threshold is halfway between a right method's 1 and the score of the fault that it is
+    # named for: chance's 0.5, or 0.75 for finding one of two joint causes.
+    "pointing@one": _pointing("a single cause", 0.75, "misses a plain cause", implied_by=""),
+    "pointing@both": _pointing("two causes that are both needed", 0.875, "misses joint causes"),
+    "pointing@either": _pointing(
+        "two causes of which either is enough", 0.75, "misses redundant causes"
+    ),
+    "pointing@rival": _pointing("the cause of the action asked about", 0.75, "ignores the action"),
+    "pointing@frame": _pointing("a cause in one frame of the stack", 0.75, "ignores time"),
+    # The threshold is halfway between a right method's 0 and chance's 0.5.
+    "blind_share": Role(
+        check=Check("The share of top pixels in a blind half", "above", 0.25, "marks unseen pixels")
+    ),
+    # Beyond the threshold, half of the ranks' variance is shared with an unrelated agent's map.
+    "randomization": Role(
+        check=Check("Likeness to a random agent's map", "above", 0.7, "ignores the weights")
+    ),
+    "steering": Role(
+        remark=Remark(
+            "above",
+            STEERING_OVER_CONTROLS,
+            "Asked about an action not taken, its mask brings that action about on {mean:.0%} of "
+            "states, and a control's on at most {control:.0%}.",
+            over_controls=True,
+            reveals="steering",
+        )
+    ),
+    "overshoot": Role(
+        remark=Remark(
+            "above",
+            OVERSHOOT,
+            "Its insertion@1.0 exceeds the agent's own confidence by {mean:.2f}.",
+            reveals="overshoot",
+        )
+    ),
+    "degenerate": Role(
+        check=Check(
+            "The share of constant maps", "above", 0.5, "constant maps", passing_counts=False
+        ),
+        remark=Remark("above", 0, "Gives a constant map on {count:g} of {n:,} states."),
+    ),
+    "stability": Role(
+        remark=Remark(
+            "below", 0.5, "Changes under noise of one grey level (rank correlation {mean:.2f})."
+        )
+    ),
+}
+NO_ROLE = Role()
+
+
+def is_beyond(value: float, side: Literal["above", "below"], threshold: float) -> bool:
+    """Say whether a value lies on the given side of a threshold. NaN lies on neither."""
+    return value > threshold if side == "above" else value < threshold
