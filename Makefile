@@ -29,6 +29,7 @@ twins: .venv/user
 	.venv/bin/python -m bench.truth.shipping $(GAMES)
 
 baseline: .venv/developer
+	.venv/bin/python -m tests.regression.formulas
 	.venv/bin/tox -e regression -- refresh
 
 speed: .venv/developer

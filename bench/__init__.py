@@ -4,17 +4,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from bench.api import evaluate
     from bench.datasets.states import States, load_states
-    from bench.evaluation import Results, load_results
+    from bench.results import Results, load_results
+    from bench.run import evaluate
 
 __all__ = ["Results", "States", "evaluate", "load_results", "load_states"]
 
 _MODULES = {
-    "Results": "evaluation",
+    "Results": "results",
     "States": "datasets.states",
-    "evaluate": "api",
-    "load_results": "evaluation",
+    "evaluate": "run",
+    "load_results": "results",
     "load_states": "datasets.states",
 }
 

@@ -1,4 +1,4 @@
-"""Writing files so that one which exists is complete, and reading archives of arrays."""
+"""Checking folders before the work, writing files whole, and reading archives of arrays."""
 
 import io
 import math
@@ -20,7 +20,7 @@ DAMAGED_ARCHIVE = (ValueError, TypeError, EOFError, zipfile.BadZipFile, zlib.err
 
 
 def write_whole(path: Path, content: bytes | str) -> None:
-    """Write under a temporary name, then rename."""
+    """Write a file under a temporary name and then rename it, so that it is never cut short."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{uuid4().hex}.partial")
     try:
@@ -30,11 +30,15 @@ def write_whole(path: Path, content: bytes | str) -> None:
         partial.unlink(missing_ok=True)
 
 
+def nearest_existing(path: Path) -> Path:
+    """Return the path itself if it exists, or else the nearest of its parents that does."""
+    return next(place for place in (path, *path.absolute().parents) if place.exists())
+
+
 def require_writable(folder: Path, flag: str) -> None:
-    """Fail now, not after the work. Creates nothing."""
+    """Fail now, and not after the work, if a folder cannot be written to. It creates nothing."""
     try:
-        nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
-        tempfile.TemporaryFile(dir=nearest).close()
+        tempfile.TemporaryFile(dir=nearest_existing(folder)).close()
     except OSError as error:
         raise InputError(
             f"Cannot write to {folder} ({error.strerror}). Choose another place with {flag}."
@@ -42,7 +46,8 @@ def require_writable(folder: Path, flag: str) -> None:
 
 
 def to_npz(arrays: Mapping[str, Any]) -> bytes:
-    np.savez_compressed(buffer := io.BytesIO(), **arrays)
+    buffer = io.BytesIO()
+    np.savez_compressed(buffer, **arrays)
     return buffer.getvalue()
 
 
@@ -52,7 +57,7 @@ def from_npz(content: bytes) -> Arrays:
 
 
 def array_headers(path: Path) -> dict[str, tuple[tuple[int, ...], int]]:
-    """The shape and the size in bytes that an .npz declares for each array. Inflates none."""
+    """Return the shape and the bytes that an .npz declares for each array, and inflate none."""
     headers = {}
     with zipfile.ZipFile(path) as archive:
         for member in archive.namelist():

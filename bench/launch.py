@@ -8,6 +8,7 @@ ROOT = Path(__file__).resolve().parent.parent
 
 
 def require_our_packages() -> None:
+    """Raise an ImportError if another `agents` or `explainers` hides ours."""
     for name in ("agents", "explainers"):
         spec = find_spec(name)
         origin = Path(spec.origin).resolve() if spec and spec.origin else None

@@ -9,8 +9,6 @@ from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 
-import torch
-
 from bench.jobs.cache import Cache
 from explainers.loading.modules import ROOT
 
@@ -34,7 +32,7 @@ PACKAGES = (
 
 
 def stamped_cache(folder: Path, device: str = "cpu") -> Cache:
-    """A cache that stores the commit, the packages and the hardware with each finished job."""
+    """Return a cache that stores the commit, packages and hardware with each finished job."""
     versions = {"python": platform.python_version()}
     for package in PACKAGES:
         with suppress(metadata.PackageNotFoundError):  # An extra.
@@ -44,16 +42,24 @@ def stamped_cache(folder: Path, device: str = "cpu") -> Cache:
 
 
 def hardware(device: str) -> str:
-    """The processor, exactly enough that a timing is not reused on another."""
-    name = platform.processor() or platform.machine()
+    """Describe the machine, exactly enough that a timing is not reused on another."""
+    description = f"{_processor()}, {os.cpu_count()} cores, {platform.system()}"
+    if device == "cpu":
+        return description
+    import torch
+
+    return f"{description}, {torch.cuda.get_device_name(device)}"
+
+
+def _processor() -> str:
+    if platform.system() == "Darwin":  # Python calls every Apple chip "arm".
+        command = ["sysctl", "-n", "machdep.cpu.brand_string"]
+        return subprocess.run(command, capture_output=True, text=True).stdout.strip()
     if (info := Path("/proc/cpuinfo")).exists():
-        fields = dict(
-            re.findall(r"^(model name|cpu family|model)\s*: (.+)", info.read_text(), re.M)
-        )
-        if len(fields) == 3:
-            name = "{model name} (family {cpu family}, model {model})".format_map(fields)
-    gpu = f", {torch.cuda.get_device_name(device)}" if device != "cpu" else ""
-    return f"{name}, {os.cpu_count()} cores, {platform.system()}{gpu}"
+        lines = re.findall(r"^(model name|cpu family|model)\s*: (.+)", info.read_text(), re.M)
+        if len(fields := dict(lines)) == 3:
+            return "{model name} (family {cpu family}, model {model})".format_map(fields)
+    return platform.processor() or platform.machine()
 
 
 def _commit() -> str | None:

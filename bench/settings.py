@@ -1,4 +1,4 @@
-"""Presets, and the flags and `--set` values that override them."""
+"""Presets, the flags and `--set` values that override them, and where a command works."""
 
 import tomllib
 from collections.abc import Collection, Iterable, Mapping
@@ -8,7 +8,9 @@ from typing import Annotated, Any, Literal, Self, get_args
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
+from agents.policies.sources import default_cache
 from bench.errors import InputError, unknown
+from bench.files import require_writable
 
 PRESETS = Path(__file__).with_name("presets")
 MAX_STATES = 10_000
@@ -24,11 +26,13 @@ States = Annotated[int, Field(ge=1, le=MAX_STATES)]
 
 
 class Section(BaseModel):
+    """A table of a preset, which `--set SECTION.KEY=VALUE` overrides."""
+
     model_config = ConfigDict(extra="forbid", frozen=True)
 
 
 class Collect(Section):
-    """States and least episodes for each split. More episodes are played if these fall short."""
+    """The states and the least episodes of each split. More are played if these fall short."""
 
     train: Annotated[int, Field(ge=2, le=20_000)] = 8000
     valid: States = 1000
@@ -61,12 +65,14 @@ class Timing(Section):
 
 class Truth(Section):
     steps: Annotated[int, Field(ge=0, le=100_000)] | None = None
-    """Of each twin's training. By default, those of the agent's shipped twins, or else 5,000."""
+    """The length of a twin's training. By default it is that of the shipped twins, or 5,000."""
     states: States = 40
-    """Certified states for each rule."""
+    """How many certified states each rule has."""
 
 
 class Settings(Section):
+    """A whole preset."""
+
     description: str = ""
     agent: str | None = None
     states: States = 200
@@ -81,9 +87,9 @@ class Settings(Section):
     timing: Timing = Timing()
     truth: Truth = Truth()
     explainers: Options = {}
-    """Options by explainer or label."""
+    """The options of each explainer or label."""
     games: dict[str, Options] = {}
-    """The same, for one game."""
+    """The same for each game, which override those."""
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -95,6 +101,13 @@ class Settings(Section):
         if len(set(self.seeds)) < len(self.seeds):
             raise ValueError("a seed is given twice. List each once")
         return self
+
+    def options_of(self, explainer: str, label: str, game: str) -> dict[str, Any]:
+        """Return the options that the preset gives a row on one game."""
+        values: dict[str, Any] = {}
+        for table in (self.explainers, self.games.get(game, {})):
+            values |= table.get(explainer, {}) | table.get(label, {})
+        return values
 
 
 SECTIONS: dict[str, type[Section]] = {
@@ -111,12 +124,12 @@ def default_preset(published: bool) -> str:
 
 
 def default_split(is_sweep: bool) -> str | None:
-    """A sweep is for choosing options, which test states must not decide."""
+    """Return the validation split for a sweep, since test states must not decide options."""
     return "valid" if is_sweep else None
 
 
 def default_name(preset: str | None, published: bool, split: str | None, is_sweep: bool) -> str:
-    """Of a run's results."""
+    """Return the default folder name for a run's results."""
     preset = preset or default_preset(published)
     name = Path(preset).stem if Path(preset).suffix else preset.strip().lower()
     split = split or default_split(is_sweep) or read_preset(preset).get("split")
@@ -141,23 +154,23 @@ def read_preset(preset: str) -> dict[str, Any]:
         raise InputError(f"{preset} is not TOML in UTF-8 ({error}). Correct it.") from error
 
 
-def by_owner(values: Mapping[str, Any], names: Collection[str], flag: str = "--set") -> Options:
-    """From `{"owner.key": value}`. An owner is a section of the settings, or one of `names`."""
+def grouped(values: Mapping[str, Any], names: Collection[str], flag: str = "--set") -> Options:
+    """Group `{"name.key": value}` by name, which is a section of the settings or one of `names`."""
     parsed: Options = {}
-    owners = {owner.lower(): owner for owner in (*SECTIONS, *names)}
+    known = {name.lower(): name for name in (*SECTIONS, *names)}
     for target, value in values.items():
-        owner, _, key = target.rpartition(".")
-        if not (owner and key):
+        name, _, key = target.rpartition(".")
+        if not (name and key):
             raise InputError(f"Write {flag} {target} as NAME.OPTION=VALUE, like rise.masks=500.")
-        if owner.lower() not in owners:
+        if name.lower() not in known:
             kind = f"section, explainer or metric of this run in {flag}:"
-            raise unknown(kind, owner, owners.values())
-        parsed.setdefault(owners[owner.lower()], {})[key.replace("-", "_")] = _plain(value)
+            raise unknown(kind, name, known.values())
+        parsed.setdefault(known[name.lower()], {})[key.replace("-", "_")] = _plain(value)
     return parsed
 
 
 def resolve_settings(preset: str | Path, assigned: Options | None = None, **flags: Any) -> Settings:
-    """The preset, overridden by `--set` and by those of `flags` that are not None."""
+    """Return the preset, overridden by `--set` and by those of `flags` that are not None."""
     values = read_preset(str(preset))
     for name, flag in flags.items():
         if flag is not None:
@@ -176,14 +189,14 @@ def comma_list(text: str) -> list[str]:
 
 
 def as_list(given: Any) -> list[Any]:
-    """From text with commas, a sequence, or one thing."""
+    """Return the items of text with commas or of a sequence, or a list of one thing."""
     if isinstance(given, str):
         return comma_list(given)
     return list(given) if isinstance(given, Iterable) and not callable(given) else [given]
 
 
 def _plain(value: Any) -> Any:
-    """The JSON value for a path, or for a NumPy number or array."""
+    """Return the JSON value for a path, or for a NumPy number or array."""
     if isinstance(value, list | tuple | range):
         return [_plain(item) for item in value]
     if isinstance(value, np.generic | np.ndarray):
@@ -204,3 +217,41 @@ def _explained(problem: Any) -> InputError:
     if problem["type"] == "value_error":
         return InputError(f"Bad settings: {message}.")
     return InputError(f"Bad value {problem['input']!r} for {name}: {message}.")
+
+
+def cache_folder(given: str | Path | None) -> Path:
+    """Check `--cache`, which by default is the platform's folder for caches."""
+    folder = Path(given or default_cache()).expanduser().absolute()
+    require_writable(folder, "--cache")
+    return folder
+
+
+def weights_folder(given: str | Path | None) -> Path | None:
+    """Check `--weights`."""
+    if not given:
+        return None
+    folder = Path(given).expanduser().absolute()
+    if not folder.is_dir():
+        raise InputError(
+            f"{given} is not a folder. Point --weights or BENCH_WEIGHTS at a folder of weights; "
+            "one agent's file goes to --agent."
+        )
+    return folder
+
+
+def require_device(name: str) -> str:
+    """Check `--device`, and return torch's spelling of it."""
+    import torch
+
+    try:
+        device = torch.device(str(name).strip().lower())
+    except RuntimeError:
+        device = torch.device("meta")
+    if device.type not in ("cpu", "cuda"):
+        raise InputError(f"Unknown device {name!r}. Use cpu, cuda or cuda:N.")
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise InputError(
+            f"--device {name} is not available: torch sees {torch.cuda.device_count()} CUDA "
+            "devices. Use --device cpu."
+        )
+    return str(device)

@@ -3,8 +3,14 @@
 from typing import TYPE_CHECKING, Any
 
 from explainers.errors import ContractError, ExplainerError
-from explainers.loading.catalog import Entry, find_entry, with_installed
-from explainers.loading.sources import InModule, Source, SourceError
+from explainers.loading.sources import (
+    Entry,
+    InModule,
+    Source,
+    SourceError,
+    find_entry,
+    with_installed,
+)
 
 if TYPE_CHECKING:
     from explainers.base import Explainer

@@ -36,7 +36,7 @@ INTERRUPTED = 130
 
 
 def run_command(arguments: Sequence[str]) -> int:
-    """Returns 0 for success, 1 for a failed run, check or comparison, and 2 for bad input."""
+    """Run a command. It returns 0 for success, 1 for failed work or checks, and 2 for bad input."""
     try:
         app(list(arguments), prog_name="rl-saliency-bench")
     except SystemExit as stop:
@@ -57,7 +57,7 @@ def run_command(arguments: Sequence[str]) -> int:
 
 
 def _notes(error: BaseException | None) -> list[str]:
-    """Those of an exception and of what led to it. They say what was running."""
+    """Return the notes of an exception and of what led to it, which say what was running."""
     if error is None:
         return []
     return [*getattr(error, "__notes__", ()), *_notes(error.__context__)]

@@ -15,7 +15,9 @@ def explain(
         int | None, Argument(metavar="[N]", help="After --episode: which test episode.")
     ] = None,
     env: shared.Env = "seaquest",
-    explainers: Annotated[str, Option(help="As for `run`.")] = "visionmask",
+    explainers: Annotated[
+        list[str] | None, Option(help="As for `run`; by default, visionmask.")
+    ] = None,
     state: Annotated[int, Option(help="Its place in the test set, from 0.")] = 0,
     action: Annotated[str | None, Option(help="A name or number; by default, the agent's.")] = None,
     remove: Annotated[
@@ -52,24 +54,24 @@ def explain(
     from rich.progress import track
 
     from bench.datasets.preparing import prepared
-    from bench.maps.choices import choose
+    from bench.maps.rows import requested_rows
     from bench.pictures.counterfactuals import write_counterfactuals
     from bench.pictures.sam import Sam
     from bench.pictures.video import write_video
     from bench.pictures.viewer import MapViewer
-    from bench.places import require_device
-    from bench.settings import by_owner, resolve_settings
+    from bench.settings import grouped, require_device, resolve_settings
     from explainers.options import resolve_options
 
-    choices, device = choose(explainers, with_controls=False), require_device(device)
-    assigned = by_owner(shared.options(assignments), ["sam", *(choice.name for choice in choices)])
+    rows = requested_rows(shared.joined(explainers) or "visionmask", with_controls=False)
+    device = require_device(device)
+    assigned = grouped(shared.options(assignments), ["sam", *(row.name for row in rows)])
     settings = resolve_settings(preset, assigned, reference=reference, split="test")
     if not 0 <= state < settings.collect.test:
         raise InputError(f"States run from 0 to {settings.collect.test - 1}, not {state}.")
     sam = Sam(resolve_options(Sam, assigned.get("sam", {})), device) if objects == "sam" else None
 
-    with prepared(game, agent, settings, cache, weights, jobs, device) as (data, scheduler):
-        viewer = MapViewer.of(choices, data, settings, assigned, scheduler, device)
+    with prepared(env, agent, settings, cache, weights, jobs, device) as (data, scheduler):
+        viewer = MapViewer.of(rows, data, settings, assigned, scheduler, device)
         asked = None if action is None else viewer.action(action)
         if episode:
             steps = range(start, start + frames * every, every)

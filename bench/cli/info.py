@@ -9,6 +9,7 @@ from typer import Option
 
 from agents.policies.sources import BUNDLED, HUB, Sources, default_cache
 from bench.cli import shared
+from bench.errors import InputError
 from bench.metrics import registry as metrics
 from explainers import registry as explainers
 
@@ -56,28 +57,41 @@ def list_everything() -> None:
 def _bundled_agents() -> dict[str, str]:
     found = {}
     for path in sorted(BUNDLED.glob("*.json")):
-        card, kind = json.loads(path.read_bytes()), path.stem.partition("-")[2] or "bundled"
-        found[f"{kind}, on {card['game']}"] = (
-            f"{'the default; ' * (kind == 'bundled')}scores {card['score']:,.0f}, and a random "
-            f"player {card['random_score']:,.0f}"
-        )
+        card = json.loads(path.read_bytes())
+        kind = path.stem.partition("-")[2] or "bundled"
+        text = f"scores {card['score']:,.0f}, and a random player {card['random_score']:,.0f}"
+        found[f"{kind}, on {card['game']}"] = f"the default; {text}" if kind == "bundled" else text
     return dict(sorted(found.items())) | {"bundled, on mario": "the study's agent for the stage"}
 
 
 def cache(
     clear: Annotated[bool, Option("--clear", help="Delete cached work and downloads.")] = False,
+    prune: Annotated[
+        float | None,
+        Option(metavar="DAYS", help="Delete the work that no run has used for so many days."),
+    ] = None,
     folder: shared.CacheFolder = None,
 ) -> None:
     """Show where the cache is, and its size."""
     from bench.jobs.cache import Cache
 
+    if prune is not None and clear:
+        raise InputError("--clear deletes everything, and --prune only the unused. Give one.")
+    if prune is not None and not prune >= 0:
+        raise InputError(f"--prune takes a number of days from 0 up, not {prune:g}.")
     folder = (folder or default_cache()).expanduser()
-    files = Cache(folder).files() + Sources.of(None, folder).downloaded()
+    if prune is None:
+        files = Cache(folder).files() + Sources.of(None, folder).downloaded()
+    else:
+        files = Cache(folder).unused_files(prune)
     size = f"{sum(path.stat().st_size for path in files) / 1e6:,.1f} MB in {len(files):,} files"
-    for path in files if clear else ():
-        path.unlink()
+    if prune is None and not clear:
+        print(f"{folder}: {size}")
+        return
+    for path in files:
+        path.unlink(missing_ok=True)
         _remove_empty_parents(path, folder)
-    print(f"Cleared {size} from {folder}" if clear else f"{folder}: {size}")
+    print(f"{'Cleared' if clear else 'Pruned'} {size} from {folder}")
 
 
 def _remove_empty_parents(path: Path, top: Path) -> None:

@@ -8,8 +8,8 @@ from typer import Argument, Option
 
 from bench.cli import shared
 
-Name = Annotated[str, Argument(help="Of the results, as for `report`.")]
-Rows = Annotated[str | None, Option(help="Explainers, with commas, in the order to show.")]
+Name = Annotated[str, Argument(help="A name under results/, or a folder of results.")]
+Rows = Annotated[list[str] | None, Option(help="Explainers, with commas, in the order to show.")]
 Titles = Annotated[
     list[str] | None, Option("--title", metavar="NAME=TEXT", help="Another name, as plain text.")
 ]
@@ -20,8 +20,10 @@ def table(
     name: Name,
     to: Annotated[Path, Option(help="A .tex, .csv or .md file.")],
     rows: Rows = None,
-    columns: Annotated[str | None, Option(help="Scores, as in accuracy,insertion@0.25.")] = None,
-    env: Annotated[str | None, Option(help="Games, with commas; by default, all.")] = None,
+    columns: Annotated[
+        list[str] | None, Option(help="Scores, as in accuracy,insertion@0.25.")
+    ] = None,
+    env: Annotated[list[str] | None, Option(help="Games, with commas; by default, all.")] = None,
     titles: Titles = None,
     latex_titles: Annotated[
         list[str] | None,
@@ -35,16 +37,17 @@ def table(
     out: shared.Out = Path(),
 ) -> None:
     """Write a table of chosen rows and columns."""
-    to, (folder,) = shared.target_file(to, ".tex", ".csv", ".md"), shared.stored_results(out, name)
+    to = shared.target_file(to, ".tex", ".csv", ".md")
+    (folder,) = shared.stored_results(out, name)
 
-    from bench.evaluation import TooWideWarning, load_results
+    from bench.results import TooWideWarning, load_results
 
     with warnings.catch_warnings(record=True, action="always", category=TooWideWarning) as said:
         load_results(folder).write_table(
             to,
-            rows=rows,
-            columns=columns,
-            env=env,
+            rows=shared.joined(rows),
+            columns=shared.joined(columns),
+            env=shared.joined(env),
             titles=shared.pairs(titles, "--title", "mine=Ours"),
             latex_titles=shared.pairs(latex_titles, "--latex-title", "mine='SG$^2$'"),
             width=width,
@@ -64,17 +67,28 @@ def figure(
     to: Annotated[Path, Option(help="A .pdf, .png or .svg file.")],
     rows: Rows = None,
     env: Annotated[str | None, Option(help="The game, if there are several.")] = None,
-    states: Annotated[str | None, Option(help="For `maps`: which of the stored states.")] = None,
+    states: Annotated[
+        list[str] | None, Option(help="For `maps`: which of the stored states.")
+    ] = None,
     titles: Titles = None,
     width: Width = "column",
     out: shared.Out = Path(),
 ) -> None:
     """Draw a figure of chosen rows."""
-    to, (folder,) = shared.target_file(to, ".pdf", ".png", ".svg"), shared.stored_results(out, name)
+    to = shared.target_file(to, ".pdf", ".png", ".svg")
+    (folder,) = shared.stored_results(out, name)
     renamed = shared.pairs(titles, "--title", "mine=Ours")
 
-    from bench.evaluation import load_results
+    from bench.results import load_results
 
     results = load_results(folder)
-    results.figure(kind, to, rows=rows, env=env, states=states, titles=renamed, width=width)
+    results.figure(
+        kind,
+        to,
+        rows=shared.joined(rows),
+        env=env,
+        states=shared.joined(states),
+        titles=renamed,
+        width=width,
+    )
     print(f"Wrote {to}")

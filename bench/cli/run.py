@@ -9,13 +9,16 @@ from bench.cli import shared
 
 
 def run(
-    env: Annotated[str, Option(help="Games, with commas, or `all`. See `list`.")] = "seaquest",
+    env: Annotated[
+        list[str] | None, Option(help="Games, with commas, or `all`; by default, seaquest.")
+    ] = None,
     explainers: Annotated[
-        str,
+        list[str] | None,
         Option(
-            help="With commas: names, paper, all, file.py:Class, maps.npz, or label=any of them."
+            help="With commas: names, paper, all (the default), file.py:Class, maps.npz, or "
+            "label=any of them."
         ),
-    ] = "all",
+    ] = None,
     preset: Annotated[
         str | None, Option(help="smoke, quick (the default), standard, paper, or a TOML file.")
     ] = None,
@@ -24,7 +27,7 @@ def run(
         Option("--published", help="Take the built-in rows from the published `standard` tables."),
     ] = False,
     agent: Annotated[
-        str | None,
+        list[str] | None,
         Option(
             help="With commas: bundled, strong, hub, hf:owner/repo, an SB3 zip, weights, "
             "file.py:function, or label=any of them."
@@ -32,10 +35,12 @@ def run(
     ] = None,
     split: shared.Split = None,
     states: shared.States = None,
-    seeds: Annotated[str | None, Option(help="The explainers' seeds, as in 42,13,62.")] = None,
+    seeds: Annotated[
+        list[str] | None, Option(help="The explainers' seeds, as in 42,13,62.")
+    ] = None,
     reference: shared.Reference = None,
     metrics: Annotated[
-        str | None,
+        list[str] | None,
         Option(help="With commas: fidelity, auc, timing, audit, truth, or file.py:Class."),
     ] = None,
     assignments: shared.Set = None,
@@ -43,7 +48,10 @@ def run(
         list[str] | None,
         Option(metavar="KEY=VALUES", help="A row for each, on validation states: rise.cells=4,7."),
     ] = None,
-    name: Annotated[str | None, Option(help="Of the results; by default, the preset's.")] = None,
+    recompute: Annotated[
+        list[str] | None, Option(help="Rows to compute afresh, fits included, with commas.")
+    ] = None,
+    name: Annotated[str | None, Option(help="The results' name; by default, the preset's.")] = None,
     out: shared.Out = Path(),
     cache: shared.CacheFolder = None,
     weights: shared.Weights = None,
@@ -61,27 +69,29 @@ def run(
     ] = False,
 ) -> None:
     """Explain, score, and write results and reports."""
+    from bench.arguments import Arguments, set_up
+    from bench.envs import split_agents
     from bench.settings import default_name
 
-    options, sweeps = shared.options(assignments), shared.sweeps(sweep)
-    name = name or default_name(preset, published, split, is_sweep=bool(sweeps))
-
-    from bench.api import evaluate
-
-    results = evaluate(
-        env,
-        explainers,
+    agents: list[str] = []
+    for text in agent or []:
+        agents += split_agents(text)
+    sweeps = shared.sweeps(sweep)
+    arguments = Arguments(
+        env="seaquest" if env is None else shared.joined(env),
+        explainers="all" if explainers is None else shared.joined(explainers),
         preset=preset,
         published=published,
-        agent=agent,
+        agent=agents or None,
         split=split,
         states=states,
-        seeds=seeds,
+        seeds=shared.joined(seeds),
         reference=reference,
-        metrics=metrics,
-        options=options,
+        metrics=shared.joined(metrics),
+        options=shared.options(assignments),
         sweep=sweeps,
-        name=name,
+        recompute=shared.joined(recompute),
+        name=name or default_name(preset, published, split, is_sweep=bool(sweeps)),
         out=out,
         cache=cache,
         weights=weights,
@@ -92,24 +102,32 @@ def run(
         overwrite=overwrite,
         dry_run=dry_run,
     )
+    setup = set_up(arguments)
+
+    import bench.run  # It imports torch, which bad input should not have to wait for.
+
+    results = bench.run.run(setup)
     for problem in results.problems:
         shared.complain(problem)
     raise Exit(1 if results.problems else 0)
 
 
 def report(
-    name: Annotated[str | None, Argument(help="By default, every one under results/.")] = None,
+    name: Annotated[
+        str | None, Argument(help="A name under results/, or a folder; by default, all.")
+    ] = None,
     out: shared.Out = Path(),
 ) -> None:
     """Rebuild reports from stored results."""
-    from bench.console import plain_console
     from bench.files import require_writable
+    from bench.jobs.progress import plain_console
     from bench.report.build import build_report
     from bench.report.terminal import print_summary
 
     console = plain_console()
     for stored in shared.stored_results(out, name):
-        reports = out.expanduser() / "reports" / stored.name
+        beside = stored.parent.parent if stored.parent.name == "results" else Path()
+        reports = (beside if out == Path() else out.expanduser()) / "reports" / stored.name
         require_writable(reports, "--out")
         print_summary(build_report(stored, reports), console)
         console.print(f"\nTables, figures and index.html: {reports}")

@@ -44,36 +44,48 @@ def complain(message: object, kind: str = "Error") -> None:
     print(f"{kind}: {' '.join(str(message).split())}", file=sys.stderr)
 
 
+def joined(texts: list[str] | None) -> str | None:
+    """Join the values of a flag that was repeated, as if they had been given with commas."""
+    return None if texts is None else ",".join(texts)
+
+
 def pairs(assignments: list[str] | None, flag: str, example: str) -> dict[str, str]:
-    """From a flag's `KEY=VALUE` texts. A key may hold an equals sign between square brackets."""
-    found = {}
-    for text in assignments or []:
-        bracket = text.find("]=") + 1 if "[" in text.partition("=")[0] else 0
-        if (sign := text.find("=", bracket)) < 1:
-            raise InputError(f"Write {flag} {text} as NAME=VALUE, like {example}.")
-        found[text[:sign].strip()] = text[sign + 1 :].strip()
-    return found
+    """Read a flag's `KEY=VALUE` texts. For a key that is repeated, the last counts."""
+    return dict(_pair(text, flag, example) for text in assignments or [])
 
 
 def options(assignments: list[str] | None) -> dict[str, Any]:
-    """From `--set`."""
+    """Read `--set`."""
     given = pairs(assignments, "--set", "rise.masks=500")
     return {target: _value(text) for target, text in given.items()}
 
 
 def sweeps(assignments: list[str] | None) -> dict[str, list[Any]]:
-    """From `--sweep`. A value that is a list keeps its commas, as in [1,2],[3,4]."""
-    found = {}
-    for target, text in pairs(assignments, "--sweep", "rise.cells=4,7,12").items():
+    """Read `--sweep`. A value that is a list keeps its commas, as in [1,2],[3,4]."""
+    found: dict[str, list[Any]] = {}
+    spellings: dict[str, str] = {}
+    for assignment in assignments or []:
+        target, text = _pair(assignment, "--sweep", "rise.cells=4,7,12")
         try:
-            found[target] = json.loads(f"[{text}]")
+            values = json.loads(f"[{text}]")
         except ValueError:
-            found[target] = [_value(item.strip()) for item in text.split(",") if item.strip()]
+            values = [_value(item.strip()) for item in text.split(",") if item.strip()]
+        target = spellings.setdefault(target.lower().replace("-", "_"), target)
+        found.setdefault(target, []).extend(values)
     return found
 
 
+def _pair(text: str, flag: str, example: str) -> tuple[str, str]:
+    """Split `KEY=VALUE`. A key may hold an equals sign between square brackets."""
+    has_brackets = "[" in text.partition("=")[0]
+    sign = text.find("=", text.find("]=") + 1 if has_brackets else 0)
+    if sign < 1:
+        raise InputError(f"Write {flag} {text} as NAME=VALUE, like {example}.")
+    return text[:sign].strip(), text[sign + 1 :].strip()
+
+
 def _value(text: str) -> Any:
-    """JSON if it is that, and else the text itself."""
+    """Return the JSON value that `text` is, or else the text itself."""
     try:
         return json.loads(text.lower() if text.lower() in ("true", "false") else text)
     except ValueError:
@@ -81,18 +93,27 @@ def _value(text: str) -> Any:
 
 
 def stored_results(out: Path, name: str | None) -> list[Path]:
-    """`results/NAME` under `out`, or without a name every such folder."""
+    """Return `results/NAME` under `out`, or the folder that `name` is, or without a name all."""
     results = out.expanduser() / "results"
     stored = sorted({path.parts[-3] for path in results.glob("*/[!.]*/*.seed-*.json")})
+    if name:
+        path = Path(name).expanduser()
+        if str(path) in stored and not name.startswith("./"):
+            return [results / path]
+        for folder in (path, out.expanduser() / path):
+            if any(folder.glob("[!.]*/*.seed-*.json")):
+                return [folder.resolve()]
+        if len(path.parts) > 1:
+            raise InputError(f"There are no results in {name}. Give a folder that `run` wrote.")
     if not stored:
         raise InputError(f"There are no results in {results}. Use `run` first, or --out.")
-    if name and (name := Path(name).name) not in stored:
+    if name:
         raise unknown("name of results", name, stored)
-    return [results / each for each in ([name] if name else stored)]
+    return [results / each for each in stored]
 
 
 def target_file(path: Path, *suffixes: str) -> Path:
-    """A file to be written, checked before the work that makes it."""
+    """Check a file that is to be written, before the work that makes it."""
     from bench.files import require_writable
 
     path = path.expanduser()

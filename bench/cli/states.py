@@ -23,15 +23,16 @@ def export(
     jobs: shared.Jobs = None,
 ) -> None:
     """Write the states that `run` scores under the same flags."""
-    from bench.settings import by_owner, resolve_settings
+    from bench.settings import grouped, resolve_settings
 
-    game, to = find_game(env), shared.target_file(to, ".npz")
-    assigned = by_owner(shared.options(assignments), [])
+    game = find_game(env)
+    to = shared.target_file(to, ".npz")
+    assigned = grouped(shared.options(assignments), [])
     settings = resolve_settings(preset, assigned, split=split, states=states, reference=reference)
 
     from bench.datasets.preparing import prepared
     from bench.files import to_npz, write_whole
 
-    with prepared(game, agent, settings, cache, weights, jobs) as (data, scheduler):
+    with prepared(env, agent, settings, cache, weights, jobs) as (data, scheduler):
         write_whole(to, to_npz(data.exported(scheduler.cache, settings.states)))
     print(f"Wrote {settings.states} {settings.split} states of {game.name} to {to}.")

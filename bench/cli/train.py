@@ -49,14 +49,14 @@ def train_agent(
 
     from agents import load_agent
     from agents.cards import Card, make_card
-    from agents.policies.files import read_tensors
-    from agents.policies.loading import agent_digest
+    from agents.policies.digests import agent_digest
     from agents.policies.networks import from_state_dict
+    from agents.policies.weights import read_tensors
     from agents.training.loop import train
-    from bench.console import plain_console
     from bench.files import write_whole
+    from bench.jobs.progress import plain_console
     from bench.jobs.workers import job_count
-    from bench.places import require_device
+    from bench.settings import require_device
 
     jobs = job_count(jobs)
     recipe = Recipe(game.rom, steps, seed, learner, bfloat16, require_device(device), jobs)

@@ -1,69 +1,184 @@
-"""The agent under study, in a form that any worker can load again."""
+"""The agent under study and its game, in a form that any worker can load again."""
 
+import copy
 import os
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
+import numpy as np
+import torch
 from torch import nn
 
-from agents import Game, load_agent
+from agents import AgentError, Game, load_agent
+from agents.play import at_random, play
 from agents.policies.digests import agent_digest
-from agents.policies.names import Agent, describe_agent, is_path
+from agents.policies.names import Agent, describe_agent, is_ours, is_path
+from agents.references import to_float
+from agents.userfiles import UserFunction
 from bench.errors import RunError
-from bench.identity import digest
+from bench.identity import Answer, Fingerprint, digest, summarise
+from bench.jobs.cache import Cache
+from bench.jobs.process import ProcessDiedError
+from bench.jobs.workers import Workers
+from bench.provenance import hardware
+from explainers.loading import format1
+from explainers.loading.digests import imported_modules_digest
+from explainers.loading.files import files_run
 from explainers.loading.sources import InMemory
+
+FINGERPRINT_STEPS = 60
+"""A fingerprint is taken on one episode of random play, of at most this length."""
 
 
 @dataclass(frozen=True)
 class AgentSpec:
+    """An agent that has been loaded once, and is known to fit its game."""
+
     game: Game
     source: str | InMemory | None
     name: str
-    """For readers."""
+    """Its name for readers."""
     weights: Path | None
     cache: Path
-    weights_digest: str
+    weights_digest: str = ""
+    fingerprint: Fingerprint | None = None
+    """Our own agents have none."""
+    format_1_digest: str = ""
+    """What `digest` was in format 1, if that was another."""
 
     @classmethod
-    def load(cls, game: Game, agent: Agent, weights: Path | None, cache: Path) -> Self:
-        """Fails at once if the agent is missing or does not fit the game."""
-        policy = _load(game, agent, weights, cache)
+    def load(
+        cls, game: Game, agent: Agent, weights: Path | None, cache: Cache, workers: Workers
+    ) -> Self:
+        """Load an agent, and take the fingerprints of whatever is the user's.
+
+        It fails at once if the agent is missing or does not fit the game.
+        """
         source: str | InMemory | None
-        if isinstance(agent, nn.Module):
-            source = InMemory.of(policy)
+        if not isinstance(agent, str | Path | None):
+            source = InMemory.of(_load(game, agent, weights, cache.folder))
         elif is_path(agent):
             source = str(Path(str(agent)).expanduser().absolute())  # Workers may start elsewhere.
         else:
             source = str(agent) if agent else None
-        return cls(game, source, describe_agent(game, agent), weights, cache, agent_digest(policy))
+        spec = cls(game, source, describe_agent(game, agent), weights, cache.folder)
+        if is_ours(agent) and game.kind != "user":
+            return replace(spec, weights_digest=agent_digest(spec._module()))
+
+        workers.every_job_runs_users_code = True
+        try:
+            if game.kind == "user":
+                fingerprint = workers.call_afresh(_game_fingerprint, game)
+                spec = replace(spec, game=replace(game, fingerprint=fingerprint))
+            spec = workers.call_afresh(cls._examined, spec)
+        except ProcessDiedError as error:
+            raise AgentError(f"{spec.name} on {game.name} failed. {error}") from None
+        assert spec.fingerprint is not None
+        known = spec.fingerprint.as_known(cache, spec.digest, game.identity)
+        return replace(spec, fingerprint=known)
 
     @property
     def digest(self) -> str:
+        """The digest by which test sets and records know the agent."""
         if isinstance(self.source, InMemory) and self.source.has_own_code:
-            return digest(self.weights_digest, self.source.digest())
+            return digest(self.weights_digest, self.source.outline)
         return self.weights_digest
 
+    @property
+    def cache_identity(self) -> str:
+        """A digest of all that decides how the agent plays its game."""
+        fingerprint = self.fingerprint and self.fingerprint.model_dump()
+        return digest(self.digest, fingerprint, self.game.identity, self.game.fingerprint)
+
     def policy(self, device: str = "cpu") -> nn.Module:
-        """This process's one copy. Plugins are never given it."""
+        """Return this process's one copy. Plugins are never given it."""
         return _policy(self, device)
+
+    def _module(self) -> nn.Module:
+        if isinstance(self.source, InMemory):
+            return self.source.load()
+        return _load(self.game, self.source, self.weights, self.cache)
+
+    def _examined(self) -> Self:
+        """Fill in what takes running the user's code."""
+        policy = self._module()
+        answers = _answers(self.game, policy)
+        modules = imported_modules_digest(files_run())
+        former = ""
+        if isinstance(self.source, InMemory) and self.source.has_own_code:
+            modules = digest(modules, self.source.contents)
+        elif isinstance(self.source, str) and (function := UserFunction.parse(self.source)):
+            renamed: Any = copy.copy(policy)
+            renamed.source = format1.function_digest(function.path, function.name)
+            former = agent_digest(renamed)
+        return replace(
+            self,
+            weights_digest=agent_digest(policy),
+            fingerprint=Fingerprint(modules=modules, on_env=answers, hardware=hardware("cpu")),
+            format_1_digest=former,
+        )
+
+
+@contextmanager
+def weights_variable(folder: Path | None) -> Iterator[None]:
+    """Set BENCH_WEIGHTS for a while. Users' files and explainers look for weights there."""
+    if folder is None:
+        yield
+        return
+    before = os.environ.get("BENCH_WEIGHTS")
+    os.environ["BENCH_WEIGHTS"] = str(folder)
+    try:
+        yield
+    finally:
+        if before is None:
+            del os.environ["BENCH_WEIGHTS"]
+        else:
+            os.environ["BENCH_WEIGHTS"] = before
 
 
 def _load(game: Game, agent: Agent, weights: Path | None, cache: Path) -> nn.Module:
-    if weights:  # Users' files and explainers look there too, in whichever process they run.
-        os.environ["BENCH_WEIGHTS"] = str(weights)
-    return load_agent(game, agent, weights=weights, cache=cache)
+    with weights_variable(weights):
+        return load_agent(game, agent, weights=weights, cache=cache)
+
+
+def _random_play(game: Game) -> tuple[np.ndarray, list[float]]:
+    """Return the states and rewards of the episode on which fingerprints are taken."""
+    with game.make() as env:
+        actions = len(game.action_names(env))
+    steps = list(play(game, at_random(actions, seed=0), seed=0, max_steps=FINGERPRINT_STEPS))
+    return np.stack([step.state for step in steps]), [step.reward for step in steps]
+
+
+def _game_fingerprint(game: Game) -> str:
+    """Return a digest of how a game plays. Frames are bytes, so it allows for no rounding."""
+    states, rewards = _random_play(game)
+    return digest(states, np.float32(rewards).tolist(), imported_modules_digest(files_run()))
+
+
+@torch.no_grad()
+def _answers(game: Game, policy: nn.Module) -> tuple[Answer, ...]:
+    """Return the policy's log-probabilities on a few states, and whether it plays as a DQN."""
+    states, _ = _random_play(game)
+    outputs = policy(to_float(states[:: max(1, len(states) // 4)]))
+    log_probabilities = outputs.double().log_softmax(1).clamp(min=-50)
+    return summarise(log_probabilities), summarise(getattr(policy, "outputs_q_values", False))
 
 
 @lru_cache(maxsize=2)
 def _policy(agent: AgentSpec, device: str) -> nn.Module:
-    if isinstance(agent.source, InMemory):
-        return agent.source.load().to(device)
-    policy = _load(agent.game, agent.source, agent.weights, agent.cache)
-    if agent_digest(policy) != agent.weights_digest:
+    policy = agent._module()
+    is_same = agent_digest(policy) == agent.weights_digest
+    if is_same and agent.fingerprint:
+        here = {"on_env": _answers(agent.game, policy), "hardware": hardware("cpu")}
+        is_same = agent.fingerprint.model_copy(update=here).matches(agent.fingerprint)
+    if not is_same:
         raise RunError(
             f"{agent.name} has other weights or code than when the run began. Leave its files "
-            "alone during a run, and load or seed every weight of your own module."
+            "alone during a run, load or seed every weight of your own module, and restart any "
+            "cluster after changing it."
         )
     return policy.to(device)

@@ -37,11 +37,12 @@ class Play(Job):
     max_steps: int
 
     def identity(self) -> Any:
-        game = self.agent.game.identity
-        return game, self.agent.digest, self.split, self.seed, self.quota, self.max_steps
+        return self.agent.cache_identity, self.split, self.seed, self.quota, self.max_steps
 
     def compute(self, cache: Cache) -> Arrays:
-        game, policy, with_screens = self.agent.game, self.agent.policy(), self.split == "test"
+        game = self.agent.game
+        policy = self.agent.policy()
+        with_screens = self.split == "test"
         player = sampling(policy, self.seed)
         steps = list(play(game, player, self.seed, self.max_steps, with_screens))
         chosen = [steps[index] for index in spread(len(steps), min(self.quota, len(steps)))]
@@ -55,7 +56,9 @@ class Play(Job):
             score=sum(step.reward for step in steps),
         )
         screens = np.array([to_png(step.screen) for step in chosen])
-        cache.write(Replay(game, episode, with_screens).key, {"states": states, "screens": screens})
+        rewards = np.array([step.reward for step in chosen])
+        replayed = {"states": states, "screens": screens, "rewards": rewards}
+        cache.write(Replay(game, episode, with_screens).key, replayed)
         return {
             "episode": np.array(episode.model_dump_json()),
             "digests": np.array([digest(state) for state in states]),
@@ -64,6 +67,8 @@ class Play(Job):
 
 @dataclass(frozen=True)
 class RandomPlay(Job):
+    """The `score` of one episode by a random player."""
+
     stage = "collect"
     game: Game
     actions: int
@@ -71,7 +76,7 @@ class RandomPlay(Job):
     max_steps: int
 
     def identity(self) -> Any:
-        return self.game.identity, self.seed, self.max_steps
+        return self.game.identity, self.game.fingerprint, self.seed, self.max_steps
 
     def compute(self, cache: Cache) -> Arrays:
         steps = play(self.game, at_random(self.actions, self.seed), self.seed, self.max_steps)
@@ -79,6 +84,7 @@ class RandomPlay(Job):
 
 
 def collect_trace(agent: AgentSpec, collect: Collect, scheduler: Scheduler) -> Trace:
+    """Play until all three splits have their states."""
     game = agent.game
     with game.make() as env:
         names = game.action_names(env)
@@ -102,15 +108,18 @@ def _fill(
     agent: AgentSpec, collect: Collect, split: SplitName, seen: set[str], scheduler: Scheduler
 ) -> list[Episode]:
     """Play whole episodes until the split has its states."""
-    size, least = getattr(collect, split), getattr(collect, f"{split}_episodes")
+    size = getattr(collect, split)
+    least = getattr(collect, f"{split}_episodes")
     quota = math.ceil(size / least)
     episodes: list[Episode] = []
-    kept, more = 0, least
+    kept = 0
+    more = least
     while kept < size:
         first = FIRST_SEED[split] + len(episodes)
         plays = [Play(agent, split, first + n, quota, collect.max_steps) for n in range(more)]
         scheduler.run(plays, f"{agent.game.name} {split} split")
-        kept_before, seen_before = kept, len(seen)
+        kept_before = kept
+        seen_before = len(seen)
         for job in plays:
             episodes.append(_without_repeats(scheduler.cache.read(job), seen))
             kept += len(episodes[-1].kept)
@@ -123,7 +132,7 @@ def _fill(
 
 
 def _without_repeats(played: Arrays, seen: set[str]) -> Episode:
-    """A test episode drops the states that have been seen. Any episode adds its own to them."""
+    """Drop a test episode's states that have been seen, and add any episode's own to those."""
     episode = Episode.model_validate_json(played["episode"].item())
     dropped = []
     for index, state in enumerate(played["digests"].tolist()):

@@ -46,16 +46,18 @@ class Dataset:
         return [self.scored, self.background]
 
     def states(self, cache: Cache) -> Arrays:
-        """The whole of the scored split, read-only."""
+        """Return the arrays of the whole scored split, which are read-only."""
         return _shared(cache, self.scored.key)
 
     def reference(self, cache: Cache, name: str | None = None) -> Reference:
+        """Return a new copy of the dataset's reference, or of the one called `name`."""
         images = _shared(cache, self.background.key)
-        median, background = images["median"].copy(), images["background"].copy()
+        median = images["median"].copy()
+        background = images["background"].copy()
         return Reference(name or self.reference_name, self.agent.game, median, background)
 
     def exported(self, cache: Cache, count: int) -> Arrays:
-        """What `export` writes: the first `count` states, as a run scores them."""
+        """Return what `export` writes: the first `count` states, as a run scores them."""
         split = self.states(cache)
         arrays = {name: split[name][:count] for name in ("states", "actions", "episodes")}
         arrays["references"] = self.reference(cache).of_pixels(arrays["states"])

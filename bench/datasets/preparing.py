@@ -6,24 +6,25 @@ from pathlib import Path
 
 import numpy as np
 
-from agents import Game
+from agents import find_game
 from agents.play import action_probabilities
 from agents.policies.names import Agent
-from bench.console import plain_console
-from bench.datasets.agent import AgentSpec
+from agents.userfiles import UserFunction
+from bench.datasets.agent import AgentSpec, weights_variable
 from bench.datasets.collect import Play, collect_trace
 from bench.datasets.dataset import Dataset
-from bench.datasets.format1 import as_format_1_named_it
 from bench.datasets.trace import SHIPPED, SplitName, Trace, read_trace
 from bench.errors import InputError
 from bench.identity import digest
 from bench.jobs.cache import Cache
+from bench.jobs.progress import plain_console
 from bench.jobs.scheduler import Scheduler
 from bench.jobs.workers import Workers
-from bench.places import cache_folder, weights_folder
 from bench.provenance import stamped_cache
-from bench.settings import Collect, Settings
-from explainers.loading.digests import module_digest
+from bench.settings import Collect, Settings, cache_folder, weights_folder
+from explainers.loading import format1
+from explainers.loading.digests import formula_digest
+from explainers.loading.files import forget_files
 
 MAX_NEAR_TIES = 0.01
 """The share of states on which another CPU may find another greedy action."""
@@ -31,7 +32,7 @@ MAX_NEAR_TIES = 0.01
 
 @contextmanager
 def prepared(
-    game: Game,
+    env: str,
     agent: Agent,
     settings: Settings,
     cache: str | Path | None,
@@ -40,11 +41,14 @@ def prepared(
     device: str = "cpu",
     split: SplitName | None = None,
 ) -> Iterator[tuple[Dataset, Scheduler]]:
-    """A dataset outside any run, with a scheduler for more work on it."""
+    """Prepare a dataset outside any run, with a scheduler for more work on it."""
+    forget_files()
+    game = find_game(env)
     store = stamped_cache(cache_folder(cache), device)
-    agent = settings.agent if agent is None else agent
-    spec = AgentSpec.load(game, agent, weights_folder(weights), store.folder)
-    with Workers(jobs) as workers:
+    folder = weights_folder(weights)
+    with weights_variable(folder), Workers(jobs) as workers:
+        agent = settings.agent if agent is None else agent
+        spec = AgentSpec.load(game, agent, folder, store, workers)
         scheduler = Scheduler(store, workers, plain_console())
         yield prepare(spec, settings, scheduler, split=split), scheduler
 
@@ -56,48 +60,57 @@ def prepare(
     stored: Path | None = None,
     split: SplitName | None = None,
 ) -> Dataset:
-    """`stored` is the test set of earlier results, which comes first if it fits."""
+    """Put an agent's states in the cache. The `stored` test set of earlier results comes first."""
     cache = scheduler.cache
     trace = known_trace(agent, settings.collect, cache, stored)
     if trace is None:
         trace = collect_trace(agent, settings.collect, scheduler)
-        cache.write(_address(agent, settings.collect), {"trace": np.array(trace.to_json())})
+        cache.write_note(_address(agent, settings.collect), trace.model_dump())
     data = Dataset(agent, trace, settings.reference, split or settings.split)
     scheduler.run(data.jobs, f"{agent.game.name} states")
-    if stored and stored.exists() and read_trace(stored).agent != trace.agent:
-        _require_same_actions(data, cache, stored)
+    # Records of formats 1 and 2 have no fingerprint that could show a change in the agent.
+    may_have_changed = agent.fingerprint and stored and stored.exists()
+    if may_have_changed and not scheduler.workers.call_locally(_acts_as_recorded, data, cache):
+        raise InputError(
+            f"{agent.name} now takes other actions than {stored} records. Choose another "
+            "--name, or replace those results with --overwrite."
+        )
     return data
 
 
 def known_trace(
     agent: AgentSpec, collect: Collect, cache: Cache, stored: Path | None = None
 ) -> Trace | None:
-    """The trace that is stored with earlier results, shipped in the package, or cached."""
-    names = {"game": agent.game.identity, "agent": agent.digest}
+    """Return the trace that is stored with earlier results, shipped in the package, or cached."""
     if stored and stored.exists():
         trace = read_trace(stored)
-        renamed = trace.renamed(**names)
+        renamed = trace.renamed(agent.game.identity, agent.digest)
         if trace.collect == collect and trace in (renamed, as_format_1_named_it(trace, agent)):
             return renamed
-    for trace in map(read_trace, sorted(SHIPPED.glob(f"{agent.game.name}-*.json"))):
-        if (trace.game, trace.agent, trace.collect) == (*names.values(), collect):
+    for path in sorted(SHIPPED.glob(f"{agent.game.name}-*.json")):
+        trace = read_trace(path)
+        if (trace.game, trace.agent, trace.collect) == (agent.game.identity, agent.digest, collect):
             return trace
-    if cache.has(address := _address(agent, collect)):
-        return Trace.model_validate_json(cache.read(address)["trace"].item())
+    if cached := cache.read_note(_address(agent, collect)):
+        return Trace.model_validate(cached)
     return None
 
 
+def as_format_1_named_it(trace: Trace, agent: AgentSpec) -> Trace:
+    """Return the same episodes, under the digests that format 1 gave their game and agent."""
+    game = agent.game.identity
+    if isinstance(function := agent.game.function, UserFunction):
+        game = format1.function_digest(function.path, function.name)
+    return trace.renamed(game, agent.format_1_digest or agent.digest)
+
+
 def _address(agent: AgentSpec, collect: Collect) -> str:
-    source = module_digest(Play.__module__)
-    return digest("Trace", source, agent.game.identity, agent.digest, collect.model_dump())
+    formula = formula_digest(Play.__module__)
+    return digest("Trace", formula, agent.cache_identity, collect.model_dump())
 
 
-def _require_same_actions(data: Dataset, cache: Cache, stored: Path) -> None:
-    """Format 1's digest of an agent left out the modules that its file imports."""
-    split, policy = data.states(cache), data.agent.policy()
+def _acts_as_recorded(data: Dataset, cache: Cache) -> bool:
+    split = data.states(cache)
+    policy = data.agent.policy()
     actions = [action_probabilities(policy, state).argmax() for state in split["states"]]
-    if np.mean(actions != split["actions"]) > MAX_NEAR_TIES:
-        raise InputError(
-            f"{data.agent.name} now takes other actions than {stored} records. Choose another "
-            "--name, or replace those results with --overwrite."
-        )
+    return bool(np.mean(actions != split["actions"]) <= MAX_NEAR_TIES)

@@ -45,7 +45,7 @@ class Replay(Job):
 
     def identity(self) -> Any:
         episode = self.episode.model_dump(exclude={"dropped", "labels"})
-        return self.game.identity, episode, self.with_screens
+        return self.game.identity, self.game.fingerprint, episode, self.with_screens
 
     def compute(self, cache: Cache) -> Arrays:
         episode = self.episode
@@ -70,7 +70,7 @@ class Replay(Job):
 
 @dataclass(frozen=True)
 class Split(Job):
-    """`states`, `actions`, `episodes` and `screens`, in the split's fixed order."""
+    """A split's `states`, `actions`, `episodes`, `steps`, `rewards` and `screens`, in its order."""
 
     stage = "collect"
     game: Game
@@ -89,12 +89,15 @@ class Split(Job):
     def compute(self, cache: Cache) -> Arrays:
         replays = [cache.read(replay) for replay in self.needs]
         labels = [decode(replay.episode.labels) for replay in self.needs]
+        steps = [replay.episode.steps for replay in self.needs]
         order = self.trace.order(self.name)
         return {
             "states": np.stack([replays[episode]["states"][i] for episode, i in order]),
             "screens": np.array([replays[episode]["screens"][i] for episode, i in order]),
             "actions": np.array([labels[episode][i] for episode, i in order], np.int64),
             "episodes": np.array([episode for episode, _ in order], np.int64),
+            "steps": np.array([steps[episode][i] for episode, i in order], np.int64),
+            "rewards": np.array([replays[episode]["rewards"][i] for episode, i in order]),
         }
 
 

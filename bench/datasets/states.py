@@ -10,14 +10,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from agents import find_game
 from agents.policies.names import Agent
 from agents.references import to_float
 from bench.datasets.preparing import prepared
 from bench.datasets.replay import from_png
 from bench.datasets.trace import SPLITS, SplitName
 from bench.errors import InputError, unknown
-from bench.settings import by_owner, resolve_settings
+from bench.settings import grouped, resolve_settings
 
 
 @dataclass(frozen=True)
@@ -32,6 +31,10 @@ class States:
     """(n,): the agent's greedy actions."""
     episodes: Tensor
     """(n,): the episode that each state is from."""
+    steps: Tensor
+    """(n,): each state's step within its episode, from 0."""
+    rewards: Tensor
+    """(n,): the reward for the action that was played in each state."""
     digest: str
     """What a file of maps of these states must hold."""
     reference: Callable[[Tensor], Tensor] = field(repr=False)
@@ -55,30 +58,33 @@ def load_states(
     options: Mapping[str, Any] | None = None,
     weights: str | Path | None = None,
     cache: str | Path | None = None,
+    jobs: int | None = 1,
 ) -> States:
-    """The very states that `evaluate` scores under the keywords of the same names.
+    """Return the very states that `evaluate` scores under the keywords of the same names.
 
     `split` may also be "train", which gives all the training states unless `states` is given.
     """
     if split not in SPLITS:
         raise unknown("split", split, SPLITS)
     flags = {"states": 1} if split == "train" else {"states": states, "split": split}
-    settings = resolve_settings(preset, by_owner(options or {}, []), reference=reference, **flags)
+    settings = resolve_settings(preset, grouped(options or {}, []), reference=reference, **flags)
     count = settings.states
     if split == "train":
         count = settings.collect.train if states is None else states
         if not 1 <= count <= settings.collect.train:
             raise InputError(f"Ask for 1 to {settings.collect.train} training states, not {count}.")
 
-    with prepared(find_game(env), agent, settings, cache, weights, jobs=1, split=split) as found:
-        data, store = found[0], found[1].cache
-    arrays = data.exported(store, count)
+    with prepared(env, agent, settings, cache, weights, jobs, split=split) as (data, scheduler):
+        arrays = data.exported(scheduler.cache, count)
+        whole = data.states(scheduler.cache)
     return States(
         states=to_float(arrays["states"]),
         references=to_float(arrays["references"]),
         actions=torch.tensor(arrays["actions"]),
         episodes=torch.tensor(arrays["episodes"]),
+        steps=torch.tensor(whole["steps"][:count]),
+        rewards=torch.tensor(whole["rewards"][:count]),
         digest=arrays["digest"].item(),
-        reference=data.reference(store),
-        _screens=data.states(store)["screens"][:count],
+        reference=data.reference(scheduler.cache),
+        _screens=whole["screens"][:count],
     )

@@ -31,11 +31,13 @@ def decode(actions: str) -> list[int]:
 
 
 def spread(length: int, count: int) -> list[int]:
-    """`count` of an episode's steps: the middles of equal parts."""
+    """Return `count` of an episode's steps, which are the middles of equal parts."""
     return [(2 * part + 1) * length // (2 * count) for part in range(count)]
 
 
 class Episode(BaseModel):
+    """One game, as its seed and actions."""
+
     model_config = ConfigDict(frozen=True)
 
     split: SplitName
@@ -45,7 +47,7 @@ class Episode(BaseModel):
     labels: str
     """The greedy action on each of the states that are spread through the episode."""
     digest: str
-    """Of those states."""
+    """The digest of those states."""
     score: float
     dropped: list[int] = []
     """Which of them are left out, because they occur elsewhere too."""
@@ -56,12 +58,14 @@ class Episode(BaseModel):
 
     @property
     def kept(self) -> list[int]:
-        """Shuffled, so that the first few are not all from the episode's start."""
+        """The states that are used, shuffled so that the first few are not all from its start."""
         order = np.random.RandomState(self.seed).permutation(len(self.labels)).tolist()
         return [index for index in order if index not in self.dropped]
 
 
 class Trace(BaseModel):
+    """A test set: the episodes of all three splits."""
+
     format: Literal[1] = 1
     game: str
     agent: str
@@ -69,7 +73,7 @@ class Trace(BaseModel):
     collect: Collect
     action_names: list[str] = []
     random_scores: list[float] = []
-    """Of a random player, under the same caps on an episode."""
+    """The scores of a random player, under the same caps on an episode."""
     episodes: list[Episode] = []
 
     @cached_property
@@ -78,15 +82,17 @@ class Trace(BaseModel):
         return digest(self.game, self.agent, self.collect.model_dump(), episodes)
 
     def renamed(self, game: str, agent: str) -> "Trace":
-        """The same episodes under other digests."""
+        """Return the same episodes under other digests."""
         return Trace.model_validate(dict(self) | {"game": game, "agent": agent})
 
     def episodes_of(self, split: SplitName) -> list[Episode]:
         return [episode for episode in self.episodes if episode.split == split]
 
     def order(self, split: SplitName) -> list[tuple[int, int]]:
-        """The split's states as (episode, index within it), rotating through the episodes."""
-        columns = [[(n, i) for i in e.kept] for n, e in enumerate(self.episodes_of(split))]
+        """Return the split's states as (episode, index within it), rotating through episodes."""
+        columns = []
+        for number, episode in enumerate(self.episodes_of(split)):
+            columns.append([(number, index) for index in episode.kept])
         rotation = [place for place in chain(*zip_longest(*columns)) if place is not None]
         return rotation[: getattr(self.collect, split)]
 
@@ -95,7 +101,7 @@ class Trace(BaseModel):
         return float(np.mean([episode.score for episode in self.episodes]))
 
     def beats_random(self) -> bool:
-        """Whether the agent's mean score is two standard errors above the random player's."""
+        """Tell whether the agent's mean score is two standard errors above the random player's."""
         both = [episode.score for episode in self.episodes], self.random_scores
         error = np.sqrt(sum(np.var(scores, ddof=1) / len(scores) for scores in both))
         return bool(self.score > np.mean(self.random_scores) + 2 * error)
@@ -103,7 +109,7 @@ class Trace(BaseModel):
     @property
     def is_whole(self) -> bool:
         """Whether every split has its states, and every action is one of the game's."""
-        letters = {letter for e in self.episodes for letter in e.actions + e.labels}
+        letters = set("".join(episode.actions + episode.labels for episode in self.episodes))
         return (
             all(len(self.order(split)) == getattr(self.collect, split) for split in SPLITS)
             and all(0 < len(e.labels) <= len(e.actions) for e in self.episodes)

@@ -2,10 +2,15 @@
 
 import hashlib
 import json
+import os
+import time
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from bench.errors import RunError
 from bench.files import Arrays, from_npz, to_npz, write_whole
@@ -14,38 +19,35 @@ from bench.jobs.job import Job
 
 CHECKSUM_BYTES = 32
 HEX = "[0-9a-f]"
+PATIENCE_SECONDS = 75
+"""How long to wait for a finished job's file. NFS remembers for a minute that one was missing."""
 
 
 @dataclass(frozen=True)
 class Cache:
+    """A folder of results, each under an address that says all that it depends on."""
+
     folder: Path
     provenance: str = "{}"
     """JSON on one line, which is stored with all that is written."""
 
     def address(self, job: Job) -> str:
-        """The job's key, bound to the results of the unrepeatable jobs that it rests on."""
+        """Return the job's key, bound to the results of the unrepeatable jobs that it rests on."""
         if not job.unrepeatable_needs:
             return job.key
         return digest(job.key, [self._checksum(need) for need in job.unrepeatable_needs.values()])
 
     def has(self, job: Job | str) -> bool:
-        """False also for a truncated or altered file, which is then computed again."""
-        return self._payload(job) is not None
+        """Tell whether a result is there. A truncated or altered file does not count."""
+        if isinstance(job, Job) and not self._has_foundations(job):
+            return False
+        return self._payload(self._address(job)) is not None
 
     def read(self, job: Job | str) -> Arrays:
-        """The result of a job, or what is at an address."""
-        return from_npz(self._required(job).partition(b"\n")[2])
-
-    def provenance_of(self, job: Job) -> dict[str, Any]:
-        """That of the run which computed the job; empty if its file is gone or damaged."""
-        with suppress(FileNotFoundError, ValueError), self._path(self.address(job)).open("rb") as f:
-            f.seek(CHECKSUM_BYTES)
-            return json.loads(f.readline())
-        return {}
-
-    @property
-    def own_provenance(self) -> dict[str, Any]:
-        return json.loads(self.provenance)
+        """Return the result of a finished job, or what is at an address."""
+        address = self._address(job)
+        payload = _wait_for(lambda: self._payload(address))
+        return from_npz(payload.partition(b"\n")[2])
 
     def write(self, address: str, arrays: Arrays) -> None:
         payload = self.provenance.encode() + b"\n" + to_npz(arrays)
@@ -57,34 +59,93 @@ class Cache:
                 "run the same command again: finished work is kept."
             ) from error
 
+    def read_note(self, address: str) -> Any:
+        """Return the JSON value that `write_note` left at an address, or None."""
+        if not self.has(address):
+            return None
+        self.mark_used([address])
+        return json.loads(self.read(address)["note"].item())
+
+    def write_note(self, address: str, value: Any) -> None:
+        self.write(address, {"note": np.array(json.dumps(value))})
+
+    def provenance_of(self, job: Job) -> dict[str, Any]:
+        """Return that of the run which computed a job, or {} if its file is gone or damaged."""
+        path = self._path(self.address(job))
+        with suppress(FileNotFoundError, ValueError), path.open("rb") as file:
+            file.seek(CHECKSUM_BYTES)
+            return json.loads(file.readline())
+        return {}
+
+    @property
+    def own_provenance(self) -> dict[str, Any]:
+        return json.loads(self.provenance)
+
+    def mark_used(self, jobs: Iterable[Job | str]) -> None:
+        """Set the time of each result's last access to now, which is what pruning goes by."""
+        for job in jobs:
+            if isinstance(job, str) or self._has_foundations(job):
+                with suppress(OSError):  # It is not there, or it is another user's.
+                    path = self._path(self._address(job))
+                    os.utime(path, ns=(time.time_ns(), path.stat().st_mtime_ns))
+
     def files(self) -> list[Path]:
-        """What this or an earlier release wrote for jobs, and nothing else."""
-        names = HEX * 64, f".{HEX * 32}.partial"
-        return [path for name in names for path in self.folder.glob(f"units/{HEX * 2}/{name}")]
+        """Return what this or an earlier release wrote for jobs, and nothing else."""
+        whole = self.folder.glob(f"units/{HEX * 2}/{HEX * 64}")
+        cut_short = self.folder.glob(f"units/{HEX * 2}/.{HEX * 32}.partial")
+        return [*whole, *cut_short]
+
+    def unused_files(self, days: float) -> list[Path]:
+        """Return those of `files` that no run has written or used for so many days."""
+        cutoff = time.time() - days * 24 * 3600
+        return [path for path in self.files() if _last_use(path) < cutoff]
+
+    def _address(self, job: Job | str) -> str:
+        return job if isinstance(job, str) else self.address(job)
 
     def _path(self, address: str) -> Path:
         return self.folder / "units" / address[:2] / address
 
-    def _checksum(self, job: Job) -> str:
-        try:
-            with self._path(self.address(job)).open("rb") as file:
-                return file.read(CHECKSUM_BYTES).hex()
-        except FileNotFoundError:
-            return ""
+    def _has_foundations(self, job: Job) -> bool:
+        """Tell whether the results that the job's address is bound to are there."""
+        for need in job.unrepeatable_needs.values():
+            if not (self._has_foundations(need) and self._path(self.address(need)).exists()):
+                return False
+        return True
 
-    def _payload(self, job: Job | str) -> bytes | None:
-        address = job if isinstance(job, str) else self.address(job)
+    def _checksum(self, job: Job) -> str:
+        path = self._path(self.address(job))
+
+        def first_bytes() -> bytes | None:
+            with suppress(FileNotFoundError), path.open("rb") as file:
+                return file.read(CHECKSUM_BYTES)
+            return None
+
+        return _wait_for(first_bytes).hex()
+
+    def _payload(self, address: str) -> bytes | None:
         try:
             content = self._path(address).read_bytes()
         except FileNotFoundError:
             return None
-        checksum, payload = content[:CHECKSUM_BYTES], content[CHECKSUM_BYTES:]
+        checksum = content[:CHECKSUM_BYTES]
+        payload = content[CHECKSUM_BYTES:]
         return payload if checksum == _checksum(address, payload) else None
 
-    def _required(self, job: Job | str) -> bytes:
-        if (payload := self._payload(job)) is None:
+
+def _wait_for(read: Callable[[], bytes | None]) -> bytes:
+    """Read what a job has written, which another machine may be slow to see."""
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while (content := read()) is None:
+        if time.monotonic() > deadline:
             raise RunError("The cache changed during the run. Run the same command again.")
-        return payload
+        time.sleep(0.2)
+    return content
+
+
+def _last_use(path: Path) -> float:
+    status = path.stat()
+    return max(status.st_atime, status.st_mtime)
 
 
 def _checksum(address: str, payload: bytes) -> bytes:

@@ -13,9 +13,10 @@ from threadpoolctl import ThreadpoolController
 
 @contextmanager
 def isolated() -> Iterator[None]:
-    """One thread and torch's defaults. Afterwards, those and the working folder are as before."""
+    """Run on one thread with torch's defaults, and then restore those and the working folder."""
     _reuse_freed_memory()
-    threads, dtype = torch.get_num_threads(), torch.get_default_dtype()
+    threads = torch.get_num_threads()
+    dtype = torch.get_default_dtype()
     torch.set_num_threads(1)
     torch.set_default_dtype(torch.float32)
     torch.backends.cudnn.allow_tf32 = False
@@ -30,7 +31,7 @@ def isolated() -> Iterator[None]:
 
 @cache
 def _reuse_freed_memory() -> None:
-    """glibc hands each batch's activations back to the system, which can double a query's time."""
+    """Stop glibc from giving back each batch's memory, which can double a query's time."""
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold = -1, -3  # See mallopt(3).
         ctypes.CDLL(None).mallopt(trim_threshold, 256 * 2**20)

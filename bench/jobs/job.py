@@ -2,14 +2,14 @@
 
 import traceback
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from bench.files import Arrays
 from bench.identity import digest
-from explainers.loading.digests import module_digest
+from explainers.loading.digests import formula_digest
 
 if TYPE_CHECKING:
     from bench.jobs.cache import Cache
@@ -18,7 +18,7 @@ STAGES = ("collect", "fit", "explain", "score", "time")
 
 
 class Job(ABC):
-    """Computes arrays from those of the jobs that it needs."""
+    """A job computes arrays from those of the jobs that it needs."""
 
     stage: ClassVar[str]
     """One of STAGES. Of the jobs that are ready, those of earlier stages run first."""
@@ -33,14 +33,19 @@ class Job(ABC):
         return ()
 
     @property
-    def owner(self) -> str | None:
-        """Who fails if this does, and whose other jobs are then dropped. None stops the run."""
+    def row(self) -> str | None:
+        """The label of the row that it works for. If it has none, its failure stops the run."""
         return None
 
     @property
-    def part(self) -> str:
-        """If it has one, a failure drops only the owner's jobs of the same part."""
+    def metric_name(self) -> str:
+        """The metric that it works for. If it has none, its failure drops all of its row's jobs."""
         return ""
+
+    @property
+    def kind(self) -> tuple[str, str | None, str]:
+        """Jobs of one kind take about equally long for each item."""
+        return type(self).__name__, self.row, self.metric_name
 
     @property
     def size(self) -> int:
@@ -59,31 +64,55 @@ class Job(ABC):
 
     @abstractmethod
     def identity(self) -> Any:
-        """JSON of all that the result depends on, besides this class's source and `needs`."""
+        """Return JSON of all that the result depends on, besides its formula and its needs."""
 
     @abstractmethod
-    def compute(self, cache: "Cache") -> Arrays: ...
+    def compute(self, cache: "Cache") -> Arrays:
+        """Do the work. The results of `needs` are in the cache."""
+
+    def warm_up(self, cache: "Cache") -> None:  # noqa: B027
+        """Load what a process loads only once, so that it does not count as this job's time."""
+
+    def forecast(self, cache: "Cache") -> float:
+        """Estimate the seconds of a job that trains, without doing it. NaN means not known."""
+        return float("nan")
 
     @cached_property
-    def source(self) -> str:
-        return module_digest(type(self).__module__)
+    def formula(self) -> str:
+        """A digest of the code that computes the result."""
+        return formula_digest(type(self).__module__)
 
     @cached_property
     def key(self) -> str:
         needs = [need.key for need in self.needs]
-        return digest(type(self).__name__, self.source, self.identity(), needs)
+        return digest(type(self).__name__, self.formula, self.identity(), needs)
 
     @cached_property
     def unrepeatable_needs(self) -> dict[str, "Job"]:
-        """By key, at any depth."""
+        """The unrepeatable jobs that it rests on at any depth, by key."""
         found: dict[str, Job] = {}
         for need in self.needs:
-            found |= need.unrepeatable_needs | ({} if need.repeatable else {need.key: need})
+            found |= need.unrepeatable_needs
+            if not need.repeatable:
+                found[need.key] = need
         return found
+
+
+def with_needs(targets: Iterable[Job]) -> list[Job]:
+    """Return the jobs and all that they need at any depth, each once."""
+    found: dict[str, Job] = {}
+    pending = list(targets)
+    for job in pending:  # The list grows as needs are found.
+        if job.key not in found:
+            found[job.key] = job
+            pending.extend(job.needs)
+    return list(found.values())
 
 
 @dataclass(frozen=True)
 class Failure:
+    """Why some work could not be done."""
+
     reason: str
     traceback: str
 
@@ -92,3 +121,7 @@ class Failure:
         notes = "".join(f" ({note})" for note in getattr(error, "__notes__", ()))
         reason = " ".join(f"{type(error).__name__}: {error}".split())[:400] + notes
         return cls(reason, "".join(traceback.format_exception(error)))
+
+    @classmethod
+    def without_traceback(cls, reason: object) -> "Failure":
+        return cls(str(reason), f"{reason}\n")

@@ -1,4 +1,9 @@
-"""A worker process that calls functions one at a time. If it dies, only that call is lost."""
+"""A worker process that calls functions one at a time. If it dies, only that call is lost.
+
+A worker that has run a user's code may remember it, in a module or a cache of that code's own. So
+a worker can be made as new. On Linux that is quick: the process that is started only imports our
+packages, and a fork of it does the work.
+"""
 
 import os
 import pickle
@@ -8,28 +13,45 @@ import threading
 import time
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from importlib import import_module
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import cloudpickle
 from loky.backend import get_context
 
 from bench.jobs.isolation import isolated
 
-ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+THREAD_VARIABLES = (
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
+)
+ONE_THREAD = dict.fromkeys(THREAD_VARIABLES, "1")
+FORKS = sys.platform == "linux"
+PRELOADED = ("bench.run", "stable_baselines3")
+"""What the forks would each take seconds to import."""
+SIGNALLED = 128
+"""An exit status above this is that of a fork which a signal ended, as in a shell."""
 
 
 class ProcessDiedError(Exception):
-    pass
+    """A worker's process ended during a call. The message says how."""
 
 
 class WorkerProcess:
+    """The main process's end of one worker."""
+
     def __init__(self) -> None:
         context = get_context("loky")  # Unlike multiprocessing, it does not run `__main__` again.
         self._pipe, theirs = context.Pipe()
-        self._process = context.Process(target=_serve, args=(theirs, os.getpid()), env=ONE_THREAD)
+        self._process = context.Process(target=_start, args=(theirs, os.getpid()), env=ONE_THREAD)
         self._process.start()
+        self._is_new = True
         theirs.close()
 
     @property
@@ -37,8 +59,9 @@ class WorkerProcess:
         return self._process.is_alive()
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        """As if it were called here: in this folder, with this path and these variables."""
+        """Call a function as if here: in this folder, with this path and these variables."""
         call = cloudpickle.dumps((function, arguments))
+        self._is_new = False
         try:
             self._pipe.send((Path.cwd(), sys.path, dict(os.environ), call))
             while not self._pipe.poll(0.5):
@@ -52,13 +75,29 @@ class WorkerProcess:
             raise error
         return result
 
+    def renew(self) -> None:
+        """Make it forget all that it has run. Where that needs a new process, stop this one."""
+        if self._is_new:
+            return
+        self._is_new = True
+        if not FORKS:
+            self.stop()
+            return
+        try:
+            self._pipe.send(None)
+        except ConnectionError:
+            self.stop()
+
     def stop(self) -> None:
         if self.is_alive:
-            os.kill(self._process.pid, getattr(signal, "SIGKILL", signal.SIGTERM))
+            last_resort = getattr(signal, "SIGKILL", signal.SIGTERM)
+            os.kill(self._process.pid, signal.SIGTERM if FORKS else last_resort)
         self._process.join()
 
 
 def _cause_of_death(exit_code: int) -> str:
+    if FORKS and exit_code - SIGNALLED in signal.valid_signals():
+        exit_code = SIGNALLED - exit_code
     if exit_code >= 0:
         return f"It ended its process, with the exit status {exit_code}."
     name = signal.Signals(-exit_code).name
@@ -67,14 +106,48 @@ def _cause_of_death(exit_code: int) -> str:
     return f"It crashed its process ({name})."
 
 
-def _serve(pipe: Connection, parent: int) -> None:
+def _start(pipe: Connection, parent: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the main process.
-    threading.Thread(target=_exit_with, args=(parent,), daemon=True).start()
+    _exit_with(parent)
+    if FORKS:
+        _keep_a_fork_serving(pipe)
+    _serve(pipe)
+
+
+def _keep_a_fork_serving(pipe: Connection) -> NoReturn:
+    """Fork again whenever the fork asks for it with SIGUSR2. Any other end is the worker's too."""
+    for module in PRELOADED:
+        import_module(module)
+    own_id = os.getpid()
+    while True:
+        fork = os.fork()
+        if fork == 0:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            _exit_with(own_id)
+            _serve(pipe)
+        signal.signal(signal.SIGTERM, partial(_end_with_fork, fork))
+        exit_code = os.waitstatus_to_exitcode(os.waitpid(fork, 0)[1])
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        if exit_code != -signal.SIGUSR2:
+            os._exit(exit_code if exit_code >= 0 else SIGNALLED - exit_code)
+
+
+def _end_with_fork(fork: int, *_: object) -> NoReturn:
+    with suppress(ProcessLookupError):
+        os.kill(fork, signal.SIGKILL)
+    os._exit(1)
+
+
+def _serve(pipe: Connection) -> NoReturn:
     while True:
         try:
-            folder, sys.path[:], variables, call = pipe.recv()
+            message = pipe.recv()
         except EOFError:
-            return
+            os._exit(0)
+        if message is None:
+            signal.signal(signal.SIGUSR2, signal.SIG_DFL)
+            signal.raise_signal(signal.SIGUSR2)
+        folder, sys.path[:], variables, call = message
         os.chdir(folder)
         os.environ.clear()
         os.environ.update(variables | ONE_THREAD)
@@ -90,6 +163,11 @@ def _serve(pipe: Connection, parent: int) -> None:
 
 
 def _exit_with(parent: int) -> None:
-    while os.getppid() == parent:
-        time.sleep(0.2)
-    os._exit(1)
+    """Start a thread that ends this process when its parent is gone."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()

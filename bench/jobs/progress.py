@@ -1,5 +1,6 @@
 """Saying how far the jobs have come: bars in a terminal, and lines in a log or a notebook."""
 
+import sys
 import threading
 import time
 from collections import Counter, defaultdict
@@ -13,23 +14,43 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress
 
 from bench.jobs.job import Job
 
+
+def plain_console() -> Console:
+    """Return a console that never reads text as markup. A notebook gets lines, as a log does."""
+    is_terminal = sys.stdout.isatty()
+    return Console(
+        markup=False,
+        emoji=False,
+        highlight=False,
+        force_jupyter=False,
+        force_terminal=is_terminal,
+        soft_wrap=not is_terminal,
+    )
+
+
 FIRST_LINE_SECONDS, LINE_SECONDS = 5, 30
 
 
 def duration(seconds: float) -> str:
+    """Write a time in seconds, minutes or hours."""
     if seconds < 100:
         return f"{seconds:.0f} s"
     return f"{seconds / 60:.1f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
 
 
 class ProgressReport(AbstractContextManager):
+    """Reports on some jobs from a thread of its own, for as long as its `with` block lasts."""
+
     def __init__(self, title: str, jobs: Iterable[Job], workers: int, console: Console) -> None:
-        self.title, self.workers, self.console = title, workers, console
-        self._left = Counter(map(_kind, jobs))
+        self.title = title
+        self.workers = workers
+        self.console = console
+        self._left = Counter(job.kind for job in jobs)
         self._total = self._left.total()
-        self._seconds: defaultdict[tuple[str, str], list[float]] = defaultdict(list)
+        self._seconds: defaultdict[tuple, list[float]] = defaultdict(list)
         self._running: dict[str, tuple[Job, float]] = {}
-        self._lock, self._over = threading.Lock(), threading.Event()
+        self._lock = threading.Lock()
+        self._over = threading.Event()
         columns = title.replace("{", "{{").replace("}", "}}"), BarColumn(20), MofNCompleteColumn()
         self._bar = Progress(
             *columns, "{task.description}", console=console, disable=not console.is_terminal
@@ -57,12 +78,12 @@ class ProgressReport(AbstractContextManager):
             self._running[job.key] = job, time.monotonic()
 
     def finish(self, job: Job, seconds: float | None = None) -> None:
-        """Without `seconds`, the job was dropped."""
+        """Count a job as done. Without `seconds`, it was dropped."""
         with self._lock:
             self._running.pop(job.key, None)
-            self._left[_kind(job)] -= 1
+            self._left[job.kind] -= 1
             if seconds is not None:
-                self._seconds[_kind(job)].append(seconds)
+                self._seconds[job.kind].append(seconds)
         self._bar.advance(self._task)
 
     def _report(self) -> None:
@@ -78,7 +99,7 @@ class ProgressReport(AbstractContextManager):
                 pause = LINE_SECONDS
 
     def _time_left(self) -> str:
-        """From the finished jobs of each kind. Kinds that have not been tried make it a floor."""
+        """Estimate it from the finished jobs of each kind. Untried kinds make it a floor."""
         left = {kind: count for kind, count in self._left.items() if count}
         tried = [kind for kind in left if kind in self._seconds]
         if not tried:
@@ -88,10 +109,6 @@ class ProgressReport(AbstractContextManager):
 
     def _under_way(self) -> str:
         return " and ".join(
-            f"{job.owner or 'the states'} ({job.stage}, {duration(time.monotonic() - start)})"
+            f"{job.row or 'the states'} ({job.stage}, {duration(time.monotonic() - start)})"
             for job, start in self._running.values()
         )
-
-
-def _kind(job: Job) -> tuple[str, str]:
-    return f"{type(job).__name__} {job.part}", job.owner or ""

@@ -1,4 +1,4 @@
-"""Works out which jobs are missing from the cache, and runs them."""
+"""Working out which jobs are missing from the cache, and running them."""
 
 import heapq
 import time
@@ -7,39 +7,48 @@ from collections.abc import Iterable
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from graphlib import TopologicalSorter
+from typing import NamedTuple
 
 from rich.console import Console
 
 from bench.errors import RunError
 from bench.jobs.cache import Cache
 from bench.jobs.isolation import isolated
-from bench.jobs.job import STAGES, Failure, Job
+from bench.jobs.job import STAGES, Failure, Job, with_needs
 from bench.jobs.process import ProcessDiedError
 from bench.jobs.progress import ProgressReport
 from bench.jobs.workers import Workers
-from explainers.loading.digests import module_digest
+from explainers.loading.digests import formula_digest
 
 MAX_AT_ONCE = 4096
 Failures = dict[str, Failure]
-"""By key, for each job that failed or was dropped."""
+"""The failure of each job that failed or was dropped, by its key."""
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Attempt:
+    """How long a job ran, and why it failed if it did."""
+
     seconds: float
     failure: Failure | None = None
 
 
 @dataclass
 class Scheduler:
+    """Fills a cache, with the help of workers."""
+
     cache: Cache
     workers: Workers = field(default_factory=lambda: Workers(jobs=1))
     console: Console = field(default_factory=lambda: Console(quiet=True))
     computed: Counter[str] = field(default_factory=Counter)
+    """How many jobs of each stage it has finished."""
     seconds: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
+    """The time that each stage has taken, summed over the workers."""
+    durations: dict[str, float] = field(default_factory=dict)
+    """The seconds of each job that it has finished, by key."""
 
     def missing(self, targets: Iterable[Job]) -> list[Job]:
-        """What must be computed for `targets`. What only a finished job needs is not."""
+        """Return what must be computed for `targets`. What only a finished job needs is not."""
         cached: dict[str, bool] = {}
 
         def is_cached(job: Job) -> bool:
@@ -50,24 +59,28 @@ class Scheduler:
 
         found: dict[str, Job] = {}
         pending = list(targets)
-        for job in pending:
+        for job in pending:  # The list grows as needs are found.
             if job.key not in found and not is_cached(job):
                 found[job.key] = job
                 pending.extend(job.needs)
         return list(found.values())
 
     def run(self, targets: Iterable[Job], title: str) -> Failures:
-        """Fill the cache. A failure drops the jobs that need it, and its owner's other jobs."""
+        """Fill the cache. A failure drops the jobs that need it, and its row's jobs like it."""
+        targets = list(targets)
+        self.cache.mark_used(with_needs(targets))
         jobs = self.missing(targets)
         if not jobs:
             return {}
-        queue, running = _Queue(jobs), dict[Future[Outcome], Job]()
+        queue = _Queue(jobs)
+        running: dict[Future[Attempt], Job] = {}
         threads = ThreadPoolExecutor(MAX_AT_ONCE)
         try:
             with ProgressReport(title, jobs, self.workers.count, self.console) as progress:
                 while queue.is_active():
                     while len(running) < self.workers.count and (job := queue.pop(bool(running))):
-                        if queue.drop_if_doomed(job):
+                        if failure := queue.earlier_failure(job):
+                            queue.drop(job, failure)
                             progress.finish(job)
                             continue
                         progress.start(job)
@@ -75,108 +88,126 @@ class Scheduler:
                         if job.runs_alone:
                             break
                     for future in wait(running, return_when=FIRST_COMPLETED).done:
-                        job, outcome = running.pop(future), future.result()
-                        progress.finish(job, outcome.seconds)
-                        self._note(job, outcome, queue)
+                        job = running.pop(future)
+                        attempt = future.result()
+                        progress.finish(job, attempt.seconds)
+                        self._note(job, attempt, queue)
         finally:
             self.workers.interrupt()
             threads.shutdown(wait=False)
         return queue.failures
 
-    def _start(self, job: Job, threads: ThreadPoolExecutor) -> Future[Outcome]:
+    def _start(self, job: Job, threads: ThreadPoolExecutor) -> Future[Attempt]:
         if self.workers.is_serial and not job.runs_plugin:
-            future = Future[Outcome]()
+            future = Future[Attempt]()
             future.set_result(execute(job, self.cache))
             return future
         return threads.submit(self._execute_in_worker, job)
 
-    def _execute_in_worker(self, job: Job) -> Outcome:
+    def _execute_in_worker(self, job: Job) -> Attempt:
         call = self.workers.call_locally if job.runs_alone else self.workers.call
         start = time.perf_counter()
         try:
             return call(execute, job, self.cache)
         except ProcessDiedError as error:
-            if job.owner is None:
+            if job.row is None:
                 raise RunError(
                     f"The game or the agent failed. {error} Finished work is kept."
                 ) from None
-            return Outcome(time.perf_counter() - start, Failure(str(error), f"{error}\n"))
+            return Attempt(time.perf_counter() - start, Failure.without_traceback(error))
 
-    def _note(self, job: Job, outcome: Outcome, queue: "_Queue") -> None:
-        self.seconds[job.stage] += outcome.seconds
-        if outcome.failure is None:
+    def _note(self, job: Job, attempt: Attempt, queue: "_Queue") -> None:
+        self.seconds[job.stage] += attempt.seconds
+        if attempt.failure is None:
             self.computed[job.stage] += 1
-        elif not (job.part and outcome.failure.reason in queue.reasons) and not queue.doom(job):
-            who = f"{job.part} of {job.owner}" if job.part else job.owner
-            self.console.print(f"{who} failed: {outcome.failure.reason}")
-        queue.finish(job, outcome.failure)
+            self.durations[job.key] = attempt.seconds
+        elif queue.is_news(job, attempt.failure):
+            who = f"{job.metric_name} of {job.row}" if job.metric_name else job.row
+            self.console.print(f"{who} failed: {attempt.failure.reason}")
+        queue.finish(job, attempt.failure)
 
 
-def execute(job: Job, cache: Cache) -> Outcome:
-    """Compute and cache a job. Its owner's error is returned, and is never cached."""
-    if module_digest(type(job).__module__) != job.source:
+def execute(job: Job, cache: Cache) -> Attempt:
+    """Compute a job and cache it. The error of a row's job is returned, and is never cached."""
+    if formula_digest(type(job).__module__) != job.formula:
         raise RunError(
             "A worker has other source code than the run. Run the same command again, after "
             "restarting Python and any cluster."
         )
-    start, address = time.perf_counter(), cache.address(job)
+    address = cache.address(job)
+    start = time.perf_counter()
     try:
         with isolated():
+            job.warm_up(cache)
+            start = time.perf_counter()
             arrays = job.compute(cache)
     except (Exception, SystemExit) as error:
-        if job.owner is None or isinstance(error, RunError):
+        if job.row is None or isinstance(error, RunError):
             raise
-        return Outcome(time.perf_counter() - start, Failure.of(error))
+        return Attempt(time.perf_counter() - start, Failure.of(error))
     if not cache.has(address):  # Another run may have been first, and built on its own result.
         cache.write(address, arrays)
-    return Outcome(time.perf_counter() - start)
+    return Attempt(time.perf_counter() - start)
+
+
+class _Priority(NamedTuple):
+    """The lowest goes first."""
+
+    runs_alone: bool
+    stage: int
+    order: int
+    number: int
 
 
 class _Queue:
-    """Hands out jobs whose needs are met. Owners take turns, so a broken one shows at once."""
+    """Hands out jobs whose needs are met. Rows take turns, so a broken one shows at once."""
 
     def __init__(self, jobs: list[Job]) -> None:
         self.failures: Failures = {}
-        self._failed_parts: dict[tuple[str | None, str], Failure] = {}
+        self._failed_metrics: dict[tuple[str | None, str], Failure] = {}
+        """The first failure of each row's metric. The metric "" is the whole row."""
         self._jobs = jobs
         self._numbers = {job.key: number for number, job in enumerate(jobs)}
         self._graph = TopologicalSorter[int]()
         for number, job in enumerate(jobs):
-            needs = (self._numbers[need.key] for need in job.needs if need.key in self._numbers)
+            needs = [self._numbers[need.key] for need in job.needs if need.key in self._numbers]
             self._graph.add(number, *needs)
         self._graph.prepare()
-        self._ready: list[tuple[bool, int, int, int]] = []
+        self._ready: list[_Priority] = []
 
     def is_active(self) -> bool:
         return self._graph.is_active()
 
     def pop(self, others_are_running: bool) -> Job | None:
+        """Return the next job that can start now, if there is one."""
         for number in self._graph.get_ready():
             job = self._jobs[number]
             # Scoring keeps pace with explaining, so that the time left is known early.
             stage = min(STAGES.index(job.stage), STAGES.index("explain"))
-            heapq.heappush(self._ready, (job.runs_alone, stage, job.order, number))
-        if not self._ready or (self._ready[0][0] and others_are_running):
+            heapq.heappush(self._ready, _Priority(job.runs_alone, stage, job.order, number))
+        if not self._ready or (self._ready[0].runs_alone and others_are_running):
             return None
-        return self._jobs[heapq.heappop(self._ready)[-1]]
+        return self._jobs[heapq.heappop(self._ready).number]
 
-    @property
-    def reasons(self) -> set[str]:
-        return {failure.reason for failure in self._failed_parts.values()}
-
-    def doom(self, job: Job) -> Failure | None:
-        """The failure that makes `job` pointless."""
-        causes = [self._failed_parts.get((job.owner, part)) for part in ("", job.part)]
+    def earlier_failure(self, job: Job) -> Failure | None:
+        """Return the failure that makes `job` pointless, if there is one."""
+        causes = [self._failed_metrics.get((job.row, name)) for name in ("", job.metric_name)]
         causes += [self.failures.get(need.key) for need in job.needs]
         return next(filter(None, causes), None)
 
-    def drop_if_doomed(self, job: Job) -> bool:
-        if failure := self.doom(job):
-            self.failures[job.key] = failure
-            self._graph.done(self._numbers[job.key])
-        return failure is not None
+    def is_news(self, job: Job, failure: Failure) -> bool:
+        """Tell whether the user has yet to hear of it. A metric may fail alike on every row."""
+        reasons = {earlier.reason for earlier in self._failed_metrics.values()}
+        if job.metric_name and failure.reason in reasons:
+            return False
+        return self.earlier_failure(job) is None
+
+    def drop(self, job: Job, failure: Failure) -> None:
+        self.failures[job.key] = failure
+        self._graph.done(self._numbers[job.key])
 
     def finish(self, job: Job, failure: Failure | None) -> None:
         if failure:
-            self.failures[job.key] = self._failed_parts.setdefault((job.owner, job.part), failure)
+            first = self._failed_metrics.setdefault((job.row, job.metric_name), failure)
+            self.failures[job.key] = first
         self._graph.done(self._numbers[job.key])

@@ -6,22 +6,25 @@ from typing import Any
 from torch import nn
 
 from bench.errors import InputError, RunError
-from bench.identity import Identity
+from bench.identity import Identity, digest
 from bench.jobs.job import Failure
 from bench.jobs.process import ProcessDiedError
 from bench.jobs.workers import Workers
-from bench.maps.choices import Choice
 from bench.maps.imported import ImportedMaps
+from bench.maps.rows import RequestedRow
 from bench.settings import Options, Settings
+from bench.store.records import Method
 from explainers import ExplainerError, LearnedExplainer, registry
 from explainers.base import Reference
-from explainers.loading.catalog import Entry
-from explainers.loading.sources import InModule, SourceError
+from explainers.loading.digests import formula_digest
+from explainers.loading.sources import Entry, InModule, SourceError
 from explainers.options import resolve_options
 
 
 @dataclass(frozen=True)
 class ExplainerSpec:
+    """One row's explainer, and what its class declares."""
+
     label: str
     source: Entry | ImportedMaps
     identity: Identity
@@ -35,6 +38,9 @@ class ExplainerSpec:
     failure: Failure | None = None
     """Why it could not be imported."""
     skipped: str = ""
+    """Why it is left out, if it is."""
+    formula: str = ""
+    """A digest of our own code that its maps may rest on."""
 
     @property
     def imported(self) -> ImportedMaps | None:
@@ -54,65 +60,86 @@ class ExplainerSpec:
     def is_plugin(self) -> bool:
         return isinstance(self.source, Entry) and not self.source.built_in
 
-    def cache_identity(self) -> Any:
-        """A plugin may build on any built-in explainer, which its own digest does not cover."""
-        ours = [entry.source.digest() for entry in registry.built_in()] if self.is_plugin else []
-        return self.identity.digest, ours
+    @property
+    def can_run(self) -> bool:
+        return not (self.failure or self.skipped)
 
-    def build(self, policy: nn.Module, reference: Reference, seed: int) -> Any:
+    def cache_identity(self) -> Any:
+        """Return JSON of all in the explainer that decides its maps."""
+        return self.identity.digest, self.formula
+
+    def stored_identity(self, precision: str) -> Method:
+        """Return the identity that a record stores."""
+        fields = dict(self.identity)
+        if self.identity.built_in:  # Computing our own code again gives the same explainer.
+            fields["recomputed"] = ""
+        return Method(
+            **fields,
+            outputs_mask=self.outputs_mask,
+            signed=self.signed,
+            precision="float32" if self.is_control else precision,  # They never ask the agent.
+            is_file=self.imported is not None,
+        )
+
+    def with_identity(self, **fields: Any) -> "ExplainerSpec":
+        return replace(self, identity=self.identity.model_copy(update=fields))
+
+    def load_class(self) -> Any:
+        """Import the explainer's class, and make sure that it is the one which was described."""
         assert isinstance(self.source, Entry)
         cls = registry.load(self.source.source)
-        if self.source.source.digest() != self.identity.source:
+        is_edited = _formula(self.source) != self.formula
+        if is_edited or (self.is_plugin and self.source.source.digest() != self.identity.source):
             raise RunError(
                 f"{self.label} was edited during the run. Run the same command again, after "
                 "restarting any cluster."
             )
+        return cls
+
+    def build(self, policy: nn.Module, reference: Reference, seed: int) -> Any:
+        """Make the explainer. A learned one is not yet fitted."""
+        cls = self.load_class()
         return cls(policy, reference, seed=seed, options=resolve_options(cls, self.options))
 
 
 def specify(
-    choice: Choice, game: str, settings: Settings, assigned: Options, workers: Workers
+    row: RequestedRow, game: str, settings: Settings, assigned: Options, workers: Workers
 ) -> ExplainerSpec:
-    """A plugin that cannot be imported gives a failed spec. Bad options are raised."""
-    label, source = choice.label, choice.source
-    own = assigned.get(choice.name, {}) | choice.swept
+    """Resolve a row's options for one game, and read what its class declares.
+
+    A plugin that cannot be imported gives a spec with a `failure`. Bad options are raised.
+    """
+    source = row.source
+    own = assigned.get(row.name, {}) | row.swept
     if isinstance(source, ImportedMaps):
         if own:
-            raise InputError(f"{choice.name} is a file of maps, and takes no options. Remove them.")
+            raise InputError(f"{row.name} is a file of maps, and takes no options. Remove them.")
         identity = Identity(name=source.name, source=source.content)
         return ExplainerSpec(
-            label, source, identity, outputs_mask=source.outputs_mask, signed=source.signed
+            row.label, source, identity, outputs_mask=source.outputs_mask, signed=source.signed
         )
-    values: dict[str, Any] = {}
-    for table in (settings.explainers, settings.games.get(game, {})):
-        values |= table.get(source.name, {}) | table.get(choice.name, {})
+    values = settings.options_of(source.name, row.name, game) | own
     if source.built_in:
-        return _describe(choice, source, values | own)
+        return _describe(row, source, values)
     try:
-        return workers.call_locally(_describe, choice, source, values | own)
+        return workers.call_afresh(_describe, row, source, values)
     except ProcessDiedError as error:
-        return replace(_unloaded(label, source), failure=Failure(str(error), f"{error}\n"))
+        return replace(_unloaded(row.label, source), failure=Failure.without_traceback(error))
 
 
-def _describe(choice: Choice, entry: Entry, values: dict[str, Any]) -> ExplainerSpec:
-    label = choice.label
+def _describe(row: RequestedRow, entry: Entry, values: dict[str, Any]) -> ExplainerSpec:
+    label = row.label
     try:
         cls = registry.load(entry.source)
-        options = asdict(resolve_options(cls, values, choice.name))
-        identity = Identity.of(
-            options,
-            name=entry.name,
-            version=cls.version,
-            source=entry.source.digest(),
-            built_in=entry.built_in,
-        )
+        options = asdict(resolve_options(cls, values, row.name))
+        identity = Identity.of_class(entry, cls.version, options)
     except (ExplainerError, SourceError):
         raise
     except (Exception, SystemExit) as error:
         if not (package := _missing_extra(entry, error)):
             return replace(_unloaded(label, entry), failure=Failure.of(error))
         reason = f"it needs the package {package!r}, which is not installed"
-        if choice.by_name:
+        if row.by_name:
             raise InputError(f"Cannot use {label}: {reason}. Install it.") from error
         return replace(_unloaded(label, entry), skipped=reason)
     return ExplainerSpec(
@@ -126,11 +153,18 @@ def _describe(choice: Choice, entry: Entry, values: dict[str, Any]) -> Explainer
         outputs_mask=bool(cls.outputs_mask),
         signed=bool(cls.signed),
         learned=issubclass(cls, LearnedExplainer),
+        formula=_formula(entry),
     )
 
 
+def _formula(entry: Entry) -> str:
+    """Return the digest of a built-in's code. A plugin may build on any, so it gets them all."""
+    ours: list[Any] = [entry] if entry.built_in else registry.built_in()
+    return digest([formula_digest(each.source.module) for each in ours])
+
+
 def _own_title(cls: type) -> str:
-    """A variant of RISE is not called RISE."""
+    """Return the title that a class gives itself, since a variant of RISE is not called RISE."""
     return str(vars(cls).get("title", ""))
 
 
@@ -139,6 +173,7 @@ def _unloaded(label: str, entry: Entry) -> ExplainerSpec:
 
 
 def _missing_extra(entry: Entry, error: BaseException) -> str | None:
+    """Return the package that an installed plugin imports and lacks, if that is the error."""
     is_installed = entry.group == "installed" and isinstance(entry.source, InModule)
     if is_installed and isinstance(error, ModuleNotFoundError) and error.name:
         package = error.name.partition(".")[0]

@@ -3,6 +3,8 @@
 import copy
 import random
 import time
+import zlib
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Literal
@@ -16,16 +18,19 @@ from torch.utils import data as torch_data
 from agents.references import to_float
 from bench.datasets.dataset import Dataset
 from bench.files import Arrays
-from bench.identity import digest
+from bench.identity import Answer, Fingerprint, digest, summarise
 from bench.jobs.cache import Cache
 from bench.jobs.job import Job
 from bench.maps.spec import ExplainerSpec
-from explainers import Explainer
+from bench.provenance import hardware
+from explainers import ContractError, Explainer
 from explainers.base import Reference
-from explainers.loading.digests import module_digest
+from explainers.loading.digests import formula_digest
+from explainers.maps import as_map
 from explainers.wrappers import LowPrecision
 
 BATCH = 64
+FINGERPRINT_STATES = 2
 
 
 @dataclass(frozen=True)
@@ -41,24 +46,24 @@ class Variant:
         return []
 
     def identity(self) -> Any:
-        """JSON of all that tells it from others of its class, besides `needs`."""
+        """Return JSON of all that tells it from others of its class, besides `needs`."""
         return None
 
     def policy(self, data: Dataset, cache: Cache) -> nn.Module:
-        """A new module, on the CPU."""
+        """Return the agent as a new module, on the CPU."""
         return copy.deepcopy(data.agent.policy())
 
     def samples(
         self, trial: "Trial", split: Literal["train", "valid"], cache: Cache
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The uint8 states and the actions that a learned explainer is fitted on."""
+        """Return the uint8 states and the actions that a learned explainer is fitted on."""
         arrays = cache.read(getattr(trial.data, split))
         return arrays["states"], self.actions(trial, arrays["states"], arrays["actions"], cache)
 
     def actions(
         self, trial: "Trial", states: np.ndarray, intact: np.ndarray, cache: Cache
     ) -> np.ndarray:
-        """Those to explain, given the intact agent's."""
+        """Return the actions to explain, given the intact agent's."""
         return intact.copy()
 
 
@@ -75,9 +80,9 @@ class Trial:
 
     @cached_property
     def digest(self) -> str:
-        """Of all that the explainer's answers depend on, besides `needs`."""
+        """A digest of all that the explainer's answers depend on, besides `needs`."""
         kind = type(self.variant)
-        agent = self.data.agent.digest, kind.__name__, module_digest(kind.__module__)
+        agent = self.data.agent.cache_identity, kind.__name__, formula_digest(kind.__module__)
         how = self.seed, self.data.reference_name, torch.device(self.device).type, self.precision
         return digest(self.spec.cache_identity(), agent, self.variant.identity(), how)
 
@@ -91,16 +96,17 @@ class Trial:
         return [*self.data.jobs, *self.variant.needs, *([self.fit] if self.fit else [])]
 
     def policy(self, cache: Cache) -> nn.Module:
-        """A copy of the explainer's own, so that it can harm no other."""
+        """Return a copy of the agent for this explainer alone, so that it can harm no other."""
         return self.variant.policy(self.data, cache).to(self.device).eval()
 
     def outputs(self, states: np.ndarray, cache: Cache) -> np.ndarray:
-        """(n,K): the agent's logits on uint8 states."""
+        """Return the agent's (n,K) logits on uint8 states."""
         policy = self.policy(cache)
         batches = (to_float(states[i : i + BATCH]) for i in range(0, len(states), BATCH))
         return torch.cat([policy(batch.to(self.device)) for batch in batches]).cpu().numpy()
 
     def unfitted(self, policy: nn.Module, reference: Reference) -> Any:
+        """Make the explainer, at the run's precision and without any fit."""
         if self.precision != "float32":
             policy = LowPrecision(policy, self.precision).eval()
         seed_globals(self.seed)
@@ -109,7 +115,7 @@ class Trial:
     def explainer(
         self, cache: Cache, policy: nn.Module | None = None, reference: Reference | None = None
     ) -> Explainer:
-        """Ready to call. By default it has this trial's policy and the dataset's reference."""
+        """Make the explainer ready to call, by default with this trial's policy and reference."""
         policy = self.policy(cache) if policy is None else policy
         explainer = self.unfitted(policy, reference or self.data.reference(cache))
         if self.fit:
@@ -118,7 +124,7 @@ class Trial:
 
 
 def seed_globals(seed: int) -> None:
-    """Makes a plugin repeatable even if it draws from the global generators."""
+    """Seed the global generators, so that even a plugin which draws from them repeats."""
     random.seed(seed)
     np.random.seed(seed)
     if torch.accelerator.is_available():
@@ -127,11 +133,46 @@ def seed_globals(seed: int) -> None:
         torch.default_generator.manual_seed(seed)
 
 
+def explain_each(
+    explainer: Explainer, states: np.ndarray, actions: np.ndarray, device: str
+) -> Iterator[Any]:
+    """Yield the explainer's output for each uint8 state: singly, unless it has its own batching."""
+
+    def prepared(pixels: np.ndarray) -> Tensor:
+        seed_globals(zlib.crc32(pixels.tobytes(), explainer.seed))
+        return to_float(pixels).to(device)
+
+    if type(explainer).explain_batch is Explainer.explain_batch:
+        for state, action in zip(states, actions, strict=True):
+            yield explainer.explain(prepared(state), int(action))
+        return
+    batch = explainer.explain_batch(prepared(states), torch.tensor(actions, device=device))
+    if len(batch) != len(states):
+        raise ContractError(f"explain_batch gave {len(batch)} maps for {len(states)} states.")
+    yield from batch
+
+
+def answers_of(
+    make: Callable[[], Explainer], states: np.ndarray, actions: np.ndarray, device: str
+) -> tuple[Answer, ...]:
+    """Return an explainer's maps of some states as a fingerprint holds them.
+
+    One that fails has no answers. The jobs that call it will say why.
+    """
+    try:
+        outputs = explain_each(make(), states, actions, device)
+        return tuple(summarise(as_map(each, states.shape[1:], False)) for each in outputs)
+    except (Exception, SystemExit):
+        return ()
+
+
 class Samples(torch_data.Dataset):
     """(state, action) pairs, kept as uint8 until they are asked for."""
 
     def __init__(self, states: np.ndarray, actions: np.ndarray, device: str) -> None:
-        self.states, self.actions, self.device = states, actions, device
+        self.states = states
+        self.actions = actions
+        self.device = device
 
     def __len__(self) -> int:
         return len(self.states)
@@ -151,21 +192,29 @@ class TrialJob(Job):
         return self.trial.needs
 
     @property
-    def owner(self) -> str:
+    def row(self) -> str:
         return self.trial.spec.label
 
     @property
-    def part(self) -> str:
+    def metric_name(self) -> str:
         return self.trial.variant.metric
 
     @property
     def runs_plugin(self) -> bool:
         return self.trial.spec.is_plugin
 
+    def warm_up(self, cache: Cache) -> None:
+        self.trial.data.agent.policy()
+        if not self.trial.spec.imported and self.stage != "score":
+            self.trial.spec.load_class()
+
 
 @dataclass(frozen=True)
 class Fit(TrialJob):
-    """A learned explainer's `weights`, as a safetensors file, and the `seconds` that they took."""
+    """A learned explainer's `weights`, as a safetensors file, and the `seconds` that they took.
+
+    A plugin cannot answer before its fit, so its fingerprint is taken and kept here.
+    """
 
     stage = "fit"
     repeatable = False
@@ -177,9 +226,9 @@ class Fit(TrialJob):
 
     @cached_property
     def key(self) -> str:
-        """Without the splits' own keys, so that one fit serves whichever split is scored."""
+        """It leaves out the splits' own keys, so that one fit serves whichever split is scored."""
         needs = [self.trial.data.background.key, *(job.key for job in self.trial.variant.needs)]
-        return digest("Fit", self.source, self.identity(), needs)
+        return digest("Fit", self.formula, self.identity(), needs)
 
     def identity(self) -> Any:
         return self.trial.digest
@@ -192,15 +241,47 @@ class Fit(TrialJob):
         start = time.perf_counter()
         explainer.fit(train, valid)
         seconds = time.perf_counter() - start
-        tensors = explainer.state_dict().items()
-        file = safetensors.torch.save(
-            {k: t.detach().cpu().contiguous().clone() for k, t in tensors}
-        )
-        return {"weights": np.frombuffer(file, np.uint8), "seconds": np.array(seconds)}
+        weights = {}
+        for name, tensor in explainer.state_dict().items():
+            weights[name] = tensor.detach().cpu().contiguous().clone()
+        file = safetensors.torch.save(weights)
+        arrays = {"weights": np.frombuffer(file, np.uint8), "seconds": np.array(seconds)}
+        if trial.spec.is_plugin:
+            arrays["states"] = valid.states[:FINGERPRINT_STATES]
+            arrays["actions"] = valid.actions[:FINGERPRINT_STATES]
+            arrays["fingerprint"] = np.array(self._fingerprint(arrays, cache).model_dump_json())
+        return arrays
+
+    def forecast(self, cache: Cache) -> float:
+        trial = self.trial
+        policy = copy.deepcopy(trial.data.agent.policy(trial.device))
+        explainer = trial.unfitted(policy, trial.data.reference(cache))
+        state = to_float(trial.data.states(cache)["states"][0]).to(trial.device)
+        return explainer.forecast_fit(state, trial.data.trace.collect.train)
+
+    def is_stale(self, cache: Cache) -> bool:
+        """Tell whether a plugin, given this fit, now answers otherwise than just after it."""
+        arrays = cache.read(self)
+        then = Fingerprint.model_validate_json(arrays["fingerprint"].item())
+        return not self._fingerprint(arrays, cache).matches(then)
 
     def state_dict(self, cache: Cache) -> dict[str, Tensor]:
-        tensors = safetensors.torch.load(cache.read(self)["weights"].tobytes())
-        return {name: tensor.to(self.trial.device) for name, tensor in tensors.items()}
+        return self._tensors(cache.read(self))
 
     def weights_digest(self, cache: Cache) -> str:
         return digest(cache.read(self)["weights"])
+
+    def _tensors(self, arrays: Arrays) -> dict[str, Tensor]:
+        tensors = safetensors.torch.load(arrays["weights"].tobytes())
+        return {name: tensor.to(self.trial.device) for name, tensor in tensors.items()}
+
+    def _fingerprint(self, arrays: Arrays, cache: Cache) -> Fingerprint:
+        trial = self.trial
+
+        def fitted() -> Explainer:
+            explainer = trial.unfitted(trial.policy(cache), trial.data.reference(cache))
+            explainer.load_state_dict(self._tensors(arrays))
+            return explainer
+
+        answers = answers_of(fitted, arrays["states"], arrays["actions"], trial.device)
+        return Fingerprint(on_env=answers, hardware=hardware(trial.device))

@@ -17,7 +17,7 @@ def _columns_at(alpha: float) -> tuple[Column, Column]:
 
 class Auc(Metric):
     columns = tuple(column for alpha in FRACTIONS for column in _columns_at(alpha))
-    section = "curve"
+    sections = ("curve",)
 
     @dataclass(frozen=True)
     class Options:

@@ -20,7 +20,7 @@ from bench.maps.trial import Trial, seed_globals
 from bench.metrics.case import Case
 from bench.settings import Settings
 from bench.store.columns import Column
-from explainers.loading.digests import module_digest
+from explainers.loading.digests import formula_digest
 from explainers.options import resolve_options
 
 
@@ -29,11 +29,11 @@ class Measured:
     """What one metric found for one explainer and seed."""
 
     table: pd.DataFrame = field(default_factory=pd.DataFrame)
-    """Indexed by the state's place in its split."""
+    """It is indexed by the state's place in its split."""
     details: dict[str, Any] = field(default_factory=dict)
     """JSON for the record."""
     pictures: Arrays | None = None
-    """Stored as LABEL.METRIC.npz, for a figure."""
+    """They are stored as LABEL.METRIC.npz, for a figure."""
     inputs: str = ""
     """A digest of anything that the scores rest on and that another CPU may make otherwise."""
 
@@ -55,13 +55,13 @@ class Metric:
         self.options: Any = options if is_resolved else resolve_options(type(self), options or {})
 
     def measure(self, case: Case) -> Mapping[str, Any]:
-        """A number for each column. NaN where it is undefined."""
+        """Return a number for each column, or NaN where it is undefined."""
         raise NotImplementedError(f"{type(self).__name__} must define measure(case).")
 
     # The rest is for the built-in metrics.
 
-    section: ClassVar[str] = ""
-    """The section of the settings that holds its options."""
+    sections: ClassVar[tuple[str, ...]] = ()
+    """The sections of the settings that hold its options."""
     every_seed: ClassVar[bool] = True
     """False if it is measured on the first seed alone."""
     calls_explainer: ClassVar[bool] = False
@@ -75,17 +75,16 @@ class Metric:
 
     @cached_property
     def identity(self) -> Identity:
-        source = module_digest(type(self).__module__)
         return Identity.of(
-            asdict(self.options), name=self.name, version=self.version, source=source, built_in=True
+            asdict(self.options), name=self.name, version=self.version, built_in=True
         )
 
     def jobs(self, trial: Trial, settings: Settings) -> Sequence[Job]:
-        """The work for one explainer and seed."""
+        """Return the work for one explainer and seed."""
         return [Score(self, Explain(trial, shard)) for shard in shards(settings.states)]
 
     def collect(self, jobs: Sequence[Any], cache: Cache) -> Measured:
-        """What those jobs found."""
+        """Gather what those jobs found."""
         return Measured(joined(job.table(cache) for job in jobs))
 
 
@@ -98,18 +97,18 @@ class Score(Job):
     maps: Explain
     other_maps: tuple[Explain, ...] = ()
     reference_name: str | None = None
-    """Another than the explainer was given."""
+    """The reference to score under, if it is not the one that the explainer was given."""
 
     @cached_property
     def needs(self) -> list[Job]:
         return [self.maps, *self.other_maps, *self.maps.needs]
 
     @property
-    def owner(self) -> str:
-        return self.maps.owner
+    def row(self) -> str:
+        return self.maps.row
 
     @property
-    def part(self) -> str:
+    def metric_name(self) -> str:
         return self.metric.name
 
     @property
@@ -126,7 +125,12 @@ class Score(Job):
 
     def identity(self) -> Any:
         reference = self.reference_name or self.maps.trial.data.reference_name
-        return self.metric.identity.digest, reference
+        formula = formula_digest(type(self.metric).__module__)
+        return self.metric.identity.digest, formula, reference
+
+    def warm_up(self, cache: Cache) -> None:
+        self.maps.trial.data.agent.policy()
+        self.maps.trial.data.states(cache)
 
     def compute(self, cache: Cache) -> Arrays:
         rows = []
@@ -140,17 +144,19 @@ class Score(Job):
         return {name: np.array([row[name] for row in rows]) for name in rows[0]}
 
     def cases(self, cache: Cache) -> Iterator[Case]:
-        """The scored states, before the intact agent."""
-        trial, explained = self.maps.trial, cache.read(self.maps)
+        """Yield a case for each state of the shard, before the intact agent."""
+        trial = self.maps.trial
+        explained = cache.read(self.maps)
         policy = trial.data.agent.policy(trial.device)
-        policy = copy.deepcopy(policy) if self.runs_plugin else policy
-        states = trial.data.states(cache)["states"][self.maps.shard]
+        if self.runs_plugin:
+            policy = copy.deepcopy(policy)
+        split = trial.data.states(cache)
         others = [cache.read(job)["maps"] for job in self.other_maps]
         explainer = None if trial.spec.imported else remembered(lambda: trial.explainer(cache))
-        for index, state in enumerate(states):
+        for index, number in enumerate(self.maps.shard):
             yield Case(
                 policy,
-                state,
+                split["states"][number],
                 trial.data.reference(cache, self.reference_name),
                 int(explained["actions"][index]),
                 explained["maps"][index],
@@ -158,20 +164,22 @@ class Score(Job):
                 trial.device,
                 other_maps=[maps[index] for maps in others],
                 explainer=explainer,
+                episode=int(split["episodes"][number]),
+                step=int(split["steps"][number]),
             )
 
     def table(self, cache: Cache) -> pd.DataFrame:
-        """The numbers among the results."""
+        """Return the results that are one number for each state."""
         numbers = {name: values for name, values in cache.read(self).items() if values.ndim == 1}
         values = np.array(list(numbers.values()), float).T
         return pd.DataFrame(values, index=self.maps.shard, columns=list(numbers))
 
 
 def audited_maps(trial: Trial, settings: Settings) -> list[Explain]:
-    """Those of the states that the deep audit takes."""
+    """Return the jobs that explain the states of the deep audit."""
     return [Explain(trial, shard) for shard in shards(min(settings.states, settings.audit.states))]
 
 
 def joined(tables: Iterable[pd.DataFrame]) -> pd.DataFrame:
-    """One line for each state, from tables that each have some states and some columns."""
+    """Return one line for each state, from tables that each have some states and some columns."""
     return pd.concat(tables).groupby(level=0).first()

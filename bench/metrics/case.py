@@ -32,9 +32,13 @@ class Case:
     spec: ExplainerSpec
     device: str = "cpu"
     other_maps: Sequence[np.ndarray] = ()
-    """Those of the same state that a built-in metric asked for."""
+    """The other maps of this state that a built-in metric asked for."""
     explainer: Callable[[], Explainer] | None = None
-    """Gives the explainer, ready to call. A file of maps has none."""
+    """It gives the explainer, ready to call. A file of maps has none."""
+    episode: int = 0
+    """The number of the state's episode, within its split."""
+    step: int = 0
+    """The state's step within that episode, from 0."""
 
     @cached_property
     def state(self) -> Tensor:
@@ -64,11 +68,12 @@ class Case:
     @cached_property
     def overlays(self) -> Overlays:
         """The fast path behind `probabilities`."""
-        state, reference = to_float(self.pixels), to_float(self.reference_pixels)
-        return Overlays(self.policy, state.to(self.device), reference.to(self.device))
+        state = to_float(self.pixels).to(self.device)
+        reference = to_float(self.reference_pixels).to(self.device)
+        return Overlays(self.policy, state, reference)
 
     def probabilities(self, masks: Any) -> np.ndarray:
-        """From (B,H,W) masks, where 1 keeps the state, to the (B,K) action probabilities."""
+        """Return the (B,K) action probabilities under (B,H,W) masks, where 1 keeps the state."""
         masks = masks if torch.is_tensor(masks) else torch.from_numpy(np.array(masks))
         if masks.shape[1:] != self.live.shape:
             raise ValueError(
@@ -78,11 +83,11 @@ class Case:
         return self.overlays.logits(masks).double().softmax(1).cpu().numpy()
 
     def clean_and_masked(self, masks: Iterable[np.ndarray]) -> np.ndarray:
-        """`probabilities`, after a first row for the unmasked state."""
+        """Return `probabilities`, after a first row for the unmasked state."""
         return self.probabilities([np.ones(self.live.shape), *masks])
 
     def explain(self, state: Any, action: int) -> np.ndarray:
-        """The same explainer's (H,W) map of any state and action. All NaN for a file of maps."""
+        """Return the same explainer's (H,W) map of any state. A file of maps gives all NaN."""
         if self.explainer is None:
             return np.full(self.saliency.shape, np.nan)
         state = torch.as_tensor(state).to(self.device, torch.float32).detach().clone()

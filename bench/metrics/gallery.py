@@ -26,7 +26,7 @@ class PickPictures(TrialJob):
     """The arrays of `bench.store.gallery.Gallery`."""
 
     stage = "score"
-    part = "gallery"
+    metric_name = "gallery"
     runs_plugin = False
     maps: Sequence[Explain]
     curves: Sequence[Job]

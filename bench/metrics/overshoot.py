@@ -15,7 +15,7 @@ from bench.store.columns import share
 
 class Overshoot(Metric):
     columns = (share("audit", "overshoot", "overshoot", "none", bounds=(-1.0, 1.0)),)
-    section = Auc.section
+    sections = Auc.sections
     requires = (*Metric.requires, "auc")
     Options = Auc.Options  # type: ignore[assignment]
 

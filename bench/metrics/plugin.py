@@ -1,5 +1,6 @@
 """A user's metric, which only workers import."""
 
+import copy
 import math
 import re
 from collections.abc import Mapping
@@ -16,8 +17,7 @@ from bench.jobs.job import Failure
 from bench.metrics.base import Case, Metric
 from bench.store.columns import Column, Direction
 from explainers import ExplainerError
-from explainers.loading.catalog import Entry
-from explainers.loading.sources import Source, SourceError
+from explainers.loading.sources import Entry, Source, SourceError
 from explainers.options import resolve_options
 
 MAX_COLUMNS = 64
@@ -25,19 +25,17 @@ MAX_NAME_BYTES = 64
 
 
 class PluginMetric(Metric):
-    """Stands in for the user's class, and checks what that returns."""
+    """This stands in for the user's class, and checks what that returns."""
 
     def __init__(self, entry: Entry, values: Mapping[str, Any]) -> None:
-        """Imports the class. If that fails, the metric has a `failure` and no columns."""
+        """Import the class. If that fails, the metric has a `failure` and no columns."""
         self.entry = entry
         self.failure: Failure | None = None
         try:
             cls = _load(entry.source)
             self.options = asdict(resolve_options(cls, values, entry.name))
             self.columns: list[Column] = _declared_columns(cls)
-            self.identity = Identity.of(
-                self.options, name=entry.name, version=cls.version, source=entry.source.digest()
-            )
+            self.identity = Identity.of_class(entry, cls.version, self.options)
         except (InputError, ExplainerError, SourceError):
             raise
         except (Exception, SystemExit) as error:
@@ -46,6 +44,11 @@ class PluginMetric(Metric):
     @property
     def name(self) -> str:
         return self.entry.name
+
+    def with_identity(self, **fields: Any) -> "PluginMetric":
+        changed = copy.copy(self)
+        changed.identity = self.identity.model_copy(update=fields)
+        return changed
 
     def measure(self, case: Case) -> dict[str, float]:
         cls = _unedited(self.entry.source, self.identity.source)

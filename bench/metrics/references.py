@@ -20,7 +20,7 @@ class References(Metric):
         for reference in REFERENCES
         for column in (ACCURACY, *Auc.columns, *Budgets.columns)
     )
-    section = Auc.section
+    sections = Auc.sections
     every_seed = False
     Options = Auc.Options  # type: ignore[assignment]
 

@@ -1,7 +1,10 @@
 """Finding metrics: built in, installed through an entry point, or in a file. All load lazily."""
 
-from explainers.loading.catalog import Entry, with_installed
-from explainers.loading.sources import InModule
+from typing import Any
+
+from bench.errors import InputError
+from bench.settings import SECTIONS
+from explainers.loading.sources import Entry, InModule, find_entry, with_installed
 
 BUILT_IN = [
     ("fidelity:Fidelity", "study", "whether the action survives the soft mask"),
@@ -31,5 +34,24 @@ def built_in() -> list[Entry]:
 
 
 def entries() -> dict[str, Entry]:
-    """The built-in and the installed metrics, by name."""
+    """Return the built-in and the installed metrics, by name."""
     return with_installed("metric", built_in())
+
+
+def find_metrics(specs: list[Any], deep: bool = True) -> list[Entry]:
+    """Find metrics by their names, `audit`, `file.py:Class` or their classes. It imports none."""
+    if not specs:
+        raise InputError("--metrics is empty. Give names, such as fidelity,auc.")
+    known = entries()
+    found: dict[str, Entry] = {}
+    for spec in specs:
+        if isinstance(spec, str) and spec.strip().lower() == "audit":
+            groups = ("audit", "deep audit") if deep else ("audit",)
+            named = [entry for entry in known.values() if entry.group in groups]
+        else:
+            named = [find_entry("metric", spec, known, "audit")]
+        for entry in named:
+            is_ours = entry.name in SECTIONS or (entry.name in known and known[entry.name].built_in)
+            if (is_ours and not entry.built_in) or found.setdefault(entry.name, entry) != entry:
+                raise InputError(f"The name {entry.name!r} is taken. Rename your metric's class.")
+    return list(found.values())

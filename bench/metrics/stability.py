@@ -40,7 +40,7 @@ class CleanReference:
 
 
 class ExplainNoisyStates(Explain):
-    part = "stability"
+    metric_name = "stability"
 
     def questions(self, cache: Cache) -> tuple[np.ndarray, np.ndarray]:
         states, actions = super().questions(cache)

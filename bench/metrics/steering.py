@@ -21,7 +21,7 @@ def middle_action(outputs: np.ndarray) -> int:
 
 
 class ExplainMiddleAction(Explain):
-    part = "steering"
+    metric_name = "steering"
 
     def questions(self, cache: Cache) -> tuple[np.ndarray, np.ndarray]:
         states, _ = super().questions(cache)

@@ -22,11 +22,11 @@ from explainers.wrappers import count_queries
 
 @dataclass(frozen=True)
 class Time(TrialJob):
-    """Really calls the explainer, after a warm-up on another state. Reused on the same hardware."""
+    """This job calls the explainer after a warm-up. Its result is reused on the same hardware."""
 
     stage = "time"
     runs_alone = True
-    part = "timing"
+    metric_name = "timing"
     count: int
     hardware: str
 
@@ -38,7 +38,8 @@ class Time(TrialJob):
         return self.trial.digest, self.count, self.hardware
 
     def compute(self, cache: Cache) -> Arrays:
-        trial, split = self.trial, self.trial.data.states(cache)
+        trial = self.trial
+        split = trial.data.states(cache)
         policy = trial.policy(cache)
         queries = count_queries(policy)  # Before the explainer can copy the policy.
         explainer = trial.explainer(cache, policy)
@@ -52,7 +53,8 @@ class Time(TrialJob):
                 torch.cuda.synchronize(states.device)
             return time.perf_counter() - start
 
-        seconds(range(-1, 0))
+        last = len(split["states"]) - 1
+        seconds(range(last, last + 1))  # A warm-up, whose time does not count.
         queries_before = queries()
         total = sum(map(seconds, shards(self.count)))
         return {

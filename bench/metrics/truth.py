@@ -31,7 +31,6 @@ from bench.truth.scores import localization, pointing
 SCORES = ("pointing", "localization")
 JUDGED = ("accuracy", "insertion@0.25", "deletion@0.25", "agreement@25", "distance@25")
 """The metrics whose validity is measured, on the same marked states and maps."""
-FIDELITY, AUC, BUDGETS = Fidelity(), Auc(), Budgets()
 
 
 @dataclass(frozen=True)
@@ -139,7 +138,7 @@ def _columns() -> list[Column]:
 
 class Truth(Metric):
     columns = tuple(_columns())
-    section = "truth"
+    sections = ("truth", "curve")
     every_seed = False
     calls_explainer = True
     requires = ()
@@ -148,6 +147,7 @@ class Truth(Metric):
     class Options:
         steps: int | None
         states: int
+        max_points: int
 
     def jobs(self, trial: Trial, settings: Settings) -> list[ScoreMarked]:
         twins, jobs = Twins(trial.data, self.options.steps), []
@@ -161,8 +161,10 @@ class Truth(Metric):
 
     def measure(self, case: Case) -> dict[str, float]:
         """The judged metrics alone. The job, which knows the marks, adds the rest."""
-        scores = AUC.measure(case) | BUDGETS.measure(case)
-        scores["accuracy"] = float(FIDELITY.measure(case)["predicted"] == case.action)
+        scores = Auc({"max_points": self.options.max_points}).measure(case) | Budgets().measure(
+            case
+        )
+        scores["accuracy"] = float(Fidelity().measure(case)["predicted"] == case.action)
         return {f"marked/{name}": scores[name] for name in JUDGED}
 
     def collect(self, jobs: Sequence[ScoreMarked], cache: Cache) -> Measured:

@@ -1,7 +1,7 @@
-"""Gets the maps that `explain` draws, with the fits and the cache that `run` uses."""
+"""Getting the maps that `explain` draws, with the fits and the cache that `run` uses."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any, Self
 
@@ -12,14 +12,15 @@ from bench.datasets.dataset import Dataset
 from bench.datasets.replay import from_png
 from bench.datasets.trace import decode
 from bench.errors import InputError, RunError
+from bench.fingerprints import Fingerprinter
 from bench.jobs.cache import Cache
 from bench.jobs.job import Failure, Job
 from bench.jobs.scheduler import Scheduler
-from bench.maps.choices import Choice
-from bench.maps.explaining import Explain, explain_each
+from bench.maps.explaining import Explain
 from bench.maps.imported import ImportedMaps
+from bench.maps.rows import RequestedRow
 from bench.maps.spec import specify
-from bench.maps.trial import Trial
+from bench.maps.trial import Trial, explain_each
 from bench.metrics import Case
 from bench.metrics.ranking import soft_mask
 from bench.pictures.video import compose
@@ -29,7 +30,7 @@ from explainers.maps import as_map
 
 @dataclass(frozen=True)
 class ExplainAction(Explain):
-    """Asks about one action, whichever the agent takes."""
+    """This asks about one action, whichever the agent takes."""
 
     action: int
 
@@ -43,6 +44,8 @@ class ExplainAction(Explain):
 
 @dataclass(frozen=True)
 class MapViewer:
+    """Some explainers, ready to be asked about any test state."""
+
     data: Dataset
     trials: list[Trial]
     scheduler: Scheduler
@@ -50,21 +53,29 @@ class MapViewer:
     @classmethod
     def of(
         cls,
-        choices: list[Choice],
+        rows: list[RequestedRow],
         data: Dataset,
         settings: Settings,
         assigned: Options,
         scheduler: Scheduler,
         device: str,
     ) -> Self:
+        fingerprinter = Fingerprinter(scheduler, device)
         trials = []
-        for choice in choices:
-            spec = specify(choice, data.agent.game.name, settings, assigned, scheduler.workers)
+        for row in rows:
+            spec = specify(row, data.agent.game.name, settings, assigned, scheduler.workers)
             if spec.failure:
                 raise RunError(f"{spec.label} failed: {spec.failure.reason}")
-            if not spec.skipped:
-                seed = settings.seeds[0] if spec.stochastic else 0
-                trials.append(Trial(data, spec, seed, device, settings.precision))
+            if spec.skipped:
+                continue
+            if spec.is_plugin:
+                spec = fingerprinter.with_fingerprint(spec, data)
+            seed = settings.seeds[0] if spec.stochastic else 0
+            spec = fingerprinter.with_recomputed(spec, afresh=False, stored=[])
+            trial = Trial(data, spec, seed, device, settings.precision)
+            if trial.fit and fingerprinter.has_stale_fit([trial.fit]):
+                spec = fingerprinter.with_recomputed(spec, afresh=True, stored=[])
+            trials.append(replace(trial, spec=spec))
         return cls(data, trials, scheduler)
 
     @property
@@ -72,7 +83,7 @@ class MapViewer:
         return self.data.trace.action_names
 
     def action(self, text: str) -> int:
-        """An action by its number or its name."""
+        """Find an action by its number or its name."""
         names = self.action_names
         for number, name in enumerate(names):
             if text.strip().lower() in (str(number), name.lower()):
@@ -83,14 +94,14 @@ class MapViewer:
         )
 
     def state(self, number: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """A test state, its reference, and its colour frame."""
+        """Return a test state, its reference, and its colour frame."""
         test = self.data.states(self.scheduler.cache)
         state = test["states"][number]
         reference = self.data.reference(self.scheduler.cache).of_pixels(state)
         return state, reference, from_png(test["screens"][number])
 
     def cases(self, number: int, action: int | None) -> Iterator[Case]:
-        """Each explainer's map of one test state."""
+        """Yield each explainer's map of one test state."""
         cache, shard = self.scheduler.cache, range(number, number + 1)
         if action is None:
             jobs = [Explain(trial, shard) for trial in self.trials]
@@ -114,7 +125,7 @@ class MapViewer:
     def film(
         self, number: int, steps: range, action: int | None
     ) -> tuple[int, Iterator[np.ndarray]]:
-        """How many of `steps` a test episode has, and their frames."""
+        """Return how many of `steps` a test episode has, and their frames."""
         trials, episodes = self._callable_trials(), self.data.trace.episodes_of("test")
         if not 0 <= number < len(episodes):
             raise InputError(f"Test episodes run from 0 to {len(episodes) - 1}, not {number}.")
@@ -148,8 +159,10 @@ class MapViewer:
         return len(steps), frames()
 
     def _callable_trials(self) -> list[Trial]:
-        for spec in (trial.spec for trial in self.trials if trial.spec.imported):
-            raise InputError(f"{spec.label} holds maps only of the test states and their actions.")
+        for trial in self.trials:
+            if trial.spec.imported:
+                label = trial.spec.label
+                raise InputError(f"{label} holds maps only of the test states and their actions.")
         return self.trials
 
     def _require_state(self, maps: ImportedMaps, number: int) -> None:
@@ -161,5 +174,6 @@ class MapViewer:
 
     def _compute(self, jobs: Sequence[Job]) -> None:
         failures = self.scheduler.run(jobs, self.data.agent.game.name)
-        for job in (job for job in jobs if job.key in failures):
-            raise RunError(f"{job.owner} failed: {failures[job.key].reason}")
+        for job in jobs:
+            if job.key in failures:
+                raise RunError(f"{job.row} failed: {failures[job.key].reason}")

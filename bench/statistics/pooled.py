@@ -1,13 +1,14 @@
 """Pooling compares rows over several games, stages and agents. Each env weighs alike."""
 
-from itertools import combinations
+from itertools import combinations, compress
 
 import numpy as np
 
 from bench.statistics.estimates import Estimate, average_of_independent
 from bench.statistics.leaderboard import Caution, EnvLeaderboard, Leaderboard
 from bench.statistics.rankings import mean_kendall_tau, ranks, signed_means
-from bench.statistics.scores import EnvScores, RowScores, Summary
+from bench.statistics.scores import EnvScores, Summary
+from bench.store.current import can_be_pooled
 
 
 class PooledLeaderboard(Leaderboard):
@@ -32,9 +33,8 @@ class PooledLeaderboard(Leaderboard):
     def _alike(self, label: str, column_name: str) -> list[EnvLeaderboard]:
         """Return the envs that have a score from the latest revision of the row and the metric."""
         known = [board for board in self.boards if board.summary(label, column_name).known]
-        revisions = [_revision(board.env.row(label), column_name) for board in known]
-        latest = max(revisions, key=lambda revision: revision[0], default=None)
-        return [board for board, own in zip(known, revisions, strict=True) if own == latest]
+        scores = [board.env.row(label).measurement(column_name) for board in known]
+        return list(compress(known, can_be_pooled(scores)))
 
     def measured(self, column_name: str) -> list[EnvLeaderboard]:
         """Return the leaderboards of the envs on which any row has a score in a column."""
@@ -118,18 +118,6 @@ class PooledLeaderboard(Leaderboard):
             seeds=min(each.seeds for each in summaries),
             status="ok" if all(each.status == "ok" for each in summaries) else "extrapolated",
         )
-
-
-def _revision(row: RowScores, column_name: str) -> tuple[int, list[object]]:
-    """Return the sum of the row's and the metric's versions, and all that envs must share.
-
-    An explainer's options may be set by env, and our own source changes with every release.
-    """
-    measurements = (m for result in row.results for m in result.record.measurements.values())
-    scorer = next(m.identity for m in measurements if any(c.name == column_name for c in m.columns))
-    both = row.record.identity.explainer, scorer
-    code = [(each.name, each.version, "" if each.built_in else each.source) for each in both]
-    return sum(each.version for each in both), [*code, scorer.options]
 
 
 def leaderboard_of(envs: list[EnvScores]) -> Leaderboard:

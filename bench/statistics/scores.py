@@ -17,7 +17,7 @@ from bench.store.columns import Column
 from bench.store.folders import GameFolder, Result
 from bench.store.gallery import Gallery
 from bench.store.reading import read_envs
-from bench.store.records import Record, Timing
+from bench.store.records import Measurement, Record, Timing
 
 
 @dataclass(frozen=True)
@@ -112,6 +112,15 @@ class RowScores:
     @property
     def timing(self) -> Timing | None:
         return next((r.record.timing for r in self.results if r.record.timing), None)
+
+    def measurement(self, column_name: str) -> tuple[Record, Measurement]:
+        """Return the newest measurement that has a column, with its record."""
+        found = []
+        for result in self.results:
+            for measured in result.record.measurements.values():
+                if any(column.name == column_name for column in measured.columns):
+                    found.append((result.record, measured))
+        return max(found, key=lambda pair: pair[1].time)
 
     def tables(self, column_name: str) -> list[pd.DataFrame]:
         """Return the per-state table of each seed on which a column was measured."""

@@ -6,9 +6,11 @@ import io
 import json
 import zlib
 from collections import defaultdict
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
 import numpy as np
@@ -28,6 +30,8 @@ LITTER = ("._", ".#")
 """How macOS and Emacs start the names of their own files."""
 PACKED = ".gz"
 """A per-state table may have been gzipped. It is read if there is no plain one."""
+REPLACED = ".replaced"
+"""The folder in `results/NAME/` that keeps whatever a run has replaced."""
 MAX_PICTURE_BYTES = 256 * 2**20
 ROUNDING = 1e-5
 
@@ -38,7 +42,17 @@ class Result:
 
     record: Record
     table: pd.DataFrame | None
-    """Indexed by `state`."""
+    """It is indexed by `state`."""
+
+    @property
+    def scores(self) -> pd.DataFrame:
+        """The table of a result that is known to be finished."""
+        assert self.table is not None
+        return self.table
+
+    def updated(self, **fields: Any) -> "Result":
+        """Return a copy whose record has these other fields."""
+        return Result(self.record.model_copy(update=fields), self.table)
 
 
 @dataclass(frozen=True)
@@ -46,9 +60,9 @@ class StoredRow:
     """All that is stored under one label."""
 
     results: list[Result]
-    """One for each seed."""
+    """There is one for each seed."""
     pictures: dict[str, Arrays] = field(default_factory=dict)
-    """By metric."""
+    """What each metric stored for its figure."""
 
     @property
     def record(self) -> Record:
@@ -62,41 +76,67 @@ class StoredRow:
     def by_seed(self) -> dict[int | None, Result]:
         return {result.record.seed: result for result in self.results}
 
+    def dated(self, time: str, only: Collection[str] | None = None) -> "StoredRow":
+        """Return a copy in which every measurement, or `only` those named, is of this time."""
+        results = []
+        for result in self.results:
+            measurements = dict(result.record.measurements)
+            for name, measured in measurements.items():
+                if only is None or name in only:
+                    measurements[name] = measured.model_copy(update={"time": time})
+            results.append(result.updated(measurements=measurements))
+        return StoredRow(results, self.pictures)
+
+    def file_names(self) -> set[str]:
+        """Return the names of the row's files."""
+        names = {file_name(self.record.explainer, f"{metric}.npz") for metric in self.pictures}
+        for result in self.results:
+            names.add(record_name(result.record))
+            if result.table is not None:
+                names.add(record_name(result.record, "csv"))
+        return names
+
     def files(self) -> dict[str, bytes]:
-        """By name, with each record after all that it describes."""
-        label = self.record.explainer
-        files = {file_name(label, f"{name}.npz"): to_npz(a) for name, a in self.pictures.items()}
+        """Return the contents of the row's files, by name."""
+        files = {}
+        for metric, arrays in self.pictures.items():
+            files[file_name(self.record.explainer, f"{metric}.npz")] = to_npz(arrays)
         for result in self.results:
             if result.table is not None:
                 text = result.table.to_csv(float_format="%.7g", lineterminator="\n")
                 files[record_name(result.record, "csv")] = text.encode()
-            files[record_name(result.record)] = (
-                f"{result.record.model_dump_json(indent=1)}\n".encode()
-            )
+            text = result.record.model_dump_json(indent=1)
+            files[record_name(result.record)] = f"{text}\n".encode()
         return files
+
+
+Rows = dict[str, StoredRow]
+"""An env's rows, by label."""
 
 
 @dataclass(frozen=True)
 class GameFolder:
+    """The folder `results/NAME/ENV/`."""
+
     path: Path
 
     def records(self) -> list[Record]:
-        """Without copies. A record is known by its contents, which say what its file is called."""
+        """Read the records, but no copy. A record's contents say what its file is called."""
         records = []
         for path in record_files(self.path):
             record = read_record(path)
             proper = self.path.parent / record.env / record_name(record)
-            if not proper.exists():
+            if not (proper.exists() or self._was_replaced(proper)):
                 raise InputError(
                     f"{path} holds the record {proper.parent.name}/{proper.name}. Rename it or its "
                     "folder to that, or move it out of the results."
                 )
-            if proper.samefile(path):
+            if proper.exists() and proper.samefile(path):
                 records.append(record)
         return records
 
     def results(self) -> dict[str, list[Result]]:
-        """By label. Finished records hide a failed one, which a git merge may have left there."""
+        """Read each label's seeds. Finished records hide a failed one that a git merge left."""
         by_label = defaultdict(list)
         for record in self.records():
             by_label[record.explainer].append(record)
@@ -109,12 +149,15 @@ class GameFolder:
         return results
 
     def rows(self) -> dict[str, StoredRow]:
-        """By label, with their pictures."""
+        """Read each label's seeds and pictures."""
         rows = {}
         for label, results in self.results().items():
-            metrics = {name for result in results for name in result.record.measurements}
-            pictures = {name: self.pictures(label, name) for name in sorted(metrics)}
-            rows[label] = StoredRow(results, {name: a for name, a in pictures.items() if a})
+            metrics = set().union(*(result.record.measurements for result in results))
+            pictures = {}
+            for metric in sorted(metrics):
+                if arrays := self.pictures(label, metric):
+                    pictures[metric] = arrays
+            rows[label] = StoredRow(results, pictures)
         return rows
 
     def result(self, record: Record) -> Result:
@@ -138,7 +181,7 @@ class GameFolder:
             raise self._damaged(label, "gallery") from error
 
     def pictures(self, label: str, metric: str) -> Arrays | None:
-        """What a metric stored for its own figure."""
+        """Read what a metric stored for its own figure."""
         path = self.path / file_name(label, f"{metric}.npz")
         if not path.exists():
             return None
@@ -149,21 +192,33 @@ class GameFolder:
         except DAMAGED_ARCHIVE as error:
             raise self._damaged(label, metric) from error
 
+    def _was_replaced(self, path: Path) -> bool:
+        moments = self.path.parent.glob(f"{REPLACED}/*/")
+        return any((moment / path.parent.name / path.name).exists() for moment in moments)
+
     def _damaged(self, label: str, metric: str) -> InputError:
         path = self.path / file_name(label, f"{metric}.npz")
         return InputError(f"{path} is damaged. Restore it, or move it away: it holds no score.")
 
     def _require_one_method(self, seeds: list[Record]) -> None:
         for record in seeds[1:]:
-            if record.identity.explainer != seeds[0].identity.explainer:
+            if not record.identity.explainer.is_same_as(seeds[0].identity.explainer):
                 raise InputError(
                     f"In {self.path}, {record_name(seeds[0])} and {record_name(record)} come from "
                     "other code or options, so they cannot be one row. Move one of them away."
                 )
 
 
+def find_row(rows: Rows, label: str) -> StoredRow | None:
+    """Find a row. Case does not tell labels apart, as it does not tell files apart everywhere."""
+    for name, row in rows.items():
+        if name.casefold() == label.casefold():
+            return row
+    return None
+
+
 def game_folders(results: Path) -> list[GameFolder]:
-    """The games under `results/<name>` that have any record of their own."""
+    """Return the folders under `results/NAME` that have any record of their own."""
     paths = sorted({path.parent for path in results.glob(f"[!.]*/{RECORDS}")})
     return [folder for folder in map(GameFolder, paths) if folder.records()]
 
@@ -182,11 +237,14 @@ def record_name(record: Record, suffix: str = "json") -> str:
 
 
 def read_record(path: Path) -> Record:
+    """Read a record of any format."""
     try:
         content = json.loads(path.read_bytes())
         if content["format"] == 1:
-            return old_formats.migrated(content, _header(_table_path(path)))
+            return old_formats.from_format_1(content, _header(_table_path(path)))
         if content["format"] == 2:
+            return old_formats.from_format_2(content)
+        if content["format"] == 3:
             return Record.model_validate(content)
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(
@@ -196,7 +254,8 @@ def read_record(path: Path) -> Record:
 
 
 def _table_path(record_path: Path) -> Path:
-    plain, packed = (record_path.with_suffix(suffix) for suffix in (".csv", f".csv{PACKED}"))
+    plain = record_path.with_suffix(".csv")
+    packed = record_path.with_suffix(f".csv{PACKED}")
     return packed if packed.exists() and not plain.exists() else plain
 
 
@@ -206,14 +265,14 @@ def _text(path: Path) -> io.StringIO:
 
 
 def _header(path: Path) -> list[str]:
-    """Empty if the table cannot be read, which `_read_table` then says."""
+    """Return a table's column names, or none if it cannot be read, as `_read_table` will say."""
     with suppress(OSError, EOFError, zlib.error):
         return next(csv.reader(_text(path)), [])
     return []
 
 
 def _read_table(path: Path, record: Record) -> pd.DataFrame:
-    """Raises a ValueError that says what is wrong."""
+    """Read a per-state table, or raise a ValueError that says what is wrong with it."""
     text = _text(path)
     lines = [line for line in csv.reader(text) if line]
     if not lines or "state" not in lines[0]:
@@ -222,8 +281,9 @@ def _read_table(path: Path, record: Record) -> pd.DataFrame:
         raise ValueError("a line is cut short")
     text.seek(0)
     table = pd.read_csv(text)
-    ordered = sorted(record.measurements.values(), key=lambda measured: measured.position)
-    wanted = ["state", *KEYS, *(name for measured in ordered for name in measured.fields)]
+    wanted = ["state", *KEYS]
+    for measured in record.in_order():
+        wanted += measured.fields
     if missing := [name for name in wanted if name not in table]:
         raise ValueError(f"it has no column {missing[0]!r}")
     table = table[wanted].astype(float).dropna(how="all")
@@ -244,8 +304,10 @@ def _require_within_bounds(table: pd.DataFrame, record: Record) -> None:
     for measured in record.measurements.values():
         for column in measured.columns:
             limits[column.source] = actions if column.aggregate == "confusion" else column.limits
-    for name in (name for name in limits if name in table):
-        (low, high), values = limits[name], table[name].to_numpy()
+    for name, (low, high) in limits.items():
+        if name not in table:
+            continue
+        values = table[name].to_numpy()
         wrong = np.isinf(values) | (values < low - ROUNDING) | (values > high + ROUNDING)
         if wrong.any():
             raise ValueError(

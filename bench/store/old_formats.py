@@ -1,10 +1,14 @@
-"""Reading records of format 1, which described neither their metrics nor their columns."""
+"""Reading the records of earlier formats.
 
+Format 1 described neither its metrics nor its columns. Format 2 knew our own code by its source,
+and had neither times nor fingerprints.
+"""
+
+import copy
 from typing import Any
 
-from bench.identity import FORMAT_1, Identity
 from bench.store.columns import Column, Direction, share
-from bench.store.records import FIRST_OWN_POSITION, Measurement, Provenance, Record
+from bench.store.records import FIRST_OWN_POSITION, Record
 
 FRACTIONS = (0.25, 0.5, 1.0)
 BUDGETS = (10, 25, 50)
@@ -109,52 +113,82 @@ METRICS = {
 }
 """Each one's per-state columns. Those of `references` are all that have a slash."""
 USE_CURVES = ("auc", "overshoot", "references")
+WITHOUT_SCORED_MAPS = ("timing", "truth")
+TRUTH_MAX_POINTS = 512
+"""The cap on the curves of truth in format 2, whatever `curve.max_points` was."""
 
 
-def migrated(old: dict[str, Any], header: list[str]) -> Record:
-    """`header` is that of the per-state table, which alone tells how deep the audit was."""
-    method, label = old["identity"]["explainer"], old["explainer"]
-    built_in = not method["source"] and method["name"] in EXPLAINER_TITLES
-    method = method | {"source": FORMAT_1 + method["source"], "built_in": built_in}
-    if built_in and method["name"] in ("greydanus", "sarfa"):
-        method["options"] = method["options"] | {"perturb": "blur"}
-    is_stock = built_in and method["name"] == label
-    new = {
-        "format": 2,
-        "env_title": GAME_TITLES.get(old["env"], ""),
-        "title": EXPLAINER_TITLES[label] if is_stock else "",
-        "position": old["position"] if is_stock else FIRST_OWN_POSITION,
-        "identity": old["identity"] | {"explainer": method},
-    }
-    if old["status"] == "ok":
+def from_format_2(old: dict[str, Any]) -> Record:
+    """Return the record that the JSON of format 2 describes."""
+    record = copy.deepcopy(old) | {"format": 3}
+    method = record["identity"]["explainer"]
+    if method.get("built_in"):
+        method["source"] = ""
+    method["source"] = method["source"].removeprefix("format-1:")
+    command = record["provenance"]["command"].lower()
+    method["is_file"] = not method.get("built_in") and f"{method['name'].lower()}.npz" in command
+    if "--preset" in command:  # Whatever no flag set, the preset may have set by game.
+        record["set_by_game"] = [name for name in method["options"] if f".{name}=" not in command]
+    for name, measured in record.get("measurements", {}).items():
+        identity = measured["identity"]
+        is_ours = identity.get("built_in")
+        if is_ours:
+            identity["source"] = ""
+        if is_ours and name == "truth":
+            identity["options"]["max_points"] = TRUTH_MAX_POINTS
+        if not (is_ours and name in WITHOUT_SCORED_MAPS):
+            measured["fit"] = record.get("fit", "")
+    return Record.model_validate(record)
+
+
+def from_format_1(old: dict[str, Any], header: list[str]) -> Record:
+    """Return the record that the JSON of format 1 describes.
+
+    `header` is that of the per-state table, which alone tells how deep the audit was.
+    """
+    record = copy.deepcopy(old)
+    method = record["identity"]["explainer"]
+    method["built_in"] = not method["source"] and method["name"] in EXPLAINER_TITLES
+    if method["built_in"] and method["name"] in ("greydanus", "sarfa"):
+        method["options"]["perturb"] = "blur"
+    if method["built_in"] and method["name"] == record["explainer"]:
+        record["title"] = EXPLAINER_TITLES[method["name"]]
+    else:
+        record["position"] = FIRST_OWN_POSITION
+    record["env_title"] = GAME_TITLES.get(record["env"], "")
+    if record["status"] == "ok":
         measurements = {name: _measurement(name, old, header) for name in METRICS}
-        new["measurements"] = {name: found for name, found in measurements.items() if found}
-        new["lines"] = old["identity"]["conditions"]["states"]
-    return Record.model_validate(old | new)
+        record["measurements"] = {name: found for name, found in measurements.items() if found}
+        record["lines"] = record["identity"]["conditions"]["states"]
+    return from_format_2(record)
 
 
-def _measurement(name: str, old: dict[str, Any], header: list[str]) -> Measurement | None:
-    fields = [field for field in header if field in METRICS[name]]
+def _measurement(name: str, old: dict[str, Any], header: list[str]) -> dict[str, Any] | None:
+    """Return a metric's part of a record of format 1, as format 2 would have had it."""
     if name == "references":
         fields = [field for field in header if "/" in field]
-    if name == "fidelity":
+    elif name == "fidelity":
         fields = list(METRICS[name])  # Every table had them, so one without is damaged.
-    details = (old.get("timing") or {}) if name == "timing" else {}
+    else:
+        fields = [field for field in header if field in METRICS[name]]
+    if name == "timing":
+        details = old.get("timing") or {}
+        columns = [column for column in COLUMNS.values() if column.table == "timing"]
+    else:
+        details = {}
+        columns = [column for column in COLUMNS.values() if column.source in fields]
     if not (fields or details or name == "gallery"):
         return None
-    columns = [c for c in COLUMNS.values() if c.source in fields or c.table == name == "timing"]
-    options = {"max_points": old["identity"]["conditions"]["max_points"]}
-    identity = Identity(
-        name=name, source=FORMAT_1, options=options if name in USE_CURVES else {}, built_in=True
-    )
-    family = name if name in ("fidelity", "auc", "timing", "gallery") else "audit"
-    return Measurement(
-        identity=identity,
-        definition=identity.digest,
-        position=list(METRICS).index(name),
-        shown=family in old["tables"],
-        columns=columns,
-        fields=fields,
-        details=details,
-        provenance=[Provenance(**old["provenance"])],
-    )
+    options = {}
+    if name in USE_CURVES:
+        options["max_points"] = old["identity"]["conditions"]["max_points"]
+    table = name if name in ("fidelity", "auc", "timing", "gallery") else "audit"
+    return {
+        "identity": {"name": name, "options": options, "built_in": True},
+        "position": list(METRICS).index(name),
+        "shown": table in old["tables"],
+        "columns": columns,
+        "fields": fields,
+        "details": details,
+        "provenance": [old["provenance"]],
+    }

@@ -5,18 +5,17 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field, computed_field
 
-from bench.identity import Identity
+from bench.identity import Fingerprint, Identity
 from bench.store.columns import Column
 
 FIRST_OWN_POSITION = 100
 """Users' rows and metrics follow the built-in ones."""
-SHARED_BY_GAMES = {
+SHARED_BY_ENVS = {
     "split": "split",
     "states": "state count",
     "reference": "reference",
     "max_points": "curve.max_points",
 }
-DIGESTS = {"agent": "agent", "testset": "test set", "reference_digest": "reference image"}
 
 
 class Conditions(BaseModel):
@@ -29,26 +28,42 @@ class Conditions(BaseModel):
     reference: str
     reference_digest: str
     max_points: int
+    agent_fingerprint: Fingerprint | None = None
+    game_fingerprint: str = ""
+    """Only a user's own agent and game have fingerprints."""
     in_format_1: dict[str, str] = {}
     """The digests that format 1 gave a user's own agent and its test set."""
 
-    def differences(self, other: "Conditions", same_game: bool = True) -> list[str]:
-        """What is unlike, in words. Two games differ in their digests as a matter of course."""
-        found = [
-            f"{title} ({getattr(self, name)}, not {getattr(other, name)})"
-            for name, title in SHARED_BY_GAMES.items()
-            if getattr(self, name) != getattr(other, name)
-        ]
-        unlike = [title for name, title in DIGESTS.items() if not self._matches(other, name)]
-        if same_game and not (found and unlike == ["reference image"]):
-            found += unlike[:1]  # Each follows from the one before.
+    def differences(self, other: "Conditions", same_env: bool = True) -> list[str]:
+        """Say what is unlike. Two envs differ in their digests as a matter of course."""
+        found = []
+        for name, title in SHARED_BY_ENVS.items():
+            if getattr(self, name) != getattr(other, name):
+                found.append(f"{title} ({getattr(self, name)}, not {getattr(other, name)})")
+        if not same_env:
+            return found
+        # Each of these follows from the one before, so only the first is named.
+        if not self._matches(other, "game_fingerprint"):
+            found.append("game")
+        elif not (self._matches(other, "agent") and self._agent_behaves_as(other)):
+            found.append("agent")
+        elif not self._matches(other, "testset"):
+            found.append("test set")
+        elif not (found or self._matches(other, "reference_digest")):
+            found.append("reference image")
         return found
 
     def _matches(self, other: "Conditions", name: str) -> bool:
-        ours, theirs = getattr(self, name), getattr(other, name)
+        ours = getattr(self, name)
+        theirs = getattr(other, name)
         if ours == theirs or not (ours and theirs):
             return True
         return self.in_format_1.get(name) == theirs or other.in_format_1.get(name) == ours
+
+    def _agent_behaves_as(self, other: "Conditions") -> bool:
+        if self.agent_fingerprint is None or other.agent_fingerprint is None:
+            return True
+        return self.agent_fingerprint.matches(other.agent_fingerprint)
 
 
 class Method(Identity):
@@ -57,9 +72,38 @@ class Method(Identity):
     outputs_mask: bool = False
     signed: bool = False
     precision: str = "float32"
+    is_file: bool = False
+    """Whether it is a file of maps, which can be of one env only."""
+
+    def is_same_as(self, other: Identity) -> bool:
+        """Tell whether results of the two on one env may be joined."""
+        return super().is_same_as(other) and self._is_used_as(other)
+
+    def pools_with(self, other: "Method", set_by_game: set[str]) -> bool:
+        """Tell whether results of the two on different envs may be averaged.
+
+        The options in `set_by_game` may differ, because a preset gave each game its own.
+        """
+        if not self._is_used_as(other):
+            return False
+        if self.is_file or other.is_file:
+            return self.is_file and other.is_file
+        if not self.has_code_of(other):
+            return False
+        names = {*self.options, *other.options}
+        unlike = {name for name in names if self.options.get(name) != other.options.get(name)}
+        if unlike or (set_by_game and self.inputs != other.inputs):
+            return unlike <= set_by_game and self.recomputed == other.recomputed
+        return self.inputs == other.inputs and self.behaves_as(other, across_envs=True)
+
+    def _is_used_as(self, other: Identity) -> bool:
+        names = ("outputs_mask", "signed", "precision")
+        return all(getattr(self, name) == getattr(other, name) for name in names)
 
 
 class Experiment(BaseModel):
+    """What a record is of."""
+
     conditions: Conditions
     explainer: Method
 
@@ -75,6 +119,8 @@ class AgentScores(BaseModel):
 
 
 class Timing(BaseModel):
+    """What an explainer cost on one machine."""
+
     seconds_per_state: float
     queries_per_state: float
     fit_seconds: float
@@ -85,6 +131,8 @@ class Timing(BaseModel):
 
 
 class Provenance(BaseModel):
+    """Where some work was done, and with what."""
+
     command: str
     commit: str | None
     packages: dict[str, str]
@@ -95,8 +143,10 @@ class Measurement(BaseModel):
     """One metric's part of a record."""
 
     identity: Identity
-    definition: str
-    """Equal wherever the metric's scores can be compared, which outlasts a harmless revision."""
+    time: str = ""
+    """When its run stored it, in ISO 8601 and UTC. It is empty in formats 1 and 2."""
+    fit: str | None = None
+    """The `fit` behind the maps of the scored states, or None if it does not rest on those."""
     position: int
     shown: bool = True
     """False if it was only measured because another metric requires it."""
@@ -107,9 +157,29 @@ class Measurement(BaseModel):
     provenance: list[Provenance]
     """One for each commit and machine that did some of the work."""
 
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def definition(self) -> str:
+        """A digest of the metric's name, version, options and inputs, and of a user's source."""
+        return self.identity.code_digest
+
+    def compares_with(self, other: "Measurement") -> bool:
+        """Tell whether both measure the same thing, on any env and any machine.
+
+        A built-in's inputs, such as twins, are made anew for each env and each CPU.
+        """
+        ours, theirs = self.identity, other.identity
+        if not (ours.has_code_of(theirs) and ours.options == theirs.options):
+            return False
+        if ours.built_in:
+            return True
+        return ours.inputs == theirs.inputs and ours.behaves_as(theirs, across_envs=True)
+
 
 class Record(BaseModel):
-    format: Literal[2] = 2
+    """The JSON file of one explainer and seed on one env."""
+
+    format: Literal[3] = 3
     env: str
     env_title: str = ""
     explainer: str
@@ -124,13 +194,17 @@ class Record(BaseModel):
     position: int
     """Orders the rows, before the label does."""
     identity: Experiment
+    set_by_game: list[str] = []
+    """The options that the run's preset gives some game a value of its own for."""
+    changed_unseen: str = ""
+    """When a run last found that the row's code, though not edited, gave other answers."""
     fit: str = ""
     """The digest of a learned explainer's weights."""
     agent: AgentScores
     citation: str = ""
     provenance: Provenance
     lines: int = 0
-    """Of the per-state table."""
+    """How many lines the per-state table has."""
     measurements: dict[str, Measurement] = {}
     """By metric, the latest last."""
     failures: dict[str, str] = {}
@@ -142,9 +216,21 @@ class Record(BaseModel):
 
     @property
     def columns(self) -> dict[str, Column]:
-        """Those that were asked for, by name."""
-        ordered = sorted(self.measurements.values(), key=lambda measured: measured.position)
-        return {c.name: c for measured in ordered if measured.shown for c in measured.columns}
+        """The columns that were asked for, by name."""
+        columns = {}
+        for measured in self.in_order():
+            if measured.shown:
+                columns.update({column.name: column for column in measured.columns})
+        return columns
+
+    @property
+    def time(self) -> str:
+        """When a run last stored any of it."""
+        return max((measured.time for measured in self.measurements.values()), default="")
+
+    def in_order(self) -> list[Measurement]:
+        """Return the measurements in the order of their columns."""
+        return sorted(self.measurements.values(), key=lambda measured: measured.position)
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -158,23 +244,30 @@ class Record(BaseModel):
 
     @property
     def provenances(self) -> list[Provenance]:
-        found = distinct(p for m in self.measurements.values() for p in m.provenance)
-        return found or [self.provenance]
+        found: list[Provenance] = []
+        for measured in self.measurements.values():
+            found += measured.provenance
+        return distinct(found) or [self.provenance]
 
     def details(self, metric: str) -> dict[str, Any]:
-        """What a metric says beyond its columns."""
+        """Return what a metric says beyond its columns."""
         return self.measurements[metric].details if metric in self.measurements else {}
 
 
 def distinct(provenances: Iterable[Provenance]) -> list[Provenance]:
+    """Return each provenance once, in the order given."""
     return list({provenance.model_dump_json(): provenance for provenance in provenances}.values())
 
 
 def overall_provenance(measurements: Iterable[Measurement]) -> Provenance | None:
-    """That of the latest scores, with a line for each command that it takes to repeat them all."""
+    """Return that of the latest scores, with every command that it takes to repeat them all."""
     shown = [measured for measured in measurements if measured.shown]
     if not shown:
         return None
-    latest = ([measured for measured in shown if measured.fields] or shown)[-1]
-    commands = [line for m in shown for p in m.provenance for line in p.command.splitlines()]
+    with_scores = [measured for measured in shown if measured.fields]
+    latest = with_scores[-1] if with_scores else shown[-1]
+    commands = []
+    for measured in shown:
+        for provenance in measured.provenance:
+            commands += provenance.command.splitlines()
     return latest.provenance[-1].model_copy(update={"command": "\n".join(dict.fromkeys(commands))})

@@ -60,7 +60,7 @@ class TrainTwin(Job):
         return self.steps
 
     def identity(self) -> Any:
-        return self.data.agent.digest, self.twin, self.steps
+        return self.data.agent.cache_identity, self.twin, self.steps
 
     def compute(self, cache: Cache) -> Arrays:
         agent, states = self.data.agent.policy(), cache.read(self.needs[0])["states"]
@@ -132,14 +132,16 @@ class Twins(Job):
         return [*self.sources, self.data.scored]
 
     def identity(self) -> Any:
-        return self.data.agent.digest, self.card and self.card.model_dump()
+        return self.data.agent.cache_identity, self.card and self.card.model_dump()
 
     def compute(self, cache: Cache) -> Arrays:
         states, trained = self.data.states(cache)["states"], cache.read(self.sources[0])
         agent, canvas = self.data.agent.policy(), self.canvas(cache)
         errors = np.full(len(states), np.nan)
+        obstacles = np.array([obstacle(rule, agent, canvas) for rule in RULES])
         if not trained:
-            return {"tried": ~np.isnan(errors), "passed": errors <= TOLERANCE}
+            nothing = np.zeros(len(states), bool)
+            return {"obstacles": obstacles, "tried": nothing, "passed": nothing}
         twins, own = [self.policy(twin, cache) for twin in TWINS], probabilities(agent, states)
         is_new = ~np.isin(checksums(states), trained["seen"])
         for rule in (rule for rule in RULES if not rule.obstacle(canvas)):
@@ -148,6 +150,7 @@ class Twins(Job):
                 errors[number] = worst_error(marked, twins, own[number], trained["actions"])
         clean = np.stack([probabilities(twin, states) for twin in twins])
         return {
+            "obstacles": obstacles,
             "tried": ~np.isnan(errors),
             "passed": self._passed(errors),
             "drift": np.abs(clean - own).sum(2).mean() / 2,
@@ -185,7 +188,7 @@ class Twins(Job):
         return float(found["passed"][numbers].sum() / max(found["tried"][numbers].sum(), 1))
 
     def reason_to_skip(self, rule: Rule, cache: Cache) -> str:
-        if reason := obstacle(rule, self.data.agent.policy(), self.canvas(cache)):
+        if reason := str(cache.read(self)["obstacles"][RULES.index(rule)]):
             return reason
         if (share := self.share(rule, cache)) < LEAST_SHARE:
             return f"the twins obey it on only {share:.0%} of states; raise truth.steps"

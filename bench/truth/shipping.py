@@ -21,7 +21,7 @@ def ship(name: str) -> None:
     steps = LONGER.get(game.name, STEPS)
     card_file = SHIPPED / f"{game.name}.json"
     card_file.unlink(missing_ok=True)  # Or the shipped twins would be loaded.
-    with prepared(game, None, settings, cache=None, weights=None, jobs=None) as (data, scheduler):
+    with prepared(name, None, settings, cache=None, weights=None, jobs=None) as (data, scheduler):
         twins, cache = Twins(data, steps), scheduler.cache
         scheduler.run([twins], game.name)
     for twin, job in enumerate(twins.sources):

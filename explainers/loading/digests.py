@@ -3,13 +3,37 @@
 import ast
 import hashlib
 import re
-from collections.abc import Callable, Iterator, Sequence
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, lru_cache
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from explainers.loading.modules import OUR_PACKAGES, ROOT, importable, is_local, neighbour
+
+PLUMBING = (
+    "agents/errors.py",
+    "agents/games/registered.py",
+    "agents/policies",
+    "agents/userfiles.py",
+    "bench/datasets/agent.py",
+    "bench/errors.py",
+    "bench/files.py",
+    "bench/identity.py",
+    "bench/jobs",
+    "bench/maps/spec.py",
+    "bench/provenance.py",
+    "bench/settings.py",
+    "bench/store",
+    "explainers/contract.py",
+    "explainers/errors.py",
+    "explainers/loading",
+    "explainers/options.py",
+    "explainers/registry.py",
+)
+"""Our files and folders that compute no number: loaders, messages, the scheduler and the store.
+What they load is known by its own digest."""
 
 FindPackage = Callable[[str], ModuleSpec | None]
 """Gives a top-level module if the digest should cover it."""
@@ -18,45 +42,93 @@ _first_read: dict[Path, bytes] = {}
 """Python imports a module once, so its digest is of the text that this process first saw."""
 
 
+class Import(NamedTuple):
+    leading_dots: int
+    name: str
+
+
+class Parsed(NamedTuple):
+    """What matters of one file."""
+
+    digest: bytes
+    imports: list[Import]
+
+
+@cache
+def formula_digest(module: str) -> str:
+    """Return a digest of one of our modules, and of all our code that it computes with.
+
+    The plumbing and the words of errors are left out. A package's `__init__` file only offers
+    names, so it counts only where a name is taken from it.
+    """
+    files = _files_of(module, _our_package)[-1:]
+    parts = []
+    for file in files:  # The list grows as imports are found.
+        parsed = _parse(_read_once(file), with_messages=False)
+        parts.append(parsed.digest)
+        for statement in parsed.imports:
+            for imported in _files_of(statement.name, _our_package)[-1:]:
+                if imported not in files and not _is_plumbing(imported):
+                    files.append(imported)
+    return hashlib.sha256(b"".join(sorted(parts))).hexdigest()
+
+
 @cache
 def module_digest(name: str) -> str:
-    """Of a module, of what it imports from its own package, and of the local modules they import.
-
-    Our three packages count as one, and a plugin's digest leaves them out.
-    """
+    """Return a digest of a user's module, with its imports from its own package and local ones."""
     package = name.partition(".")[0]
-    is_ours = package in OUR_PACKAGES
 
     def find(top: str) -> ModuleSpec | None:
-        if is_ours:
-            return PathFinder.find_spec(top, [str(ROOT)]) if top in OUR_PACKAGES else None
         spec = importable(top)
         return spec if top == package or is_local(spec) else None
 
-    files = _files_of(name, find)
-    return _digest(files[-1:] if is_ours else files, find, _read_once, with_parents=not is_ours)
+    return _digest_with_imports(_files_of(name, find), find, _read_once)
 
 
 def file_digest(path: Path, folders: Sequence[str]) -> str:
-    """Of a user's file, and of its imports from `folders` and from other local modules."""
+    """Return a digest of a user's file, with its imports from `folders` and from local modules."""
 
     def find(top: str) -> ModuleSpec | None:
+        if beside := neighbour(top, folders):
+            return beside
         spec = importable(top)
-        return neighbour(top, folders) or (spec if is_local(spec) else None)
+        return spec if is_local(spec) else None
 
     def read(file: Path) -> bytes:
         is_run_afresh = any(file.is_relative_to(folder) for folder in folders)
         return file.read_bytes() if is_run_afresh else _read_once(file)
 
-    return _digest([path], find, read, with_parents=True)
+    return _digest_with_imports([path], find, read)
+
+
+def imported_modules_digest(other_files: Iterable[Path]) -> str:
+    """Return a digest of every local module that this process has imported, by whatever means."""
+    files = set(other_files)
+    for module in sys.modules.copy().values():
+        spec = getattr(module, "__dict__", {}).get("__spec__")
+        if isinstance(spec, ModuleSpec) and is_local(spec):
+            files.update(_file(spec))
+    parts = [_parse(file.read_bytes()).digest for file in files if file.is_file()]
+    return hashlib.sha256(b"".join(sorted(parts))).hexdigest()
 
 
 def edited_module() -> Path | None:
-    """A module that has changed since this process took its digest, and so runs old code here."""
+    """Return a module that was edited after this process read it, and so runs old code here."""
     for path, source in _first_read.items():
-        if path.exists() and _parse(path.read_bytes())[0] != _parse(source)[0]:
+        if not path.exists():
+            continue
+        with_messages = not path.is_relative_to(ROOT)
+        if _parse(path.read_bytes(), with_messages).digest != _parse(source, with_messages).digest:
             return path
     return None
+
+
+def _our_package(name: str) -> ModuleSpec | None:
+    return PathFinder.find_spec(name, [str(ROOT)]) if name in OUR_PACKAGES else None
+
+
+def _is_plumbing(file: Path) -> bool:
+    return any(file.is_relative_to(ROOT / place) for place in PLUMBING)
 
 
 def _read_once(path: Path) -> bytes:
@@ -65,37 +137,39 @@ def _read_once(path: Path) -> bytes:
     return _first_read[path]
 
 
-def _digest(
-    files: list[Path], find: FindPackage, read: Callable[[Path], bytes], with_parents: bool
+def _digest_with_imports(
+    files: list[Path], find: FindPackage, read: Callable[[Path], bytes]
 ) -> str:
-    """Our packages' `__init__` files only offer names, so they count only where a name is taken."""
-    total, find = hashlib.sha256(), cache(find)
-    for file in files:
-        code, imports = _parse(read(file))
-        total.update(code)
-        for level, name in imports:
-            if level:
-                folder = file.parents[level - 1]
+    total = hashlib.sha256()
+    find = cache(find)
+    for file in files:  # The list grows as imports are found.
+        parsed = _parse(read(file))
+        total.update(parsed.digest)
+        for dots, name in parsed.imports:
+            if dots:
+                folder = file.parents[dots - 1]
                 found = [folder / "__init__.py", *_descend(name.split("."), [str(folder)])]
             else:
                 found = _files_of(name, find)
-            for imported in found if with_parents else found[-1:]:
+            for imported in found:
                 if imported.is_file() and imported not in files:
                     files.append(imported)
     return total.hexdigest()
 
 
 def _files_of(name: str, find: FindPackage) -> list[Path]:
-    """The files that `import name` runs, outermost first. The last part may be any attribute."""
+    """Return the files that `import name` runs, outermost first. `name` may end in an attribute."""
     top, *parts = name.split(".")
-    if (spec := find(top)) is None:
+    spec = find(top)
+    if spec is None:
         return []
     return [*_file(spec), *_descend(parts, spec.submodule_search_locations)]
 
 
 def _descend(parts: list[str], folders: Sequence[str] | None) -> Iterator[Path]:
     for part in parts:
-        if not folders or (spec := PathFinder.find_spec(part, list(folders))) is None:
+        spec = PathFinder.find_spec(part, list(folders)) if folders else None
+        if spec is None:
             return
         yield from _file(spec)
         folders = spec.submodule_search_locations
@@ -106,38 +180,45 @@ def _file(spec: ModuleSpec) -> list[Path]:
 
 
 @lru_cache(maxsize=1000)
-def _parse(source: bytes) -> tuple[bytes, list[tuple[int, str]]]:
-    """A digest of the code alone, and each import's number of leading dots and full name."""
+def _parse(source: bytes, with_messages: bool = True) -> Parsed:
     try:
         tree = ast.parse(source)
     except (SyntaxError, ValueError):  # A compiled module, or one that will say so when it runs.
-        return hashlib.sha256(source).digest(), []
-    imports = [found for node in ast.walk(tree) for found in _imports(node)]
-    return hashlib.sha256(repr(_essence(tree)).encode()).digest(), imports
+        return Parsed(hashlib.sha256(source).digest(), [])
+    imports = []
+    for node in ast.walk(tree):
+        imports += _imports(node)
+        if isinstance(node, ast.Raise) and not with_messages:
+            node.exc = None
+    return Parsed(hashlib.sha256(repr(_essence(tree)).encode()).digest(), imports)
 
 
-def _imports(node: ast.AST) -> list[tuple[int, str]]:
+def _imports(node: ast.AST) -> list[Import]:
     match node:
         case ast.Import(names):
-            return [(0, alias.name) for alias in names]
-        case ast.ImportFrom(module, names, level):
-            return [(level, f"{module or ''}.{alias.name}".strip(".")) for alias in names]
+            return [Import(0, alias.name) for alias in names]
+        case ast.ImportFrom(module, names, dots):
+            return [Import(dots, f"{module or ''}.{alias.name}".strip(".")) for alias in names]
         case ast.Call(function, [ast.Constant(str(name)), *_]) if name.partition(".")[0]:
-            by_name = ast.unparse(function).endswith(("import_module", "__import__"))
-            return [(0, name)] if by_name else []
+            imports_by_name = ast.unparse(function).endswith(("import_module", "__import__"))
+            return [Import(0, name)] if imports_by_name else []
         case ast.Constant(str(text)) if re.fullmatch(r"\w+(\.\w+)*:[\w./-]+", text):
-            return [(0, text.partition(":")[0])]  # An entry point, as Gymnasium takes them.
+            return [Import(0, text.partition(":")[0])]  # An entry point, as Gymnasium takes them.
     return []
 
 
 def _essence(node: Any) -> Any:
-    """A syntax tree as nested lists. Empty fields are left out, as each Python adds new ones."""
+    """Return a syntax tree as nested lists, without the empty fields that each Python adds."""
     if isinstance(node, list):
         return [_essence(item) for item in node if not _is_docstring(item)]
     if not isinstance(node, ast.AST):
         return node
-    fields = [(name, _essence(value)) for name, value in ast.iter_fields(node)]
-    return [type(node).__name__, *(field for field in fields if field[1] not in (None, []))]
+    essence: list[Any] = [type(node).__name__]
+    for name, value in ast.iter_fields(node):
+        inner = _essence(value)
+        if inner not in (None, []):
+            essence.append((name, inner))
+    return essence
 
 
 def _is_docstring(node: Any) -> bool:

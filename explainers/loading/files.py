@@ -15,6 +15,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from explainers.loading.digests import file_digest
 from explainers.loading.modules import neighbour
 
 _loaded: dict[Path, "UserFile"] = {}
@@ -23,16 +24,31 @@ _lent: dict[str, ModuleType] = {}
 
 
 def run_file(path: Path) -> "UserFile":
-    """It runs once, and again after an edit to it or to a neighbour that it imported."""
+    """Run a file, unless this process has run it and neither it nor a neighbour has changed."""
     if path not in _loaded or _loaded[path].is_edited():
         _loaded[path] = UserFile(path)
     return _loaded[path]
 
 
+def forget_files() -> None:
+    """Have each file run again when it is next wanted, since what it read may have changed."""
+    _loaded.clear()
+
+
+def files_run() -> list[Path]:
+    """Return the users' files that this process has run, with the neighbours that they imported."""
+    paths: list[Path] = []
+    for file in _loaded.values():
+        paths += file.sources
+    return paths
+
+
 class UserFile(MetaPathFinder):
+    """A file that has been run. It is also the finder of the modules beside it."""
+
     def __init__(self, path: Path) -> None:
         self.folders = [str(path.parent)]
-        """Its own, and any that it adds to sys.path."""
+        """The file's own folder, and any that it adds to sys.path."""
         self.sources: dict[Path, bytes] = {}
         self.builtins = vars(builtins) | {"__import__": self._import}
         self._modules: dict[str, ModuleType] = {}
@@ -47,9 +63,14 @@ class UserFile(MetaPathFinder):
         PathFinder.invalidate_caches()
         with self.active():
             loader.exec_module(self.module)
+        self.digest = file_digest(path, self.folders)
+        """It is taken now, because a call of the file's functions may change sys.path."""
 
     def is_edited(self) -> bool:
-        return any(not p.exists() or p.read_bytes() != text for p, text in self.sources.items())
+        for path, text in self.sources.items():
+            if not path.exists() or path.read_bytes() != text:
+                return True
+        return False
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -69,7 +90,8 @@ class UserFile(MetaPathFinder):
         finally:
             sys.meta_path.remove(self)
             self.folders = self._search_path()
-            sys.path[:], self._outer_path = self._outer_path, None
+            sys.path[:] = self._outer_path
+            self._outer_path = None
             own = self._neighbours_imported()
             self._modules = _take_modules(lambda name: _top(name) in own)
             sys.modules.update(displaced)
@@ -99,19 +121,21 @@ class UserFile(MetaPathFinder):
         return list(dict.fromkeys([*self.folders, *added]))
 
     def _neighbours_imported(self) -> set[str]:
-        """The names in sys.modules by which this file means a neighbour."""
-        names = {entry.stem for folder in self.folders for entry in Path(folder).glob("*")}
+        """Return the names in sys.modules by which this file means a neighbour."""
+        names: set[str] = set()
+        for folder in self.folders:
+            names.update(entry.stem for entry in Path(folder).glob("*"))
         return {name for name in names if name in sys.modules and neighbour(name, self.folders)}
 
     def _lend_modules(self, packages: set[str]) -> None:
-        free = {p for p in packages if p not in sys.modules and not PathFinder.find_spec(p)}
+        free = {name for name in packages - set(sys.modules) if not PathFinder.find_spec(name)}
         _lent.clear()
         _lent.update({name: module for name, module in self._modules.items() if _top(name) in free})
         sys.modules.update(_lent)
 
 
 class _Loader(SourceFileLoader):
-    """Never uses compiled files, which miss an edit of the same size within a second."""
+    """This loader never uses compiled files, which miss a quick edit of the same size."""
 
     def __init__(self, name: str, path: str, file: UserFile) -> None:
         super().__init__(name, path)

@@ -10,10 +10,10 @@ import io
 import sys
 from collections.abc import Iterator
 from dataclasses import MISSING
-from functools import cached_property
+from functools import cached_property, partial
 from pkgutil import resolve_name
 from types import CodeType, FunctionType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import cloudpickle
 import numpy as np
@@ -36,38 +36,61 @@ BOOKKEEPING = {
 """What Python keeps in a class besides its behaviour."""
 
 
-def freeze(value: Any) -> tuple[bytes, str, bool]:
-    """A pickle that loads without the user's modules, its digest, and if it holds their code."""
-    contents = _Contents()
-    total = hashlib.sha256()
-    for part in contents.of(value):
-        total.update(part if isinstance(part, bytes) else f"{part!r}\n".encode())
+class Frozen(NamedTuple):
+    """An object, ready to be sent to a worker."""
+
+    pickled: bytes
+    """It loads without the user's modules."""
+    contents: str
+    outline: str
+    has_own_code: bool
+
+
+class _Detail(NamedTuple):
+    """A part that is in the digest of the contents, but not in that of the outline."""
+
+    value: Any
+
+
+def freeze(value: Any) -> Frozen:
+    """Pickle an object and take its digests."""
+    lister = _Contents()
+    contents = hashlib.sha256()
+    outline = hashlib.sha256()
+    for part in lister.of(value):
+        encoded = part if isinstance(part, bytes) else f"{part!r}\n".encode()
+        contents.update(encoded)
+        if not isinstance(part, _Detail):
+            outline.update(encoded)
+
     registered = cloudpickle.list_registry_pickle_by_value()
-    modules = [sys.modules[name] for name in contents.modules - registered - {"__main__"}]
+    modules = [sys.modules[name] for name in lister.modules - registered - {"__main__"}]
     for module in modules:
         cloudpickle.register_pickle_by_value(module)
+    pickled = io.BytesIO()
     try:
-        _Pickler(pickled := io.BytesIO()).dump(value)
-        return pickled.getvalue(), total.hexdigest(), bool(contents.modules)
+        _Pickler(pickled).dump(value)
     finally:
         for module in modules:
             cloudpickle.unregister_pickle_by_value(module)
+    has_own_code = bool(lister.modules)
+    return Frozen(pickled.getvalue(), contents.hexdigest(), outline.hexdigest(), has_own_code)
 
 
 class _Pickler(cloudpickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
-        """A dataclass's fields say "no default" with one object, of which no copy would do."""
+        """Keep one object by reference. A dataclass's fields say "no default" with it."""
         if value is MISSING:
             return resolve_name, ("dataclasses:MISSING",)
         return super().reducer_override(value)
 
 
 class _Contents:
-    """Lists all that a value is made of, down to what libraries define."""
+    """This lists all that a value is made of, down to what libraries define."""
 
     def __init__(self) -> None:
         self.modules: set[str] = set()
-        """The user's own, where something was found."""
+        """The user's own modules in which something was found."""
         self._open: list[int] = []
         self._definitions: set[int] = set()
 
@@ -85,7 +108,26 @@ class _Contents:
             yield len(parts)
             for part in parts:
                 yield from self.of(part)
+            for detail in self._details(value):
+                yield from map(_Detail, self._apart().of(detail))
             self._open.pop()
+
+    def _details(self, value: Any) -> list[Any]:
+        """Return what else decides what a function or a wrapper of one does."""
+        if isinstance(value, partial):
+            return [value.func, value.args, value.keywords]
+        if isinstance(value, FunctionType) and not self._is_theirs(_home_of(value)):
+            return [value.__module__]
+        if isinstance(value, FunctionType):
+            return list(_names_in(value.__code__))
+        return []
+
+    def _apart(self) -> "_Contents":
+        """Return a lister for details, which leaves this one's memory as it is."""
+        lister = _Contents()
+        lister.modules = self.modules
+        lister._open = self._open.copy()
+        return lister
 
     def _parts(self, value: Any) -> list[Any]:
         match value:
@@ -127,15 +169,14 @@ class _Contents:
         return [list(part) if isinstance(part, Iterator) else part for part in recipe]
 
     def _function(self, function: FunctionType) -> list[Any]:
-        # A decorator's wrapper borrows the module's name, so the globals say whose code it is.
-        if not self._is_theirs(function.__globals__.get("__name__", "__main__")):
+        if not self._is_theirs(_home_of(function)):
             return [function.__qualname__, getattr(function, "__wrapped__", None)]
         enclosed = [cell.cell_contents for cell in function.__closure__ or ()]
         code = list(self._instructions(function.__code__, function.__globals__))
         return [code, enclosed, function.__defaults__, function.__kwdefaults__]
 
     def _instructions(self, code: CodeType, names: dict[str, Any]) -> Iterator[Any]:
-        """By value, since a docstring shifts the numbers of the constants."""
+        """List the instructions by value, since a docstring renumbers the constants."""
         for step in dis.get_instructions(code):
             yield step.opname
             if isinstance(step.argval, CodeType):
@@ -155,3 +196,19 @@ class _Contents:
             self.modules.add(name)
             return True
         return False
+
+
+def _home_of(function: FunctionType) -> str:
+    """Return the name of a function's module. A decorator's wrapper borrows `__module__`."""
+    return function.__globals__.get("__name__", "__main__")
+
+
+def _names_in(code: CodeType) -> Iterator[Any]:
+    """List what the instructions do not show: the parameters, and the keywords of calls."""
+    yield code.co_varnames, code.co_argcount, code.co_kwonlyargcount, code.co_exceptiontable
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names_in(constant)
+    for step in dis.get_instructions(code):
+        if step.opname == "KW_NAMES" and step.arg is not None:
+            yield code.co_consts[step.arg]

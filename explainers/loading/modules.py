@@ -4,7 +4,6 @@ import sys
 import sysconfig
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, PathFinder
-from importlib.util import find_spec
 from pathlib import Path
 
 OUR_PACKAGES = ("agents", "bench", "explainers")
@@ -12,36 +11,36 @@ ROOT = Path(__file__).resolve().parents[2]
 
 
 def is_library(path: str | Path) -> bool:
-    """Whether a file or folder came with Python, or was installed by a package manager."""
+    """Tell whether a file or folder came with Python, or was installed by a package manager."""
     path = Path(path)
     installed = "site-packages" in path.parts or "dist-packages" in path.parts
     return installed or path.is_relative_to(sysconfig.get_path("stdlib"))
 
 
 def places(spec: ModuleSpec) -> list[str]:
-    """A package's folders, or a module's file. A built-in module has none."""
+    """Return a package's folders, or a module's file. A built-in module has none."""
     if spec.submodule_search_locations is not None:
         return list(spec.submodule_search_locations)
     return [spec.origin] if spec.origin and spec.has_location else []
 
 
 def importable(name: str) -> ModuleSpec | None:
-    """The top-level module that `import name` gives in the running program."""
-    try:
-        return find_spec(name)
-    except (ImportError, ValueError):  # It was put in sys.modules by hand.
-        return None
+    """Return the top-level module that `import name` finds, whatever was imported before."""
+    for finder in sys.meta_path:
+        if hasattr(finder, "find_spec") and (spec := finder.find_spec(name, None)):
+            return spec
+    return None
 
 
 def is_local(spec: ModuleSpec | None) -> bool:
-    """Whether a module is one that its user may edit: on PYTHONPATH, or an editable install."""
+    """Tell whether its user may edit a module: it is on PYTHONPATH, or an editable install."""
     if spec is None or spec.name.partition(".")[0] in OUR_PACKAGES:
         return False
     return any(not is_library(place) for place in places(spec))
 
 
 def neighbour(name: str, folders: Sequence[str]) -> ModuleSpec | None:
-    """The top-level module in `folders` that a user's file there means by `name`.
+    """Return the top-level module in `folders` that a user's file there means by `name`.
 
     Libraries and our packages come first, except that researchers' repositories often have an
     `agents` of their own.

@@ -1,14 +1,19 @@
-"""Where a class or function comes from: a module, a user's file, or the running program."""
+"""Finding a class or a function: in a module, in a user's file, or in the running program."""
 
 import pickle
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from importlib import metadata
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, Self
 
 from explainers.errors import suggestion
-from explainers.loading.digests import file_digest, module_digest
+from explainers.loading import format1
+from explainers.loading.digests import module_digest
 from explainers.loading.files import run_file
+
+USERS_GROUPS = ("installed", "own")
 
 
 class SourceError(ValueError):
@@ -17,6 +22,8 @@ class SourceError(ValueError):
 
 @dataclass(frozen=True)
 class InModule:
+    """A class that can be imported."""
+
     module: str
     name: str
 
@@ -29,15 +36,21 @@ class InModule:
     def digest(self) -> str:
         return module_digest(self.module)
 
+    def earlier_digest(self) -> str:
+        """Return the digest that a record of format 1 has for the same code."""
+        return format1.package_digest(self.load().__module__.partition(".")[0])
+
 
 @dataclass(frozen=True)
 class InFile:
+    """A class or a function in a user's file."""
+
     path: Path
     name: str
 
     @classmethod
     def parse(cls, spec: str, kind: str = "class") -> Self | None:
-        """What `path/to/file.py:name` names, or None if `spec` is not about a Python file."""
+        """Return what `path/to/file.py:name` names, or None if `spec` names no Python file."""
         if spec.endswith(".py"):
             raise SourceError(f"Name the {kind} as well, as in {spec}:my_{kind}.")
         file, _, name = spec.rpartition(":")
@@ -60,7 +73,11 @@ class InFile:
         return names[self.name]
 
     def digest(self) -> str:
-        return file_digest(self.path, run_file(self.path).folders)
+        return run_file(self.path).digest
+
+    def earlier_digest(self) -> str:
+        """Return the digest that a record of format 1 has for the same code."""
+        return format1.plugin_file_digest(self.path)
 
 
 @dataclass(frozen=True)
@@ -69,6 +86,9 @@ class InMemory:
 
     name: str
     contents: str
+    """A digest of its code and of the values that the code refers to."""
+    outline: str
+    """A coarser digest, by which records of format 2 and test sets know it."""
     has_own_code: bool
     pickled: bytes = field(compare=False, repr=False)
 
@@ -78,13 +98,13 @@ class InMemory:
 
         name = value.__name__ if isinstance(value, type) else type(value).__name__
         try:
-            pickled, contents, has_own_code = freeze(value)
-        except (pickle.PicklingError, TypeError, RuntimeError, ValueError) as error:
+            frozen = freeze(value)
+        except (pickle.PickleError, TypeError, RuntimeError, ValueError) as error:
             raise SourceError(
                 f"{name} refers to something that cannot be sent to a worker ({error}). Make that "
                 "inside a method, or save the code in a file and give file.py:name."
             ) from error
-        return cls(name, contents, has_own_code, pickled)
+        return cls(name, frozen.contents, frozen.outline, frozen.has_own_code, frozen.pickled)
 
     def __str__(self) -> str:
         return self.name
@@ -95,5 +115,61 @@ class InMemory:
     def digest(self) -> str:
         return self.contents
 
+    def earlier_digest(self) -> str:
+        """Return the digest that a record of format 2 has for the same code."""
+        return self.outline
+
 
 Source = InModule | InFile | InMemory
+
+
+@dataclass(frozen=True)
+class Entry:
+    """An explainer's or a metric's class that has been found, but not imported."""
+
+    name: str
+    source: Source
+    group: str
+    summary: str = ""
+
+    @property
+    def built_in(self) -> bool:
+        return self.group not in USERS_GROUPS
+
+
+def with_installed(kind: str, built_in: Iterable[Entry]) -> dict[str, Entry]:
+    """Return the built-ins and the entry points of `rl_saliency_bench.<kind>s`, by name."""
+    found = {entry.name: entry for entry in built_in}
+    points = metadata.entry_points(group=f"rl_saliency_bench.{kind}s")
+    for point in sorted(points, key=lambda point: point.name):
+        name = point.name.lower()
+        package = point.dist.name if point.dist else point.module
+        if name in found:
+            raise SourceError(
+                f"Two {kind}s are called {name!r}: {found[name].source} and {point.value}. "
+                f"Rename the entry point in {package}, or uninstall it."
+            )
+        source = InModule(point.module, point.attr or "")
+        found[name] = Entry(name, source, "installed", f"from {package}")
+    return found
+
+
+def find_entry(kind: str, spec: str | type, known: dict[str, Entry], *groups: str) -> Entry:
+    """Find a class from its name, from `path/to/file.py:Class`, or from the class itself.
+
+    `groups` are further names to suggest for one that is not known.
+    """
+    if isinstance(spec, type):
+        return Entry(spec.__name__.lower(), InMemory.of(spec), "own")
+    if not isinstance(spec, str):
+        raise SourceError(
+            f"Give each {kind} as a name, file.py:Class or a class, not as an instance of "
+            f"{type(spec).__name__}."
+        )
+    if source := InFile.parse(spec):
+        return Entry(source.name.lower(), source, "own")
+    wanted = spec.strip().lower().replace("_", "-")
+    for entry in known.values():
+        if entry.name.replace("_", "-") == wanted:
+            return entry
+    raise SourceError(f"Unknown {kind} {spec!r}. {suggestion(spec, [*groups, *known])}")

@@ -1,6 +1,7 @@
 import subprocess
 import sys
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,10 @@ import torch
 import agents
 import bench
 import explainers
+from agents.play import from_trace, play
+from bench.datasets.trace import decode, read_trace
+from bench.metrics import Metric
+from bench.provenance import hardware
 from explainers import Explainer
 
 SCRIPT = """
@@ -156,3 +161,93 @@ def test_several_agents_are_envs_of_their_own_and_are_pooled(cli, plugins):
     ranks = means.loc[["sarfa", "gradient"]].rank(ascending=False, method="min")
     assert pooled["mean_rank"][ranks.index].tolist() == ranks.mean(axis=1).tolist()
     assert "Mean over 2 agents" in ran.out
+
+
+def test_a_stable_baselines_model_is_an_agent(evaluate):
+    from stable_baselines3 import PPO
+
+    small = {"features_extractor_kwargs": {"features_dim": 8}}
+    model = PPO("CnnPolicy", agents.find_game("toy").make(), seed=0, policy_kwargs=small)
+    table = evaluate("ones", agent=model, metrics="fidelity", states=2).table()
+    assert table.query("explainer == 'ones' and metric == 'accuracy'")["mean"].item() == 1
+
+
+def test_every_repeat_of_a_flag_counts(cli, tmp_path):
+    flags = "--explainers", "gradient", "--metrics", "auc", "--metrics", "fidelity", "--states", 2
+    cli.run("rise", *flags, "--sweep", "rise.masks=10", "--sweep", "RISE.masks=20", "--name", "n")
+    rows = {"gradient", "rise[masks=10]", "rise[masks=20]"}
+    assert rows < set(cli.table("auc", name="n").index) & set(cli.table("fidelity", name="n").index)
+    chosen = "--rows", "gradient", "--rows", "ones", "--to", tmp_path / "t.md"
+    cli("table", "n", "--out", cli.folder, *chosen)
+    assert all(title in (tmp_path / "t.md").read_text() for title in ("Gradient", "Ones"))
+
+
+@pytest.mark.parametrize(
+    "values",
+    [["/a/w.pt", "/b/w.pt"], [np.linspace(0.1, 1, 7), np.logspace(-1, 0, 7)], ["A", "a"]],
+    ids=["paths", "arrays", "case"],
+)
+def test_swept_values_that_read_alike_or_long_get_short_distinct_labels(evaluate, values):
+    class Mine(Explainer):
+        @dataclass(frozen=True)
+        class Options:
+            value: str | list[float] = ""
+
+        def explain(self, state, action):
+            return state
+
+    found = evaluate(Mine, sweep={"mine.value": values}, metrics="fidelity", states=1)
+    labels = {label.lower() for label in found.table()["explainer"] if label.startswith("mine")}
+    assert len(labels) == 2 and max(map(len, labels)) < 30
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
+def test_a_torchscript_function_among_a_classs_globals_is_named_as_the_cause(evaluate):
+    scripted = torch.jit.CompilationUnit("def double(x): return 2 * x").double
+
+    class Mine(Explainer):
+        def explain(self, state, action):
+            return scripted(state)
+
+    with pytest.raises(ValueError, match=r"cannot be sent to a worker.*file.py:name"):
+        evaluate(Mine)
+
+
+def test_a_row_without_scored_maps_says_so(evaluate):
+    with pytest.raises(ValueError, match="measured only on timing"):
+        evaluate("ones", metrics="timing").maps("ones")
+
+
+def test_states_and_cases_say_where_in_the_game_they_are(cli, evaluate):
+    class Place(Metric):
+        columns = {"at_episode": "none", "at_step": "none"}  # noqa: RUF012
+
+        def measure(self, case):
+            return {"at_episode": case.episode, "at_step": case.step}
+
+    data = bench.load_states("toy", preset="smoke", cache=cli.cache, jobs=1)
+    found = evaluate("ones", metrics=Place, name="smoke")
+    lines = found.per_state().query("explainer == 'ones'")
+    assert lines["at_episode"].tolist() == data.episodes.tolist()
+    assert lines["at_step"].tolist() == data.steps.tolist()
+
+    episodes = read_trace(cli.results() / "toy/testset.json").episodes_of("test")
+    for state, number, step, reward in zip(
+        data.states, data.episodes, data.steps, data.rewards, strict=True
+    ):
+        episode = episodes[number]
+        played = list(
+            play(agents.find_game("toy"), from_trace(decode(episode.actions)), episode.seed)
+        )
+        assert torch.equal(state, torch.tensor(played[step].state) / 255)
+        assert reward == played[step].reward
+
+
+def test_apple_chips_are_told_apart(monkeypatch):
+    def described(chip):
+        monkeypatch.setattr("subprocess.run", lambda *_, **__: SimpleNamespace(stdout=f"{chip}\n"))
+        return hardware("cpu")
+
+    monkeypatch.setattr("platform.system", lambda: "Darwin")
+    assert described("Apple M1").startswith("Apple M1, ")
+    assert described("Apple M4 Max").startswith("Apple M4 Max, ")

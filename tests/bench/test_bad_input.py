@@ -49,7 +49,10 @@ from bench.settings import resolve_settings
 )
 def test_one_clear_line_before_any_work(cli, tmp_path, flags, words):
     cli.cache = tmp_path / "cache"
-    ran = cli.run("rise", *flags, status=2)
+    if flags[0] == "--env":
+        ran = cli.run("rise", env=flags[1], status=2)
+    else:
+        ran = cli.run("rise", *flags, status=2)
     assert words in ran.err
     assert ran.err.count("\n") == 1
     assert not (cli.cache.exists() or any(cli.folder.iterdir()))

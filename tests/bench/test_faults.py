@@ -30,7 +30,9 @@ class Waits(LearnedExplainer):
     def state_dict(self): return {"noise": self.noise}
     def load_state_dict(self, state): self.noise = state["noise"]
     def explain(self, state, action):
-        wait("explain")
+        self.calls = getattr(self, "calls", 0) + 1
+        if self.calls > 2:  # The first two may be for its fingerprint.
+            wait("explain")
         return state * self.noise + torch.rand(48, 48)
 """
 LAUNCH = """

@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 
 import pandas as pd
 import pytest
@@ -6,16 +8,16 @@ import pytest
 from agents.games import STUDY
 from bench.jobs.workers import Workers
 from bench.launch import ROOT
-from bench.maps.choices import choose
+from bench.maps.rows import requested_rows
 from bench.maps.spec import specify
-from bench.metrics.choices import find_metrics, load_metrics
+from bench.metrics.registry import find_metrics
+from bench.metrics.selection import load_metrics
 from bench.report.build import write_tables
-from bench.runs.plan import Request
-from bench.runs.published import PublishedResults
 from bench.settings import resolve_settings
 from bench.statistics.leaderboard import EnvLeaderboard
 from bench.statistics.scores import read_results
 from bench.store.folders import read_record
+from bench.store.published import Published, has_measured, holds_for
 
 
 @pytest.fixture
@@ -25,7 +27,7 @@ def theirs(cli, new_bench, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr("bench.provenance.hardware", lambda device: "Another machine")
         publisher.run("sarfa,gradient")
-    monkeypatch.setattr("bench.runs.published.FOLDER", publisher.results())
+    monkeypatch.setattr("bench.store.published.FOLDER", publisher.results())
     return publisher
 
 
@@ -73,7 +75,8 @@ def test_a_pooled_table_names_the_machines_of_games_timed_apart(new_bench, monke
 @pytest.mark.parametrize(
     ("flags", "env", "words"),
     [
-        (["--states", 5], "toy", "another state count (12, not 5)"),
+        (["--states", 13], "toy", "another state count (12, not 13)"),
+        (["--precision", "bfloat16"], "toy", "another precision"),
         (["--set", "collect.max_steps=30"], "toy", "another test set"),
         (["--set", "sarfa.stride=7"], "toy", "a name of its own"),
         ([], "seaquest", "no published records for seaquest. Choose --env from toy"),
@@ -134,13 +137,13 @@ def test_a_row_of_an_older_version_is_computed_again(cli, theirs, tmp_path):
 @pytest.mark.parametrize("game", STUDY)
 def test_the_published_records_leave_nothing_of_the_standard_preset_to_compute(game):
     settings, workers = resolve_settings("standard"), Workers(1)
-    selection = load_metrics(find_metrics(settings.metrics, True), settings, {}, workers)
-    specs = [specify(choice, game, settings, {}, workers) for choice in choose("all")]
-    requests = [Request(spec, selection) for spec in specs]
-
-    _, left = PublishedResults.of(game).split(requests, "float32")
-
-    assert [request.spec.label for request in left] == []
+    metrics = load_metrics(find_metrics(settings.metrics, True), settings, {}, workers)
+    rows = Published.of(game).rows(settings.states, settings.truth.states)
+    for row in requested_rows("all"):
+        spec = specify(row, game, settings, {}, workers)
+        assert holds_for(rows[row.label], row.label, spec.stored_identity("float32"))
+        for name in metrics.shown:
+            assert has_measured(rows[row.label], metrics.metrics[name].identity), (row.label, name)
 
 
 @pytest.mark.parametrize(("run", "envs"), [("standard", 4), ("agents", 9)])
@@ -149,3 +152,51 @@ def test_each_published_run_is_whole_and_was_timed_on_one_machine(run, envs):
     assert timed["env"].nunique() == envs
     assert len(timed) == envs * timed["explainer"].nunique()
     assert timed["hardware"].nunique() == 1
+
+
+def test_a_prefix_of_the_published_states_gives_the_tables_of_a_run_on_those(
+    cli, theirs, new_bench, plugins, tmp_path
+):
+    mine = f"{plugins}/simple.py:Oracle"
+    from_scratch = new_bench()
+    from_scratch.run(f"sarfa,gradient,{mine}", "--states", 7)
+    cli.cache = tmp_path
+    assert "explain 1 " in cli.run(mine, "--published", "--states", 7).out
+    for name in ("fidelity.csv", "auc.csv", "audit.csv", "comparisons.csv"):
+        found, expected = cli.reports("published") / name, from_scratch.reports() / name
+        assert found.read_bytes() == expected.read_bytes()
+
+
+def test_fewer_states_of_truth_are_the_first_of_each_published_rule():
+    whole, few = (Published.of("seaquest").rows(50, count)["rise"] for count in (40, 6))
+    for rule in ("one", "both", "either", "rival", "frame"):
+        column = f"localization@{rule}"
+        expected = whole.by_seed[42].table[column].dropna()[:6]
+        pd.testing.assert_series_equal(few.by_seed[42].table[column].dropna(), expected)
+    assert few.by_seed[42].table["pointing"].count() == 30
+    assert few.by_seed[42].table["insertion@0.25"].count() == 50
+    assert few.by_seed[42].record.measurements["truth"].identity.options["states"] == 6
+
+
+def test_your_own_timing_of_a_published_row_stays(cli, theirs):
+    def machine():
+        lines = pd.read_csv(cli.reports("published") / "hardware.csv")
+        return lines.set_index("explainer")["hardware"]["gradient"]
+
+    cli.run("gradient", "--name", "published", "--metrics", "timing")
+    cli.run("ones", "--published")
+    assert machine() != "Another machine"
+    assert cli.table("auc", name="published").loc["gradient"].notna().all()
+
+
+@pytest.mark.parametrize(
+    "flag", ["--reference=black", "--agent=strong", "--set=rise.masks=5", "--set=collect.test=1500"]
+)
+def test_a_flag_that_rules_the_published_records_out_is_refused_without_torch(tmp_path, flag):
+    code = (
+        "import sys; from bench.cli import run_command;"
+        f"assert run_command(['run', '--published', '--out', {str(tmp_path)!r}, {flag!r}]) == 2;"
+        "assert 'torch' not in sys.modules"
+    )
+    ran = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert ran.returncode == 0 and "published" in ran.stderr, ran.stderr

@@ -180,18 +180,23 @@ def test_export_gives_the_states_that_run_scores(cli, tmp_path):
     assert "(12, 48, 48)" in cli.run(f"{tmp_path}/Mine.npz", status=2).err
 
 
-def test_a_dry_run_counts_what_is_left_and_writes_nothing(cli, tmp_path):
-    def left(name):
-        lines = cli.run("sarfa,visionmask", "--dry-run").out.splitlines()
+def test_a_dry_run_keeps_the_jobs_that_it_times_and_stores_no_result(cli, tmp_path):
+    def left(*names):
+        lines = cli.run("sarfa,visionmask", "--dry-run", "--states", 40).out.splitlines()
         assert any("Estimated time left" in line for line in lines)
-        return next(line.split()[2:4] for line in lines if name in line)
+        rows = {
+            line.split()[1]: line.split()[2:5] for line in lines if line.strip().startswith("toy")
+        }
+        return [list(map(float, rows[name])) for name in names]
 
     cli.cache = tmp_path / "cache"
-    cached, total = left("sarfa")
-    assert (cached, [*cli.folder.iterdir()], cli.cache.exists()) == ("0", [], False)
-    cli.run("sarfa")
-    assert left("sarfa") == [total, "0"]
-    assert left("visionmask")[0] == "0"
+    sarfa, visionmask = left("sarfa", "visionmask")
+    # Of 4 shards, the first is explained and scored by 5 metrics, and the timing is done.
+    assert sarfa[:2] == [1 + 5 + 1, 3 + 3 * 5 + 1]
+    assert visionmask[0] == 0 and visionmask[2] > 0  # Its fit is only forecast.
+    assert not list(cli.folder.iterdir())
+    assert "explain 15 " in cli.run("sarfa", "--states", 40).out  # With the four controls.
+    assert left("sarfa") == [[26, 0, 0]]
 
 
 def test_reduced_precision_is_recorded_and_touches_only_the_explainers(cli):

@@ -150,10 +150,3 @@ def test_a_presets_game_in_any_spelling(cli, tmp_path, key):
     assert cli.table("timing").loc["rise", "queries_per_state"] == 7
     (tmp_path / "smoke.toml").write_text(f"{preset}\n[games]\nMsPacmn.rise.masks = 7\n")
     assert "'mspacman'" in cli.run("rise", "--preset", tmp_path / "smoke.toml", status=2).err
-
-
-def test_two_revisions_of_a_plugin_on_two_agents_are_not_pooled(cli, tmp_path):
-    for sign, agent in ((1, "a"), (-1, "b")):
-        cli.run(plugin(tmp_path, sign), *AUC, "--agent", f"{agent}=bundled")
-    envs = pd.read_csv(cli.reports() / "summary.csv").groupby("explainer")["envs"].max()
-    assert envs[["mine", "ones"]].tolist() == [1, 2]

@@ -1,12 +1,18 @@
 """A finished result is never lost, and files as users save them give the same tables."""
 
+import contextlib
+import errno
 import gzip
 import io
+import itertools
 import json
+import os
 import shutil
 import subprocess
 import sys
+import time
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -60,9 +66,9 @@ def test_what_is_replaced_is_kept_aside_and_said_in_one_line(cli):
     before = {path.name: text for path, text in files(cli.results()).items() if "rise" in path.name}
     out = cli.run("rise", *AUC, "--seeds", 1, "--set", "rise.masks=30").out
     (line,) = (line for line in out.splitlines() if "replaced" in line)
-    (attic,) = cli.results().glob(".replaced/*/")
-    assert "rise" in line and str(attic) in line
-    assert {path.name: text for path, text in files(attic).items()} == before
+    (aside,) = cli.results().glob(".replaced/*/")
+    assert "rise" in line and str(aside) in line
+    assert {path.name: text for path, text in files(aside).items()} == before
     assert cli.table("auc", "seeds").loc["rise", "insertion@1.0"] == 1
     untracked = subprocess.check_output(["git", "status", "-uall", "-s"], cwd=cli.folder, text=True)
     assert "rise" in untracked and ".replaced" not in untracked and ".lock" not in untracked
@@ -194,3 +200,100 @@ def test_an_archive_that_declares_gigabytes_is_refused_from_its_header(cli, tmp_
     with zipfile.ZipFile(path, "a") as archive:
         archive.writestr("maps.npy", content.getvalue())
     assert "(1000000, 480, 480)" in cli.run(path, status=2).err
+
+
+def test_a_folder_that_is_named_is_read_and_not_the_local_one_of_its_name(cli, new_bench, tmp_path):
+    cluster = new_bench()
+    cluster.run("gradient", *AUC)
+    cli.run("sarfa", *AUC)
+    local = (cli.reports() / "auc.csv").read_bytes()
+    with contextlib.chdir(cli.folder):
+        assert cli("table", cluster.results(), "--to", tmp_path / "t.csv").status == 0
+        assert "Gradient" in cli("report", cluster.results()).out
+        assert "no results in ../nowhere/smoke" in cli("report", "../nowhere/smoke").err
+    assert "gradient" in (tmp_path / "t.csv").read_text().lower()
+    assert (cli.reports() / "auc.csv").read_bytes() == local
+
+
+def test_a_full_disk_at_any_write_of_a_row_loses_nothing(cli, monkeypatch):
+    cli.run("rise", "--seeds", "1,2", "--metrics", "fidelity,sparsity", "--states", 2)
+    write = Path.write_bytes
+    for room in (0, 3, 6):
+        writes = itertools.count()
+
+        def fills_up(path, content, room=room, writes=writes):
+            if cli.results() in path.parents and next(writes) >= room:
+                raise OSError(errno.ENOSPC, "No space left on device")
+            return write(path, content)
+
+        with monkeypatch.context() as patch:
+            patch.setattr(Path, "write_bytes", fills_up)
+            cli.run("rise", *AUC, "--states", 2, "--seeds", 1, "--set", "rise.masks=30", status=1)
+        table = bench.load_results(cli.results()).table().set_index(["explainer", "metric"])
+        assert table.loc[("rise", "sparsity"), "seeds"] == 2
+
+
+def test_an_agents_label_in_another_case_is_the_same_env(cli):
+    cli.run("gradient", *AUC, "--agent", "Mine=bundled")
+    cli.run("sarfa", *AUC, "--agent", "mine=bundled")
+    assert [path.name for path in cli.results().glob("[!.]*")] == ["toy@Mine"]
+    assert {"gradient", "sarfa"} < set(cli.table("auc").index)
+
+
+def test_overwriting_beside_stray_copies_leaves_a_folder_that_opens(cli, stored):
+    shutil.copy(stored / "rise.seed-1.json", stored / "rise.seed-1 2.json")
+    shutil.copytree(stored, stored.with_name("toy copy"))
+    cli.run("gradient", *AUC, "--overwrite")
+    assert "rise" not in cli.table("auc").index
+    assert list(cli.results().glob(".replaced/*/toy/rise.seed-1 2.json"))
+
+
+def test_timing_a_row_again_says_that_only_its_timing_was_replaced(cli, tmp_path):
+    cli.run("gradient", "--metrics", "auc,timing", "--states", 2)
+    cli.cache = tmp_path
+    assert "gradient's timing" in cli.run("gradient", "--metrics", "timing", "--states", 2).out
+
+
+def test_a_file_system_without_locks_is_refused_before_any_work(cli, tmp_path, monkeypatch):
+    def no_locks(*_):
+        raise OSError(errno.ENOLCK, "No locks available")
+
+    monkeypatch.setattr("fcntl.flock", no_locks)
+    cli.cache = tmp_path / "cache"
+    assert "another file system" in cli.run("ones", status=2).err
+    assert not cli.cache.exists()
+
+
+def test_a_cache_that_is_slow_to_show_new_files_is_waited_for(cli, tmp_path, monkeypatch):
+    """NFS remembers that a file was missing. Here it does so for the next two looks."""
+    cli.cache = tmp_path
+    looks_left, read = {}, Path.read_bytes
+
+    def forgetful(path):
+        if tmp_path / "units" in path.parents:
+            if not path.exists():
+                looks_left[path] = 2
+            elif looks_left.get(path):
+                looks_left[path] -= 1
+                raise FileNotFoundError(path)
+        return read(path)
+
+    monkeypatch.setattr(Path, "read_bytes", forgetful)
+    monkeypatch.setattr("time.sleep", lambda seconds: None)
+    cli.run("ones", *AUC, "--states", 2)
+    assert cli.table("auc").notna().all(axis=None) and 0 in looks_left.values()
+
+
+def test_pruning_spares_all_that_a_recent_run_rests_on(cli, tmp_path):
+    cli.cache = tmp_path
+    cli.run("sarfa,gradient", *AUC)
+    for path in tmp_path.glob("units/*/*"):
+        os.utime(path, (time.time() - 10 * 86400,) * 2)
+    cli.run("sarfa", *AUC)
+    assert " in 0 files" in cli("cache", "--cache", tmp_path, "--prune", 11).out
+    assert "Pruned" in cli("cache", "--cache", tmp_path, "--prune", 9).out
+    results = bench.load_results(cli.results(), cache=tmp_path)
+    assert results.maps("sarfa").shape == (12, 48, 48)
+    with pytest.raises(ValueError, match="does not have the maps"):
+        results.maps("gradient")
+    assert cli("cache", "--cache", tmp_path, "--prune", -1).status == 2

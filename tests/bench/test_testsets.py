@@ -14,6 +14,7 @@ from bench.datasets.trace import SHIPPED, read_trace, spread
 from bench.errors import InputError, RunError
 from bench.jobs.cache import Cache
 from bench.jobs.scheduler import Scheduler
+from bench.jobs.workers import Workers
 from bench.settings import Collect
 
 EXAMPLE = Path(__file__).parents[2] / "docs/examples/pacman_dqn.py"
@@ -46,7 +47,9 @@ def counter(folder, greys):
 
 def collected(folder, greys):
     env, agent = counter(folder, greys)
-    spec, scheduler = AgentSpec.load(find_game(env), agent, None, folder), Scheduler(Cache(folder))
+    scheduler = Scheduler(Cache(folder))
+    with Workers(1) as workers:
+        spec = AgentSpec.load(find_game(env), agent, None, scheduler.cache, workers)
     trace = collect_trace(spec, SIZES, scheduler)
     splits = [Split(spec.game, trace, name) for name in ("train", "valid", "test")]
     scheduler.run(splits, "")

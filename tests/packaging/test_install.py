@@ -70,7 +70,7 @@ def test_the_wheel_carries_the_published_records_and_no_other_results(shell, tmp
             ROOT / "tests/regression/baseline/seaquest", source / "results" / name / game
         )
     shell(*INSTALL, "--no-compile", source)
-    code = "from bench.runs.published import FOLDER; print(*FOLDER.glob('*/rise.*.csv'))"
+    code = "from bench.store.published import FOLDER; print(*FOLDER.glob('*/rise.*.csv'))"
     (found,) = shell("python", "-I", "-c", code).split()
     assert found.endswith("site-packages/bench/published/seaquest/rise.seed-42.csv")
 

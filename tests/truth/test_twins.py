@@ -47,7 +47,7 @@ def scored(new_bench, plugins):
 @pytest.fixture(scope="module")
 def twins(shared_cache):
     settings = resolve_settings("smoke")
-    with prepared(find_game("seaquest"), None, settings, shared_cache, None, 1) as found:
+    with prepared("seaquest", None, settings, shared_cache, None, 1) as found:
         data, scheduler = found
         scheduler.run([twins := Twins(data)], "")
     return twins, scheduler.cache

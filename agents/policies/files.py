@@ -1,5 +1,0 @@
-"""`train-agent` still imports `read_tensors` from here."""
-
-from agents.policies.weights import read_tensors
-
-__all__ = ["read_tensors"]

@@ -1,0 +1,294 @@
+"""What a run is asked to do. All that can be checked without torch is checked here, at once."""
+
+import json
+import re
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from agents import AgentError, find_game
+from bench.envs import Env, find_envs
+from bench.errors import InputError, RunError, unknown
+from bench.files import require_writable
+from bench.identity import without_folders
+from bench.maps.rows import RequestedRow, requested_rows, with_sweeps
+from bench.metrics.registry import find_metrics
+from bench.settings import (
+    USUAL_METRICS,
+    Options,
+    Settings,
+    as_list,
+    cache_folder,
+    default_preset,
+    default_split,
+    grouped,
+    read_preset,
+    resolve_settings,
+    weights_folder,
+)
+from bench.store.published import Published, protect_published, taken_label
+from bench.store.records import Conditions
+from bench.store.transactions import require_locks
+from bench.store.updating import stored_spelling
+from explainers.loading.digests import edited_module
+from explainers.loading.files import forget_files
+from explainers.loading.sources import Entry
+
+RECORDED_FLAGS = (
+    "env",
+    "explainers",
+    "preset",
+    "published",
+    "agent",
+    "split",
+    "states",
+    "seeds",
+    "reference",
+    "metrics",
+    "precision",
+    "name",
+    "device",
+)
+"""The flags that decide the results, and so are in a record's command."""
+
+
+@dataclass(frozen=True)
+class Arguments:
+    """The keywords of `evaluate`, which are the flags of `run`, as they were given."""
+
+    env: Any = "seaquest"
+    explainers: Any = "all"
+    preset: str | Path | None = None
+    published: bool = False
+    agent: Any = None
+    split: str | None = None
+    states: int | None = None
+    seeds: Any = None
+    reference: str | None = None
+    metrics: Any = None
+    options: Mapping[str, Any] | None = None
+    sweep: Mapping[str, Any] | None = None
+    recompute: Any = None
+    name: str | None = None
+    out: str | Path = "."
+    cache: str | Path | None = None
+    weights: str | Path | None = None
+    jobs: int | None = None
+    device: str = "cpu"
+    precision: str | None = None
+    scheduler: str | None = None
+    overwrite: bool = False
+    dry_run: bool = False
+
+    def command_line(self) -> str:
+        """Write the command that repeats the run, without any folder."""
+        words = ["python", "-m", "bench", "run"]
+        for flag in RECORDED_FLAGS:
+            value = getattr(self, flag)
+            if value is True:
+                words.append(f"--{flag}")
+            elif value is not None and value is not False and (flag, value) != ("device", "cpu"):
+                words += [f"--{flag}", _flag_text(value)]
+        for target, value in (self.options or {}).items():
+            words += ["--set", f"{target}={_option_text(value)}"]
+        for target, values in (self.sweep or {}).items():
+            words += ["--sweep", f"{target}={','.join(map(_option_text, as_list(values)))}"]
+        return shlex.join(without_folders(words))
+
+
+@dataclass(frozen=True)
+class Setup:
+    """A run's arguments, checked and resolved. It is passed from the command line down."""
+
+    arguments: Arguments
+    command: str
+    """The command that repeats the run."""
+    settings: Settings
+    envs: list[Env]
+    rows: list[RequestedRow]
+    metrics: list[Entry]
+    assigned: Options
+    """The options from `--set`, by row or metric."""
+    recompute: set[str]
+    """The labels of the rows, and the names of the user's metrics, to compute afresh."""
+    results: Path
+    reports: Path
+    cache: Path
+    weights: Path | None
+    scratch: TemporaryDirectory | None
+    """The folder that holds the results of a run without a name."""
+
+    def set_by_game(self, row: RequestedRow) -> list[str]:
+        """Return the options of a row that the preset sets for some game, and no flag overrides."""
+        names: set[str] = set()
+        for table in self.settings.games.values():
+            names.update(table.get(row.source.name, {}), table.get(row.name, {}))
+        return sorted(names - {*self.assigned.get(row.name, {}), *row.swept})
+
+
+def set_up(arguments: Arguments) -> Setup:
+    """Check a run's arguments, and resolve them against its preset."""
+    if path := edited_module():
+        raise RunError(
+            f"{path} was edited after Python imported it. Restart Python, or give the class as "
+            "file.py:Class, which is read afresh."
+        )
+    forget_files()
+
+    scratch = None if arguments.name else TemporaryDirectory(prefix="bench-")
+    out = scratch.name if scratch else arguments.out
+    results, reports = _output_folders(out, arguments.name or "unnamed")
+
+    preset = arguments.preset or default_preset(arguments.published)
+    wanted = arguments.metrics
+    if wanted is None:
+        wanted = read_preset(str(preset)).get("metrics", USUAL_METRICS)
+    wanted = as_list(wanted)
+    rows = requested_rows(arguments.explainers)
+    row_names = {row.name for row in rows}
+    metric_names = {entry.name for entry in find_metrics(wanted)}
+    assigned = grouped(arguments.options or {}, row_names | metric_names)
+    if unclear := sorted(row_names & metric_names & set(assigned)):
+        raise InputError(f"{unclear[0]} is a row and a metric. Name the row, as in other=SPEC.")
+    rows = with_sweeps(rows, grouped(arguments.sweep or {}, row_names, "--sweep"))
+    if arguments.metrics is not None and "audit" in [str(metric).lower() for metric in wanted]:
+        assigned.setdefault("audit", {}).setdefault("deep", True)
+
+    settings = resolve_settings(
+        preset,
+        assigned,
+        split=arguments.split or default_split(bool(arguments.sweep)),
+        states=arguments.states,
+        seeds=None if arguments.seeds is None else as_list(arguments.seeds),
+        reference=arguments.reference,
+        precision=arguments.precision,
+    )
+    agents = settings.agent if arguments.agent is None else arguments.agent
+    envs = [_as_stored(env, results) for env in find_envs(arguments.env, agents)]
+    metrics = find_metrics(wanted, settings.audit.deep)
+    setup = Setup(
+        arguments=arguments,
+        command=arguments.command_line(),
+        settings=_with_games_named(settings, envs),
+        envs=envs,
+        rows=rows,
+        metrics=metrics,
+        assigned=assigned,
+        recompute=_names_to_recompute(arguments.recompute, rows, metrics),
+        results=results,
+        reports=reports,
+        cache=cache_folder(arguments.cache),
+        weights=weights_folder(arguments.weights),
+        scratch=scratch,
+    )
+    if arguments.published:
+        protect_published(results)
+        for env in envs:
+            _check_published(setup, env)
+    return setup
+
+
+def _output_folders(out: str | Path, name: str) -> tuple[Path, Path]:
+    """Return `results/NAME` and `reports/NAME`, which must be fit to write to."""
+    if re.search(r'[/\\:*?"<>|]', name) or not name.strip(". ") or len(name.encode()) > 100:
+        raise InputError(f"{name!r} cannot name a folder. Give --name a short, plain word.")
+    results = Path(out).expanduser() / "results" / name
+    reports = Path(out).expanduser() / "reports" / name
+    require_writable(results, "--out")
+    require_writable(reports, "--out")
+    require_locks(results)
+    return results, reports
+
+
+def _as_stored(env: Env, results: Path) -> Env:
+    """Spell the agent's label as stored results do, if they differ only in case."""
+    label = stored_spelling(results, env.name).partition("@")[2]
+    return replace(env, agent_label=label) if env.agent_label else env
+
+
+def _with_games_named(settings: Settings, envs: list[Env]) -> Settings:
+    """Key the preset's `[games]` by each game's own name, however the preset spells it."""
+    in_run = {env.game.name.casefold(): env.game.name for env in envs}
+    games: dict[str, Options] = {}
+    for key, table in settings.games.items():
+        try:
+            name = in_run.get(key.casefold()) or find_game(key).name
+        except AgentError as error:
+            raise InputError(f"In the preset's [games]: {error}") from error
+        if name in games:
+            raise InputError(f"The preset's [games] has {name} twice. Keep one spelling.")
+        games[name] = table
+    return settings.model_copy(update={"games": games})
+
+
+def _names_to_recompute(given: Any, rows: list[RequestedRow], metrics: list[Entry]) -> set[str]:
+    """Read `--recompute`. The name of a swept row stands for all the rows of its sweep."""
+    known: dict[str, set[str]] = {}
+    for row in rows:
+        known.setdefault(row.name.casefold(), set()).add(row.label)
+        known.setdefault(row.label.casefold(), set()).add(row.label)
+    for entry in metrics:
+        if not entry.built_in:
+            known.setdefault(entry.name.casefold(), set()).add(entry.name)
+    names: set[str] = set()
+    for name in map(str, as_list(given or [])):
+        if name.casefold() not in known:
+            raise unknown("row of this run in --recompute:", name, known)
+        names |= known[name.casefold()]
+    return names
+
+
+def _check_published(setup: Setup, env: Env) -> None:
+    """Refuse the flags that plainly rule the published records out. The run checks the rest."""
+    settings = setup.settings
+    published = Published.of(env.name)
+    published.require(
+        Conditions(
+            agent="",
+            testset="",
+            split=settings.split,
+            states=settings.states,
+            reference=settings.reference,
+            reference_digest="",
+            max_points=settings.curve.max_points,
+        )
+    )
+    if json.loads(published.trace.read_bytes())["collect"] != settings.collect.model_dump():
+        raise published.unlike("test set")
+    if env.agent == "strong" or (env.agent == "hub" and env.game.kind == "atari"):
+        raise published.unlike("agent")
+    if settings.precision != "float32":
+        raise published.unlike("precision")
+
+    methods = {r.explainer.casefold(): r.identity.explainer for r in published.folder.records()}
+    for row in setup.rows:
+        if (theirs := methods.get(row.label.casefold())) is None:
+            continue
+        given = settings.options_of(row.source.name, row.name, env.game.name)
+        given |= setup.assigned.get(row.name, {})
+        is_changed = any(theirs.options.get(name, value) != value for name, value in given.items())
+        if is_changed or row.source.name != theirs.name:
+            raise taken_label(row.label)
+
+
+def _flag_text(value: Any) -> str:
+    """Write a flag's value. A class or a module appears by its name."""
+    if isinstance(value, Mapping):
+        return ",".join(f"{label}={_flag_text(item)}" for label, item in value.items())
+    if isinstance(value, str | Path | int):
+        return str(value)
+    items = as_list(value)
+    if items and items[0] is not value:
+        return ",".join(map(_flag_text, items))
+    if isinstance(value, type):
+        return value.__name__
+    return str(value) if hasattr(value, "__index__") else type(value).__name__
+
+
+def _option_text(value: Any) -> str:
+    if isinstance(value, str | Path):
+        return str(value)
+    return json.dumps(value, default=lambda x: x.tolist() if hasattr(x, "tolist") else str(x))

@@ -1,1 +1,0 @@
-"""One game of a run: planning its jobs, running them, and storing what they found."""
