@@ -16,7 +16,7 @@ from bench.jobs.job import Failure
 from bench.jobs.process import ProcessDiedError
 from bench.jobs.workers import Workers
 from bench.metrics import Metric
-from bench.metrics import contract as metric_contract
+from bench.metrics import plugin as metric_plugin
 from bench.metrics import registry as metrics
 from bench.metrics.plugin import PluginMetric
 from bench.settings import grouped
@@ -57,4 +57,4 @@ def _metric_outcomes(entry: Entry, values: dict[str, Any], state: np.ndarray) ->
     new_case = partial(
         case_of, policy=load_agent("toy"), state=state, reference=black_reference(state)
     )
-    return metric_contract.outcomes(PluginMetric(entry, values), new_case)
+    return metric_plugin.outcomes(PluginMetric(entry, values), new_case)

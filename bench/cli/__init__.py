@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import typer
 
 from agents import AgentError
-from bench.cli import compare, explain, info, paper, plugins, run, states, train
+from bench.cli import explain, info, plugins, results, run, train
 from bench.cli.shared import complain
 from bench.errors import InputError, RunError
 from explainers import ExplainerError
@@ -20,14 +20,14 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(run.run)
-app.command()(run.report)
-app.command()(paper.table)
-app.command()(paper.figure)
-app.command()(states.export)
+app.command()(results.report)
+app.command()(results.table)
+app.command()(results.figure)
+app.command()(run.export)
 app.command()(explain.explain)
 app.command()(plugins.new_explainer)
 app.command()(plugins.check)
-app.command()(compare.compare)
+app.command()(results.compare)
 app.command("list")(info.list_everything)
 app.command()(info.cache)
 app.command()(train.train_agent)

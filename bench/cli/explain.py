@@ -1,4 +1,4 @@
-"""`explain`."""
+"""The command `explain`."""
 
 from pathlib import Path
 from typing import Annotated

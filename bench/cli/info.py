@@ -1,4 +1,4 @@
-"""`list` and `cache`."""
+"""The commands `list` and `cache`."""
 
 import json
 from contextlib import suppress

@@ -1,4 +1,4 @@
-"""`new-explainer` and `check`."""
+"""The commands `new-explainer` and `check`."""
 
 import keyword
 import re

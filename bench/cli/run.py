@@ -1,10 +1,11 @@
-"""`run` and `report`."""
+"""The commands that play an agent: `run`, and `export` for its states."""
 
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Exit, Option
+from typer import Exit, Option
 
+from agents import find_game
 from bench.cli import shared
 
 
@@ -112,22 +113,30 @@ def run(
     raise Exit(1 if results.problems else 0)
 
 
-def report(
-    name: Annotated[
-        str | None, Argument(help="A name under results/, or a folder; by default, all.")
-    ] = None,
-    out: shared.Out = Path(),
+def export(
+    to: Annotated[Path, Option(help="The .npz file to write.")],
+    env: shared.Env = "seaquest",
+    preset: shared.Preset = "quick",
+    agent: shared.Agent = None,
+    split: shared.Split = None,
+    states: shared.States = None,
+    reference: shared.Reference = None,
+    assignments: shared.Set = None,
+    cache: shared.CacheFolder = None,
+    weights: shared.Weights = None,
+    jobs: shared.Jobs = None,
 ) -> None:
-    """Rebuild reports from stored results."""
-    from bench.files import require_writable
-    from bench.jobs.progress import plain_console
-    from bench.report.build import build_report
-    from bench.report.terminal import print_summary
+    """Write the states that `run` scores under the same flags."""
+    from bench.settings import grouped, resolve_settings
 
-    console = plain_console()
-    for stored in shared.stored_results(out, name):
-        beside = stored.parent.parent if stored.parent.name == "results" else Path()
-        reports = (beside if out == Path() else out.expanduser()) / "reports" / stored.name
-        require_writable(reports, "--out")
-        print_summary(build_report(stored, reports), console)
-        console.print(f"\nTables, figures and index.html: {reports}")
+    game = find_game(env)
+    to = shared.target_file(to, ".npz")
+    assigned = grouped(shared.options(assignments), [])
+    settings = resolve_settings(preset, assigned, split=split, states=states, reference=reference)
+
+    from bench.datasets.preparing import prepared
+    from bench.files import to_npz, write_whole
+
+    with prepared(env, agent, settings, cache, weights, jobs) as (data, scheduler):
+        write_whole(to, to_npz(data.exported(scheduler.cache, settings.states)))
+    print(f"Wrote {settings.states} {settings.split} states of {game.name} to {to}.")

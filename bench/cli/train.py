@@ -1,4 +1,4 @@
-"""`train-agent`."""
+"""The command `train-agent`."""
 
 from math import isnan
 from pathlib import Path

@@ -9,7 +9,7 @@ import numpy as np
 from agents import Game
 from agents.play import action_probabilities, at_random, play, sampling
 from bench.datasets.agent import AgentSpec
-from bench.datasets.replay import Replay, to_png
+from bench.datasets.dataset import Replay, to_png
 from bench.datasets.trace import Episode, SplitName, Trace, encode, spread
 from bench.errors import InputError
 from bench.files import Arrays

@@ -12,8 +12,8 @@ from torch import Tensor
 
 from agents.policies.names import Agent
 from agents.references import to_float
+from bench.datasets.dataset import from_png
 from bench.datasets.preparing import prepared
-from bench.datasets.replay import from_png
 from bench.datasets.trace import SPLITS, SplitName
 from bench.errors import InputError, unknown
 from bench.settings import grouped, resolve_settings

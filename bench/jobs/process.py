@@ -5,25 +5,62 @@ a worker can be made as new. On Linux that is quick: the process that is started
 packages, and a fork of it does the work.
 """
 
+import ctypes
 import os
 import pickle
+import platform
 import signal
 import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable
-from contextlib import suppress
-from functools import partial
+from collections.abc import Callable, Iterator
+from contextlib import chdir, contextmanager, suppress
+from functools import cache, partial
 from importlib import import_module
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, NoReturn
 
 import cloudpickle
+import torch
 from loky.backend import get_context
+from threadpoolctl import ThreadpoolController
 
-from bench.jobs.isolation import isolated
+
+@contextmanager
+def isolated() -> Iterator[None]:
+    """Run on one thread with torch's defaults, and then restore those and the working folder."""
+    _reuse_freed_memory()
+    threads = torch.get_num_threads()
+    dtype = torch.get_default_dtype()
+    torch.set_num_threads(1)
+    torch.set_default_dtype(torch.float32)
+    torch.backends.cudnn.allow_tf32 = False
+    torch.backends.cudnn.deterministic = True
+    try:
+        with chdir(Path.cwd()), torch.enable_grad(), _thread_pools().limit(limits=1):
+            yield
+    finally:
+        torch.set_default_dtype(dtype)
+        torch.set_num_threads(threads)
+
+
+@cache
+def _reuse_freed_memory() -> None:
+    """Stop glibc from giving back each batch's memory, which can double a query's time."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3  # See mallopt(3).
+        ctypes.CDLL(None).mallopt(trim_threshold, 256 * 2**20)
+        ctypes.CDLL(None).mallopt(mmap_threshold, 32 * 2**20)
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    import scipy.linalg  # noqa: F401  The controller sees only the libraries already loaded.
+
+    return ThreadpoolController()
+
 
 THREAD_VARIABLES = (
     "OMP_NUM_THREADS",

@@ -13,9 +13,8 @@ from rich.console import Console
 
 from bench.errors import RunError
 from bench.jobs.cache import Cache
-from bench.jobs.isolation import isolated
 from bench.jobs.job import STAGES, Failure, Job, with_needs
-from bench.jobs.process import ProcessDiedError
+from bench.jobs.process import ProcessDiedError, isolated
 from bench.jobs.progress import ProgressReport
 from bench.jobs.workers import Workers
 from explainers.loading.digests import formula_digest

@@ -1,4 +1,4 @@
-"""The metrics, one to a file, and all that a metric plugin needs to import."""
+"""The metrics, and all that a metric plugin needs to import."""
 
 from typing import TYPE_CHECKING, Any
 

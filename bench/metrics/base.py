@@ -60,6 +60,8 @@ class Metric:
 
     # The rest is for the built-in metrics.
 
+    name: str = ""
+    """What `--metrics` calls it."""
     sections: ClassVar[tuple[str, ...]] = ()
     """The sections of the settings that hold its options."""
     every_seed: ClassVar[bool] = True
@@ -68,10 +70,6 @@ class Metric:
     """True if a file of maps cannot have it."""
     requires: ClassVar[tuple[str, ...]] = ("fidelity", "gallery")
     """What is measured with it. These two check and picture the maps of the scored states."""
-
-    @property
-    def name(self) -> str:
-        return type(self).__module__.rpartition(".")[2]
 
     @cached_property
     def identity(self) -> Identity:

@@ -1,9 +1,20 @@
-"""Insertion and deletion curves, and the areas under them."""
+"""Insertion and deletion curves, and the metrics that are made from them."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
 
 import numpy as np
 import torch
 
+from bench.jobs.cache import Cache
+from bench.jobs.job import Job
+from bench.maps.trial import Trial
+from bench.metrics.base import Case, Measured, Metric, Score, joined
+from bench.metrics.fidelity import Fidelity
 from bench.metrics.ranking import live_ranks
+from bench.settings import Settings
+from bench.store.columns import Column, unit_column
 from explainers import Overlays
 
 FRACTIONS = (0.25, 0.5, 1.0)
@@ -16,7 +27,7 @@ def curves(
     live: np.ndarray,
     max_points: int = 0,
 ) -> np.ndarray:
-    """(2,N+1): p_0 … p_N for insertion, then for deletion.
+    """Return the (2,N+1) probabilities p_0 … p_N for insertion, then for deletion.
 
     A step on a pixel that is not live changes nothing, so the policy is not asked about it.
     """
@@ -30,7 +41,7 @@ def curves(
 
 
 def sample_points(live: int, max_points: int) -> np.ndarray:
-    """Rising counts from 0 to `live`: all of them, or `max_points` that are denser at the start."""
+    """Return all counts from 0 to `live`, or `max_points` of them that are denser at the start."""
     if max_points == 0 or live <= max_points:
         return np.arange(live + 1)
     steps = np.arange(max_points)
@@ -38,7 +49,7 @@ def sample_points(live: int, max_points: int) -> np.ndarray:
 
 
 def areas(both: np.ndarray) -> dict[str, float]:
-    """The mean of p_1 … p_⌊αN⌋, for each curve and each α."""
+    """Return the mean of p_1 … p_⌊αN⌋, for each curve and each α."""
     pixels = both.shape[1] - 1
     return {
         f"{kind}@{fraction}": float(curve[1 : int(fraction * pixels) + 1].mean())
@@ -48,5 +59,46 @@ def areas(both: np.ndarray) -> dict[str, float]:
 
 
 def plotted_steps(pixels: int) -> np.ndarray:
-    """The steps at which a curve is kept for the figures."""
+    """Return the steps at which a curve is kept for the figures."""
     return np.unique(np.geomspace(1, pixels, 64).round().astype(int))
+
+
+def _columns_at(alpha: float) -> tuple[Column, Column]:
+    return (
+        unit_column("auc", f"deletion@{alpha}", f"del@{alpha}", "lower", against_controls=True),
+        unit_column("auc", f"insertion@{alpha}", f"ins@{alpha}", "higher", against_controls=True),
+    )
+
+
+class Auc(Metric):
+    """The areas under the insertion and deletion curves (Petsiuk et al., 2018)."""
+
+    name = "auc"
+    columns = tuple(column for alpha in FRACTIONS for column in _columns_at(alpha))
+    sections = ("curve",)
+
+    @dataclass(frozen=True)
+    class Options:
+        max_points: int = 512
+
+    def measure(self, case: Case) -> dict[str, Any]:
+        both = curves(case.overlays, case.action, case.rank, case.live, self.options.max_points)
+        return areas(both) | {"curves": both[:, plotted_steps(case.live.size)]}
+
+
+class Overshoot(Metric):
+    """How far the insertion curve rises above the action's probability on the whole state."""
+
+    name = "overshoot"
+    columns = (unit_column("audit", "overshoot", "overshoot", "none", bounds=(-1.0, 1.0)),)
+    sections = Auc.sections
+    requires = (*Metric.requires, "auc")
+    Options = Auc.Options  # type: ignore[assignment]
+
+    def jobs(self, trial: Trial, settings: Settings) -> list[Job]:
+        auc = Auc(asdict(self.options))
+        return [*auc.jobs(trial, settings), *Fidelity().jobs(trial, settings)]
+
+    def collect(self, jobs: Sequence[Score], cache: Cache) -> Measured:
+        table = joined(job.table(cache) for job in jobs)
+        return Measured((table["insertion@1.0"] - table["confidence"]).to_frame("overshoot"))

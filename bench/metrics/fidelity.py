@@ -4,7 +4,7 @@ from typing import Any
 
 from bench.metrics.base import Case, Metric
 from bench.metrics.ranking import is_constant
-from bench.store.columns import share
+from bench.store.columns import unit_column
 
 FROM_CONFUSION = {
     "accuracy": "Accuracy",
@@ -21,13 +21,16 @@ FROM_CONFUSION = {
 
 
 class Fidelity(Metric):
+    """Whether the agent keeps its action on the soft overlay."""
+
+    name = "fidelity"
     columns = (
         *(
-            share("fidelity", name, title, "higher", aggregate="confusion")
+            unit_column("fidelity", name, title, "higher", aggregate="confusion")
             for name, title in FROM_CONFUSION.items()
         ),
-        share("fidelity", "mask_area", "Mask area", "none"),
-        share("fidelity", "degenerate", "Constant maps", "none"),
+        unit_column("fidelity", "mask_area", "Mask area", "none"),
+        unit_column("fidelity", "degenerate", "Constant maps", "none"),
     )
 
     def measure(self, case: Case) -> dict[str, Any]:

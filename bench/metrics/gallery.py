@@ -12,9 +12,8 @@ from bench.jobs.cache import Cache
 from bench.jobs.job import Job
 from bench.maps.explaining import SHARD, Explain, shards
 from bench.maps.trial import Trial, TrialJob
-from bench.metrics.auc import Auc
 from bench.metrics.base import Measured, Metric
-from bench.metrics.curves import plotted_steps
+from bench.metrics.curves import Auc, plotted_steps
 from bench.metrics.ranking import soft_mask
 from bench.settings import Settings
 
@@ -23,7 +22,7 @@ SHOWN, WORST = 6, 2
 
 @dataclass(frozen=True)
 class PickPictures(TrialJob):
-    """The arrays of `bench.store.gallery.Gallery`."""
+    """The arrays of `bench.store.folders.Gallery`."""
 
     stage = "score"
     metric_name = "gallery"
@@ -39,9 +38,11 @@ class PickPictures(TrialJob):
         return None
 
     def compute(self, cache: Cache) -> Arrays:
-        split, count = self.trial.data.states(cache), self.maps[-1].shard.stop
+        split = self.trial.data.states(cache)
+        count = self.maps[-1].shard.stop
         shown = np.random.RandomState(0).permutation(count)[:SHOWN]
-        numbers, arrays = shown, {}
+        numbers = shown
+        arrays = {}
         if self.curves:
             scores = [cache.read(job) for job in self.curves]
             curves = np.concatenate([shard["curves"] for shard in scores])
@@ -72,6 +73,9 @@ class PickPictures(TrialJob):
 
 
 class Gallery(Metric):
+    """No score, but a few maps and the curves, for the report's pictures."""
+
+    name = "gallery"
     every_seed = False
 
     def jobs(self, trial: Trial, settings: Settings) -> list[PickPictures]:

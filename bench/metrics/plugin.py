@@ -1,9 +1,9 @@
-"""A user's metric, which only workers import."""
+"""A user's metric, which only workers import, and the checks that it must pass."""
 
 import copy
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict
 from functools import lru_cache
 from typing import Any, get_args
@@ -14,9 +14,10 @@ import torch
 from bench.errors import InputError, RunError
 from bench.identity import Identity
 from bench.jobs.job import Failure
+from bench.maps.trial import seed_globals
 from bench.metrics.base import Case, Metric
 from bench.store.columns import Column, Direction
-from explainers import ExplainerError
+from explainers import ContractError, ExplainerError
 from explainers.loading.sources import Entry, Source, SourceError
 from explainers.options import resolve_options
 
@@ -30,6 +31,7 @@ class PluginMetric(Metric):
     def __init__(self, entry: Entry, values: Mapping[str, Any]) -> None:
         """Import the class. If that fails, the metric has a `failure` and no columns."""
         self.entry = entry
+        self.name = entry.name
         self.failure: Failure | None = None
         try:
             cls = _load(entry.source)
@@ -40,10 +42,6 @@ class PluginMetric(Metric):
             raise
         except (Exception, SystemExit) as error:
             self.failure = Failure.of(error)
-
-    @property
-    def name(self) -> str:
-        return self.entry.name
 
     def with_identity(self, **fields: Any) -> "PluginMetric":
         changed = copy.copy(self)
@@ -106,3 +104,62 @@ def _number(name: str, score: Any) -> float:
             f"{name} is {score!r:.60}. Return one finite number, or NaN where it is undefined."
         )
     return float(value.item())
+
+
+NewCase = Callable[[str], Case]
+"""It gives a fresh case, with the map of the built-in explainer of that name."""
+
+
+def valid_scores(metric: Metric, new_case: NewCase) -> None:
+    """It gives a finite number or NaN for each column, and not only NaN."""
+    if np.isnan(_scores(metric, new_case("gradient"))).all():
+        raise ContractError("Every score of an ordinary map is NaN. Keep NaN for undefined ones.")
+
+
+def constant_map(metric: Metric, new_case: NewCase) -> None:
+    """The control `ones` is in every run."""
+    try:
+        _scores(metric, new_case("ones"))
+    except Exception as error:
+        reason = Failure.of(error).reason
+        raise ContractError(f"A constant map fails ({reason}). Give NaN for it.") from error
+
+
+def repeatable(metric: Metric, new_case: NewCase) -> None:
+    """A score depends on its case alone."""
+    first = _scores(metric, new_case("gradient"))
+    _scores(metric, new_case("random"))
+    if not np.allclose(first, _scores(metric, new_case("gradient")), equal_nan=True):
+        raise ContractError(
+            "One case gave two scores. Keep nothing between calls, and give any random generator "
+            "of your own a seed."
+        )
+
+
+def policy_untouched(metric: Metric, new_case: NewCase) -> None:
+    """The next state is scored with the same policy."""
+    case = new_case("gradient")
+    before = copy.deepcopy(case.policy).state_dict().values()
+    _scores(metric, case)
+    if not all(map(torch.equal, case.policy.state_dict().values(), before)):
+        raise ContractError("The policy was changed. Work on copy.deepcopy(case.policy).")
+
+
+def outcomes(metric: Metric, new_case: NewCase) -> Iterator[tuple[str, str | None]]:
+    """Yield each check's name, with its failure or None. All need valid scores to run."""
+    for check in (valid_scores, constant_map, repeatable, policy_untouched):
+        failure = None
+        try:
+            check(metric, new_case)
+        except ContractError as error:
+            failure = str(error)
+        except Exception as error:
+            failure = Failure.of(error).reason
+        yield check.__name__, failure
+        if failure and check is valid_scores:
+            return
+
+
+def _scores(metric: Metric, case: Case) -> list[float]:
+    seed_globals(0)  # As in a run.
+    return list(metric.measure(case).values())

@@ -8,21 +8,21 @@ from scipy.stats import rankdata
 
 
 def ranks(saliency: np.ndarray, state: np.ndarray) -> np.ndarray:
-    """(H,W): 0 for the most important pixel. Ties fall in an order seeded by the uint8 state."""
+    """Return each pixel's (H,W) rank, from 0. Ties fall in an order seeded by the uint8 state."""
     shuffle = np.random.RandomState([zlib.crc32(state.tobytes()), 1]).permutation(saliency.size)
     order = shuffle[np.argsort(-saliency.ravel()[shuffle], kind="stable")]
     return np.argsort(order).reshape(saliency.shape)
 
 
 def live_ranks(rank: np.ndarray, live: np.ndarray) -> np.ndarray:
-    """(H,W): the same order among the live pixels alone. All others come last, at H·W."""
+    """Return the same order among the live pixels alone. All others come last, at H·W."""
     among = np.full(rank.shape, rank.size)
     among[live] = np.argsort(np.argsort(rank[live]))
     return among
 
 
 def top_share(rank: np.ndarray, live: np.ndarray, percent: int) -> np.ndarray:
-    """(H,W): the top `percent` of the live pixels, rounded up."""
+    """Return an (H,W) mask of the top `percent` of the live pixels, rounded up."""
     return live_ranks(rank, live) < math.ceil(percent * live.sum() / 100)
 
 
@@ -31,14 +31,14 @@ def is_constant(saliency: np.ndarray) -> bool:
 
 
 def rank_correlation(first: np.ndarray, second: np.ndarray, live: np.ndarray) -> float:
-    """Spearman's, with average ranks, over the live pixels. NaN if a map is constant there."""
+    """Return Spearman's correlation over the live pixels, or NaN if a map is constant there."""
     if is_constant(first[live]) or is_constant(second[live]):
         return math.nan
     return float(np.corrcoef(rankdata(first[live]), rankdata(second[live]))[0, 1])
 
 
 def soft_mask(saliency: np.ndarray, outputs_mask: bool, signed: bool = False) -> np.ndarray:
-    """A map as a mask in [0,1].
+    """Turn a map into a mask in [0,1].
 
     A mask is left as it is. A signed map gives its positive part over its maximum, so that zero
     stays zero. Any other is scaled from its minimum to its maximum, or to zeros if constant.

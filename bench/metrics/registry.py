@@ -7,29 +7,60 @@ from bench.settings import SECTIONS
 from explainers.loading.sources import Entry, InModule, find_entry, with_installed
 
 BUILT_IN = [
-    ("fidelity:Fidelity", "study", "whether the action survives the soft mask"),
-    ("auc:Auc", "study", "areas under the insertion and deletion curves"),
-    ("timing:Timing", "study", "seconds and queries for a state"),
-    ("budgets:Budgets", "audit", "agreement and distance on the top pixels alone"),
-    ("overshoot:Overshoot", "audit", "evidence that the state lacks"),
-    ("sparsity:Sparsity", "audit", "the Gini index of the soft mask"),
-    ("counterfactual:Counterfactual", "audit", "whether the top object changes the action"),
-    ("steering:Steering", "deep audit", "whether a map can force another action"),
-    ("blind_share:BlindShare", "deep audit", "the share of a map where the agent cannot see"),
-    ("randomization:Randomization", "deep audit", "what is left under random weights"),
-    ("stability:Stability", "deep audit", "what is left under faint noise"),
-    ("references:References", "deep audit", "the same maps under every reference"),
-    ("truth:Truth", "truth", "whether a map finds a cause planted in twins of the agent"),
-    ("gallery:Gallery", "pictures", "a few maps and the curves, kept with any score of maps"),
+    ("fidelity", "fidelity:Fidelity", "study", "whether the action survives the soft mask"),
+    ("auc", "curves:Auc", "study", "areas under the insertion and deletion curves"),
+    ("timing", "timing:Timing", "study", "seconds and queries for a state"),
+    ("budgets", "audit:Budgets", "audit", "agreement and distance on the top pixels alone"),
+    ("overshoot", "curves:Overshoot", "audit", "evidence that the state lacks"),
+    ("sparsity", "audit:Sparsity", "audit", "the Gini index of the soft mask"),
+    (
+        "counterfactual",
+        "audit:Counterfactual",
+        "audit",
+        "whether the top object changes the action",
+    ),
+    (
+        "steering",
+        "altered_questions:Steering",
+        "deep audit",
+        "whether a map can force another action",
+    ),
+    (
+        "blind_share",
+        "altered_agents:BlindShare",
+        "deep audit",
+        "the share of a map where the agent cannot see",
+    ),
+    (
+        "randomization",
+        "altered_agents:Randomization",
+        "deep audit",
+        "what is left under random weights",
+    ),
+    ("stability", "altered_questions:Stability", "deep audit", "what is left under faint noise"),
+    (
+        "references",
+        "altered_questions:References",
+        "deep audit",
+        "the same maps under every reference",
+    ),
+    ("truth", "truth:Truth", "truth", "whether a map finds a cause planted in twins of the agent"),
+    (
+        "gallery",
+        "gallery:Gallery",
+        "pictures",
+        "a few maps and the curves, kept with any score of maps",
+    ),
 ]
-"""Each one's module, which is its name, with its class, its group and a summary."""
+"""Each one's name, module and class, group and summary."""
 
 
 def built_in() -> list[Entry]:
+    """Return the built-in metrics, in the order of their columns."""
     found = []
-    for target, group, summary in BUILT_IN:
-        name, _, cls = target.partition(":")
-        found.append(Entry(name, InModule(f"bench.metrics.{name}", cls), group, summary))
+    for name, target, group, summary in BUILT_IN:
+        module, _, cls = target.partition(":")
+        found.append(Entry(name, InModule(f"bench.metrics.{module}", cls), group, summary))
     return found
 
 

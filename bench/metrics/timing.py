@@ -16,7 +16,7 @@ from bench.maps.explaining import shards
 from bench.maps.trial import Trial, TrialJob
 from bench.metrics.base import Measured, Metric
 from bench.settings import Settings
-from bench.store.columns import Column, Direction, share
+from bench.store.columns import Column, Direction, unit_column
 from explainers.wrappers import count_queries
 
 
@@ -65,10 +65,13 @@ class Time(TrialJob):
 
 
 def _column(name: str, title: str, direction: Direction) -> Column:
-    return share("timing", name, title, direction, aggregate="timing", bounds=(0.0, None))
+    return unit_column("timing", name, title, direction, aggregate="timing", bounds=(0.0, None))
 
 
 class Timing(Metric):
+    """What an explainer costs, in seconds and in queries."""
+
+    name = "timing"
     columns = (
         _column("seconds_per_state", "Seconds per state", "lower"),
         _column("queries_per_state", "Queries per state", "lower"),

@@ -15,18 +15,17 @@ from bench.jobs.cache import Cache
 from bench.jobs.job import Job
 from bench.maps.explaining import Explain, shards
 from bench.maps.trial import Trial, Variant
-from bench.metrics.auc import Auc
+from bench.metrics.audit import Budgets
 from bench.metrics.base import Case, Measured, Metric, Score
-from bench.metrics.budgets import Budgets
+from bench.metrics.curves import Auc
 from bench.metrics.fidelity import Fidelity
 from bench.metrics.ranking import soft_mask
 from bench.settings import Settings
-from bench.store.columns import Column, share
-from bench.truth.certificate import MarkedState
+from bench.store.columns import Column, unit_column
+from bench.truth.certificate import MarkedState, localization, pointing
 from bench.truth.jobs import Twins
 from bench.truth.marks import Canvas
 from bench.truth.rules import RULES, TWINS, Rule, mark_at_random
-from bench.truth.scores import localization, pointing
 
 SCORES = ("pointing", "localization")
 JUDGED = ("accuracy", "insertion@0.25", "deletion@0.25", "agreement@25", "distance@25")
@@ -128,7 +127,7 @@ class ScoreMarked(Score):
 
 def _columns() -> list[Column]:
     names = [*SCORES, *(f"{score}@{rule.name}" for score in SCORES for rule in RULES)]
-    columns = [share("truth", name, name, "higher", against_controls=True) for name in names]
+    columns = [unit_column("truth", name, name, "higher", against_controls=True) for name in names]
     others = {c.name: c for metric in (Fidelity, Auc, Budgets) for c in metric.columns}
     for name in JUDGED:
         moved = {"name": f"marked/{name}", "table": "validity", "aggregate": "mean"}
@@ -137,6 +136,9 @@ def _columns() -> list[Column]:
 
 
 class Truth(Metric):
+    """Whether a map finds a cause that was planted, and whether the other metrics can tell."""
+
+    name = "truth"
     columns = tuple(_columns())
     sections = ("truth", "curve")
     every_seed = False

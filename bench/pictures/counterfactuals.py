@@ -11,7 +11,7 @@ from matplotlib.ticker import PercentFormatter
 from bench.errors import InputError
 from bench.files import write_whole
 from bench.metrics import Case
-from bench.metrics.objects import connected_objects, importance_shares, leading_objects
+from bench.metrics.audit import connected_objects, importance_shares, leading_objects
 from bench.pictures.sam import Sam, as_objects
 from bench.pictures.viewer import MapViewer
 from bench.report.figures.style import OKABE_ITO, heat_legend, overlaid, render, show, styled

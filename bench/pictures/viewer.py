@@ -8,8 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from agents.play import action_probabilities, from_trace, play
-from bench.datasets.dataset import Dataset
-from bench.datasets.replay import from_png
+from bench.datasets.dataset import Dataset, from_png
 from bench.datasets.trace import decode
 from bench.errors import InputError, RunError
 from bench.fingerprints import Fingerprinter

@@ -14,8 +14,7 @@ from bench.files import Arrays
 from bench.statistics.confusion import estimate_fidelity
 from bench.statistics.estimates import Estimate, average, estimate_mean
 from bench.store.columns import Column
-from bench.store.folders import GameFolder, Result
-from bench.store.gallery import Gallery
+from bench.store.folders import Gallery, GameFolder, Result
 from bench.store.reading import read_envs
 from bench.store.records import Measurement, Record, Timing
 

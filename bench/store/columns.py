@@ -89,7 +89,7 @@ def headlines(columns: Mapping[str, Column], *kinds: HeadlineKind) -> dict[str, 
     return found
 
 
-def share(table: Table, name: str, title: str, direction: Direction, **more: Any) -> Column:
-    """A column from 0 to 1, unless it is given other `bounds`."""
+def unit_column(table: Table, name: str, title: str, direction: Direction, **more: Any) -> Column:
+    """Make a column that runs from 0 to 1, unless it is given other `bounds`."""
     more = {"bounds": (0.0, 1.0)} | more
     return Column(name=name, title=title, direction=direction, table=table, **more)

@@ -7,7 +7,7 @@ and had neither times nor fingerprints.
 import copy
 from typing import Any
 
-from bench.store.columns import Column, Direction, share
+from bench.store.columns import Column, Direction, unit_column
 from bench.store.records import FIRST_OWN_POSITION, Record
 
 FRACTIONS = (0.25, 0.5, 1.0)
@@ -39,11 +39,11 @@ GAME_TITLES = {
 
 
 def _confusion(name: str, title: str) -> Column:
-    return share("fidelity", name, title, "higher", aggregate="confusion")
+    return unit_column("fidelity", name, title, "higher", aggregate="confusion")
 
 
 def _timing(name: str, title: str, direction: Direction) -> Column:
-    return share("timing", name, title, direction, aggregate="timing", bounds=(0.0, None))
+    return unit_column("timing", name, title, direction, aggregate="timing", bounds=(0.0, None))
 
 
 def _catalog() -> list[Column]:
@@ -57,13 +57,13 @@ def _catalog() -> list[Column]:
         _confusion("f1_all", "F1, all actions"),
         _confusion("f1_harmonic", "F1, harmonic"),
         _confusion("accuracy_ovr", "Accuracy, one vs rest"),
-        share("fidelity", "mask_area", "Mask area", "none"),
-        share("fidelity", "degenerate", "Constant maps", "none"),
+        unit_column("fidelity", "mask_area", "Mask area", "none"),
+        unit_column("fidelity", "degenerate", "Constant maps", "none"),
     ]
     for f in FRACTIONS:
         columns += [
-            share("auc", f"deletion@{f}", f"del@{f}", "lower", against_controls=True),
-            share("auc", f"insertion@{f}", f"ins@{f}", "higher", against_controls=True),
+            unit_column("auc", f"deletion@{f}", f"del@{f}", "lower", against_controls=True),
+            unit_column("auc", f"insertion@{f}", f"ins@{f}", "higher", against_controls=True),
         ]
     columns += [
         _timing("seconds_per_state", "Seconds per state", "lower"),
@@ -72,18 +72,22 @@ def _catalog() -> list[Column]:
         _timing("total_seconds", "Test split (s)", "lower"),
     ]
     for b in BUDGETS:
-        columns += [share("audit", f"agreement@{b}", f"agree@{b}", "higher", against_controls=True)]
+        columns += [
+            unit_column("audit", f"agreement@{b}", f"agree@{b}", "higher", against_controls=True)
+        ]
     for b in BUDGETS:
-        columns += [share("audit", f"distance@{b}", f"dist@{b}", "lower", against_controls=True)]
+        columns += [
+            unit_column("audit", f"distance@{b}", f"dist@{b}", "lower", against_controls=True)
+        ]
     columns += [
-        share("audit", "overshoot", "overshoot", "none", bounds=(-1.0, 1.0)),
-        share("audit", "sparsity", "sparsity", "none"),
-        share("audit", "counterfactual_flip", "flip", "higher"),
-        share("audit", "counterfactual_flip_random", "flip, random", "none"),
-        share("audit", "steering", "steering", "none"),
-        share("audit", "blind_share", "blind share", "lower"),
-        share("audit", "randomization", "randomization", "lower"),
-        share("audit", "stability", "stability", "none", bounds=(-1.0, 1.0)),
+        unit_column("audit", "overshoot", "overshoot", "none", bounds=(-1.0, 1.0)),
+        unit_column("audit", "sparsity", "sparsity", "none"),
+        unit_column("audit", "counterfactual_flip", "flip", "higher"),
+        unit_column("audit", "counterfactual_flip_random", "flip, random", "none"),
+        unit_column("audit", "steering", "steering", "none"),
+        unit_column("audit", "blind_share", "blind share", "lower"),
+        unit_column("audit", "randomization", "randomization", "lower"),
+        unit_column("audit", "stability", "stability", "none", bounds=(-1.0, 1.0)),
     ]
     swept = [column for column in columns if column.name == "accuracy" or column.against_controls]
     for reference in REFERENCES:

@@ -1,5 +1,6 @@
-"""Marked states, and the check that both twins obey a rule on one."""
+"""Marked states, the check that both twins obey a rule on one, and how a map of one is scored."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -37,7 +38,7 @@ class MarkedState:
 
     @cached_property
     def state(self) -> np.ndarray:
-        """With all of the rule's marks, as explainers get it."""
+        """The state with all of the rule's marks, as explainers get it."""
         return self.showing(np.ones(len(self.rule.marks), bool))
 
     @property
@@ -51,13 +52,13 @@ class MarkedState:
         return self.canvas.paint(self.clean, compress(marks, present))
 
     def regions(self, twin: int, question: int) -> tuple[np.ndarray, np.ndarray]:
-        """The (m,H,W) pixels of each true mark, and those of each decoy."""
+        """Return the (m,H,W) pixels of each true mark, and those of each decoy."""
         regions, causes = self.canvas.regions(self.places), self.rule.causes(twin, question)
         return regions[causes], regions[~causes]
 
 
 def candidates(rule: Rule, size: int) -> range:
-    """The rule's own fifth of a split of `size` states. A state's number is also its seed.
+    """Return the rule's own fifth of a split. A state's number is also its seed.
 
     A split rotates through its episodes, so a run of states covers them all, where every fifth
     state would not.
@@ -69,7 +70,7 @@ def candidates(rule: Rule, size: int) -> range:
 def worst_error(
     marked: MarkedState, twins: Sequence[nn.Module], own: np.ndarray, actions: np.ndarray
 ) -> float:
-    """How far either twin is from its targets for the two `actions`, on any subset of the marks.
+    """Return how far either twin is from its targets for the `actions`, on any subset of marks.
 
     `own` holds the agent's (K,) probabilities on the clean state. A state is certified if this
     is within TOLERANCE.
@@ -83,3 +84,21 @@ def worst_error(
         calls = np.stack([marked.rule.calls(twin, present) for present in subsets])
         errors.append(probabilities(twins[twin], states) - targets(own[None], calls, actions))
     return float(np.abs(np.stack(errors)[..., actions]).max())
+
+
+def pointing(rank: np.ndarray, truth: np.ndarray, decoys: np.ndarray) -> float:
+    """Return the share of the pairs of a true mark and a decoy where the true one comes first.
+
+    `truth` and `decoys` hold an (H,W) region for each mark.
+    """
+    true_reached = np.array([rank[region].min() for region in truth])
+    decoy_reached = np.array([rank[region].min() for region in decoys])
+    return float((true_reached[:, None] < decoy_reached).mean())
+
+
+def localization(rank: np.ndarray, live: np.ndarray, truth: np.ndarray) -> float:
+    """Return the share of the top k live pixels inside true marks, which hold k of them all."""
+    inside = truth.max(0)[live]
+    if not inside.any():
+        return math.nan
+    return float(inside[np.argsort(rank[live])[: inside.sum()]].mean())

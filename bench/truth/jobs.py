@@ -100,7 +100,7 @@ def obstacle(rule: Rule, agent: nn.Module, canvas: Canvas) -> str:
 
 @dataclass(frozen=True)
 class Twins(Job):
-    """Certifies the scored split, and gives access to the twins and to their marked states.
+    """This certifies the scored split, and gives access to the twins and to their marked states.
 
     Its arrays say for each state whether it was `tried` and whether it `passed`.
     """
@@ -111,7 +111,7 @@ class Twins(Job):
 
     @cached_property
     def card(self) -> ShippedCard | None:
-        """If this agent's twins of this length are shipped."""
+        """The card of this agent's twins, if ones of this length are shipped."""
         path = SHIPPED / f"{self.data.agent.game.name}.json"
         if not path.exists():
             return None
@@ -135,19 +135,26 @@ class Twins(Job):
         return self.data.agent.cache_identity, self.card and self.card.model_dump()
 
     def compute(self, cache: Cache) -> Arrays:
-        states, trained = self.data.states(cache)["states"], cache.read(self.sources[0])
-        agent, canvas = self.data.agent.policy(), self.canvas(cache)
-        errors = np.full(len(states), np.nan)
+        states = self.data.states(cache)["states"]
+        trained = cache.read(self.sources[0])
+        agent = self.data.agent.policy()
+        canvas = self.canvas(cache)
         obstacles = np.array([obstacle(rule, agent, canvas) for rule in RULES])
         if not trained:
             nothing = np.zeros(len(states), bool)
             return {"obstacles": obstacles, "tried": nothing, "passed": nothing}
-        twins, own = [self.policy(twin, cache) for twin in TWINS], probabilities(agent, states)
+
+        twins = [self.policy(twin, cache) for twin in TWINS]
+        own = probabilities(agent, states)
         is_new = ~np.isin(checksums(states), trained["seen"])
-        for rule in (rule for rule in RULES if not rule.obstacle(canvas)):
-            for number in (n for n in candidates(rule, len(states)) if is_new[n]):
-                marked = MarkedState(states[number], rule, canvas, number)
-                errors[number] = worst_error(marked, twins, own[number], trained["actions"])
+        errors = np.full(len(states), np.nan)
+        for rule in RULES:
+            if rule.obstacle(canvas):
+                continue
+            for number in candidates(rule, len(states)):
+                if is_new[number]:
+                    marked = MarkedState(states[number], rule, canvas, number)
+                    errors[number] = worst_error(marked, twins, own[number], trained["actions"])
         clean = np.stack([probabilities(twin, states) for twin in twins])
         return {
             "obstacles": obstacles,
@@ -166,13 +173,13 @@ class Twins(Job):
         return passed
 
     def policy(self, twin: int, cache: Cache) -> nn.Module:
-        """A new module, on the CPU."""
+        """Return a twin as a new module, on the CPU."""
         arrays = cache.read(self.sources[twin])
         parts = {n.removeprefix(WEIGHT): a for n, a in arrays.items() if n.startswith(WEIGHT)}
         return make_twin(self.data.agent.policy(), parts)
 
     def actions(self, cache: Cache) -> np.ndarray:
-        """t1 and t2."""
+        """Return t1 and t2."""
         return cache.read(self.sources[0])["actions"]
 
     def weights_digest(self, cache: Cache) -> str:
@@ -182,7 +189,7 @@ class Twins(Job):
         return Canvas.of(self.data.agent.game, self.data.states(cache)["states"].shape[1:])
 
     def share(self, rule: Rule, cache: Cache) -> float:
-        """Of the rule's states that were tried, those that passed."""
+        """Return the share of the rule's states that passed, of those that were tried."""
         found = cache.read(self)
         numbers = candidates(rule, len(found["tried"]))
         return float(found["passed"][numbers].sum() / max(found["tried"][numbers].sum(), 1))
@@ -195,7 +202,7 @@ class Twins(Job):
         return ""
 
     def certified(self, rule: Rule, cache: Cache) -> list[MarkedState]:
-        """In the split's order. There are none under a rule that is skipped."""
+        """Return a rule's certified states in the split's order. A skipped rule has none."""
         if self.reason_to_skip(rule, cache):
             return []
         states, passed = self.data.states(cache)["states"], cache.read(self)["passed"]

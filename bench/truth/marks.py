@@ -38,7 +38,7 @@ class Mark:
 
 @cache
 def pattern(name: str, scale: int) -> np.ndarray:
-    """A mark's uint8 square, with each cell drawn `scale` pixels wide."""
+    """Return a mark's uint8 square, with each cell drawn `scale` pixels wide."""
     rows = DRAWINGS.split()[NAMES.index(name) :: len(NAMES)]
     cells = np.array([[255 * (cell == "#") for cell in row] for row in rows], np.uint8)
     return cells.repeat(scale, axis=0).repeat(scale, axis=1)
@@ -79,7 +79,7 @@ class Canvas:
         return math.prod(math.ceil(count / blocked) for count in corners)
 
     def scatter(self, count: int, random: np.random.RandomState) -> list[Place]:
-        """Random places for `count` marks, which must not exceed the capacity."""
+        """Draw random places for `count` marks, which must not exceed the capacity."""
         spacing = SPACING * self.scale
         places: list[Place] = []
         while len(places) < count:
@@ -91,14 +91,14 @@ class Canvas:
         return places
 
     def paint(self, state: np.ndarray, marks: Iterable[tuple[Mark, Place]]) -> np.ndarray:
-        """A copy of a uint8 (C,H,W) state with the marks on it."""
+        """Return a copy of a uint8 (C,H,W) state with the marks on it."""
         marked = state.copy()
         for mark, place in marks:
             marked[FRAMES[mark.frames], *self._square(place)] = pattern(mark.name, self.scale)
         return marked
 
     def regions(self, places: list[Place]) -> np.ndarray:
-        """(n,H,W): the pixels that each of n marks covers."""
+        """Return the (n,H,W) pixels that each of n marks covers."""
         regions = np.zeros((len(places), *self.shape[1:]), bool)
         for region, place in zip(regions, places, strict=True):
             region[self._square(place)] = True

@@ -33,12 +33,12 @@ class Rule:
         return range(2 if self.rival else 1)
 
     def causes(self, twin: int, question: int) -> np.ndarray:
-        """(n,): which of the n marks call for the action. The others are its decoys."""
+        """Say which of the n marks call for the action. The others are its decoys."""
         first_half = np.arange(len(self.marks)) < len(self.marks) // 2
         return first_half if twin == question else ~first_half
 
     def calls(self, twin: int, present: np.ndarray) -> np.ndarray:
-        """(2,): how the marks that are `present` divide between t1 and t2; zeros if neither."""
+        """Say how the marks that are `present` divide between t1 and t2. Neither gives zeros."""
         fired = np.zeros(2)
         for question in self.questions:
             seen = present[self.causes(twin, question)]
@@ -46,7 +46,7 @@ class Rule:
         return fired / max(1, fired.sum())
 
     def obstacle(self, canvas: Canvas) -> str:
-        """Why the rule does not suit a game, or "" if it does."""
+        """Say why the rule does not suit a game, or "" if it does."""
         if canvas.capacity < len(self.marks):
             size = f"{len(canvas.rows)}×{len(canvas.columns)}"
             return f"a play area of {size} pixels is too small for {len(self.marks)} marks"
@@ -68,12 +68,12 @@ RULES = (
 
 
 def rarest_actions(probabilities: np.ndarray) -> np.ndarray:
-    """t1 and t2: the two actions with the lowest mean of (n,K) probabilities."""
+    """Return t1 and t2, the two actions with the lowest mean of (n,K) probabilities."""
     return np.argsort(probabilities.mean(0), kind="stable")[:2]
 
 
 def targets(own: np.ndarray, calls: np.ndarray, actions: Sequence[int] | np.ndarray) -> np.ndarray:
-    """(n,K): what a twin should answer, given its (n,2) calls for the two `actions`.
+    """Return the (n,K) answers of an ideal twin, given its (n,2) calls for the two `actions`.
 
     `own` holds the agent's probabilities without any mark, so a decoy should change nothing.
     """

@@ -24,7 +24,7 @@ WARM_UP = 0.05
 
 
 def obstacle(agent: nn.Module) -> str:
-    """Why an agent can have no twins, or "" if it can."""
+    """Say why an agent can have no twins, or "" if it can."""
     if not weights_of(agent):
         return "the agent has no weights to train"
     return "" if getattr(agent, "has_gradients", True) else "the agent has no gradients"
@@ -33,12 +33,13 @@ def obstacle(agent: nn.Module) -> str:
 def train_twin(
     agent: nn.Module, states: np.ndarray, canvas: Canvas, twin: int, steps: int
 ) -> tuple[Difference, np.ndarray]:
-    """From uint8 training states, a twin's difference and the two planted actions.
+    """Train on uint8 states, and return a twin's difference and the two planted actions.
 
     Both twins see the same samples in the same order, and only their targets differ.
     """
     own = probabilities(agent, states)
-    actions, random = rarest_actions(own), np.random.RandomState(0)
+    actions = rarest_actions(own)
+    random = np.random.RandomState(0)
     learner = Learner(agent)
     for step in range(steps):
         drawn = random.randint(len(states), size=BATCH)
@@ -53,14 +54,16 @@ def _share_of_rate(progress: float) -> float:
 
 
 def _oversize(weights: Iterable[Tensor]) -> float:
-    """How many times larger than usual the matrices are, if they are. Batch norm lets them grow."""
+    """Return how many times larger than usual the matrices are. Batch norm lets them grow."""
     sizes = [float(weight.square().mean().sqrt()) for weight in weights if weight.ndim > 1]
     return max(1.0, float(np.median(sizes or [0])) / USUAL_SIZE)
 
 
 def _pooling(inputs: int) -> Tensor:
-    """(RANK,inputs): sums of neighbouring inputs. In a flattened feature map those are whole
-    channels, so what is learned about a mark in one place holds in all."""
+    """Return (RANK,inputs) sums of neighbouring inputs.
+
+    In a flattened feature map those are whole channels,
+    so what is learned about a mark in one place holds in all."""
     return POOLING * (torch.arange(inputs) * RANK // inputs == torch.arange(RANK)[:, None])
 
 
@@ -99,7 +102,7 @@ class Learner:
         ]
 
     def learn(self, states: Tensor, wanted: Tensor, share_of_rate: float) -> None:
-        """One step on the cross-entropy of the (B,K) `wanted` probabilities and the module's."""
+        """Take one step on the cross-entropy with the (B,K) `wanted` probabilities."""
         changes = {n: change(self.parts, n, weight.shape) for n, weight in self.weights.items()}
         with torch.no_grad():
             for name, weight in self.weights.items():

@@ -19,30 +19,32 @@ Difference = dict[str, np.ndarray]
 
 
 def weights_of(policy: nn.Module) -> dict[str, nn.Parameter]:
-    """The weights that a twin may change."""
+    """Return the weights that a twin may change."""
     named = policy.named_parameters()
     return {name: weight for name, weight in named if weight.is_floating_point() and weight.numel()}
 
 
 def change(parts: Mapping[str, Tensor], name: str, shape: torch.Size) -> Tensor:
-    """What the parts of a difference add to one weight."""
+    """Return what the parts of a difference add to one weight."""
     whole = parts[name] if name in parts else parts[f"{name}:left"] @ parts[f"{name}:right"]
     return whole.reshape(shape)
 
 
 @torch.no_grad()
 def make_twin(agent: nn.Module, difference: Difference) -> nn.Module:
-    """A copy of the agent, with its architecture and the difference folded into its weights."""
+    """Return a copy of the agent, with the difference folded into its weights."""
     twin = copy.deepcopy(agent)
     # In float64, so that the order in which a CPU sums a product is lost in the last rounding.
     parts = {name: torch.tensor(part, dtype=torch.float64) for name, part in difference.items()}
-    for name, weight in weights_of(twin).items() if parts else ():
+    if not parts:
+        return twin
+    for name, weight in weights_of(twin).items():
         weight.add_(change(parts, name, weight.shape).to(weight))
     return twin
 
 
 @torch.no_grad()
 def probabilities(policy: nn.Module, states: np.ndarray) -> np.ndarray:
-    """(n,K) for uint8 (n,C,H,W) states, from a policy on the CPU."""
+    """Return (n,K) probabilities for uint8 (n,C,H,W) states, from a policy on the CPU."""
     batches = (states[start : start + BATCH] for start in range(0, len(states), BATCH))
     return torch.cat([policy(to_float(batch)).double().softmax(1) for batch in batches]).numpy()

@@ -6,7 +6,7 @@ import pytest
 from agents import find_game
 from agents.games import atari
 from agents.play import at_random, play, replay_steps
-from bench.datasets.replay import Replay
+from bench.datasets.dataset import Replay
 from bench.datasets.trace import Episode, encode, spread
 from bench.identity import digest
 

@@ -38,7 +38,7 @@ def test_a_state_without_objects_draws():
     from bench.identity import Identity
     from bench.maps.spec import ExplainerSpec
     from bench.metrics import Case
-    from bench.metrics.objects import connected_objects
+    from bench.metrics.audit import connected_objects
     from bench.pictures.counterfactuals import analyse, draw
     from bench.report.figures.style import render
 

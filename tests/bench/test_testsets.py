@@ -9,7 +9,7 @@ import bench
 from agents import find_game
 from bench.datasets.agent import AgentSpec
 from bench.datasets.collect import collect_trace
-from bench.datasets.replay import Replay, Split
+from bench.datasets.dataset import Replay, Split
 from bench.datasets.trace import SHIPPED, read_trace, spread
 from bench.errors import InputError, RunError
 from bench.jobs.cache import Cache

@@ -13,7 +13,7 @@ import torch
 import agents
 import bench
 import explainers
-from bench.jobs.isolation import isolated
+from bench.jobs.process import isolated
 from bench.metrics.curves import curves
 from explainers.wrappers import LowPrecision
 from tests import peers

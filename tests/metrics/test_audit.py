@@ -13,15 +13,23 @@ from agents.references import Reference, to_float
 from bench.identity import Identity
 from bench.maps.spec import ExplainerSpec
 from bench.metrics import Case
-from bench.metrics.blind_share import blind_share, half
-from bench.metrics.budgets import Budgets
-from bench.metrics.counterfactual import Counterfactual
-from bench.metrics.objects import connected_objects, importance_shares, leading_objects
-from bench.metrics.randomization import randomized
+from bench.metrics.altered_agents import blind_share, half, randomized
+from bench.metrics.altered_questions import (
+    CleanReference,
+    Stability,
+    Steering,
+    middle_action,
+    with_noise,
+)
+from bench.metrics.audit import (
+    Budgets,
+    Counterfactual,
+    connected_objects,
+    gini,
+    importance_shares,
+    leading_objects,
+)
 from bench.metrics.ranking import rank_correlation
-from bench.metrics.sparsity import gini
-from bench.metrics.stability import CleanReference, Stability, with_noise
-from bench.metrics.steering import Steering, middle_action
 from explainers.wrappers import Blinded
 
 small = arrays(float, (3, 4), elements=st.integers(0, 5))

@@ -44,10 +44,10 @@ def test_a_changed_formula_is_refused_until_its_version_is_raised(edit, monkeypa
 
 
 def test_messages_loaders_and_reports_are_no_part_of_any_formula(edit):
-    modules = ["bench.datasets.collect", "bench.datasets.replay", "bench.maps.explaining"]
+    modules = ["bench.datasets.collect", "bench.datasets.dataset", "bench.maps.explaining"]
     before = formulas.formulas(), list(map(digests.formula_digest, modules))
     edit("agents/policies/loading.py", "There is no file", "We found no file")
     edit("agents/policies/loading.py", "TRIAL_STEPS = ", "TRIAL_STEPS = 1 + ")
-    edit("bench/datasets/replay.py", "gave other states", "led to other states")
+    edit("bench/datasets/dataset.py", "gave other states", "led to other states")
     edit("bench/report/terminal.py", "WIDTH = ", "WIDTH = 1 + ")
     assert (formulas.formulas(), list(map(digests.formula_digest, modules))) == before

@@ -7,10 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agents import find_game
-from bench.truth.certificate import MarkedState
+from bench.truth.certificate import MarkedState, localization, pointing
 from bench.truth.marks import NAMES, Canvas, pattern
 from bench.truth.rules import RULES, targets
-from bench.truth.scores import localization, pointing
 
 RULE = {rule.name: rule for rule in RULES}
 

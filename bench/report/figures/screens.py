@@ -12,7 +12,7 @@ from scipy.ndimage import binary_dilation
 
 from bench.errors import InputError
 from bench.report.figures.style import View, heat_legend, overlaid, wrapped
-from bench.store.gallery import Gallery
+from bench.store.folders import Gallery
 
 USUAL_STATES = 3
 ZOOM = 3

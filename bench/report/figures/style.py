@@ -20,7 +20,7 @@ from rich.cells import chop_cells
 
 from bench.report.typesetting import WIDTHS
 from bench.statistics.scores import EnvScores, RowScores
-from bench.store.gallery import Gallery
+from bench.store.folders import Gallery
 
 OKABE_ITO = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#000000")
 DASHES = ("-", "--", "-.", ":")

@@ -1,10 +1,10 @@
-"""`table` and `figure`."""
+"""The commands that read stored results: `report`, `table`, `figure` and `compare`."""
 
 import warnings
 from pathlib import Path
 from typing import Annotated, Literal
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 from bench.cli import shared
 
@@ -92,3 +92,56 @@ def figure(
         width=width,
     )
     print(f"Wrote {to}")
+
+
+def compare(
+    baseline: Annotated[Path, Argument(help="A folder results/NAME.")],
+    candidate: Annotated[Path, Argument(help="Another.")],
+    strict: Annotated[
+        bool, Option("--strict", help="Fail on any change beyond the tolerance, even a gain.")
+    ] = False,
+    tolerance: Annotated[
+        list[str] | None,
+        Option(metavar="[[EXPLAINER:]METRIC=]VALUE", help="0.01 by default. * matches anything."),
+    ] = None,
+    markdown: Annotated[Path | None, Option(help="Write a summary to this file.")] = None,
+    junit: Annotated[Path | None, Option(help="Write JUnit XML to this file.")] = None,
+) -> None:
+    """Check for regressions. Exits 1 if there is one, and 2 if the results are not comparable."""
+    from bench.compare import Tolerance, changes, to_junit, to_markdown, to_text
+    from bench.files import require_writable
+    from bench.statistics.scores import read_results
+
+    for flag, path in (("--markdown", markdown), ("--junit", junit)):
+        if path and not path.exists():
+            require_writable(path.parent, flag)
+            path.parent.mkdir(parents=True, exist_ok=True)
+    tolerances = [Tolerance.parse(text) for text in tolerance or []]
+    found = changes(read_results(baseline), read_results(candidate), tolerances)
+    print(to_text(found, strict))
+    if markdown:
+        markdown.write_text(to_markdown(found, strict), encoding="utf-8")
+    if junit:
+        junit.write_bytes(to_junit(found, strict))
+    raise Exit(1 if any(change.fails(strict) for change in found) else 0)
+
+
+def report(
+    name: Annotated[
+        str | None, Argument(help="A name under results/, or a folder; by default, all.")
+    ] = None,
+    out: shared.Out = Path(),
+) -> None:
+    """Rebuild reports from stored results."""
+    from bench.files import require_writable
+    from bench.jobs.progress import plain_console
+    from bench.report.build import build_report
+    from bench.report.terminal import print_summary
+
+    console = plain_console()
+    for stored in shared.stored_results(out, name):
+        beside = stored.parent.parent if stored.parent.name == "results" else Path()
+        reports = (beside if out == Path() else out.expanduser()) / "reports" / stored.name
+        require_writable(reports, "--out")
+        print_summary(build_report(stored, reports), console)
+        console.print(f"\nTables, figures and index.html: {reports}")

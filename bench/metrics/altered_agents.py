@@ -1,5 +1,6 @@
-"""How much of a map falls on a half of the screen that the agent cannot see."""
+"""The metrics of the deep audit that explain an altered agent: half blind, or with new weights."""
 
+import copy
 import math
 from dataclasses import dataclass, replace
 from typing import Any
@@ -14,16 +15,16 @@ from bench.jobs.cache import Cache
 from bench.maps.explaining import Explain
 from bench.maps.trial import Trial, Variant
 from bench.metrics.base import Case, Metric, Score, audited_maps
-from bench.metrics.ranking import is_constant, live_ranks, ranks
+from bench.metrics.ranking import is_constant, live_ranks, rank_correlation, ranks
 from bench.settings import Settings
-from bench.store.columns import share
+from bench.store.columns import unit_column
 from explainers.wrappers import Blinded
 
 SIDES = ("left", "right")
 
 
 def blind_share(rank: np.ndarray, live: np.ndarray, hidden: np.ndarray) -> float:
-    """The share of the top k live pixels that are hidden; k is a quarter of the visible ones."""
+    """Return the hidden share of the top k live pixels, where k is a quarter of the visible."""
     k = math.ceil((live & ~hidden).sum() / 4)
     if k == 0 or not (live & hidden).any():
         return math.nan
@@ -31,14 +32,14 @@ def blind_share(rank: np.ndarray, live: np.ndarray, hidden: np.ndarray) -> float
 
 
 def half(side: str, height: int, width: int) -> np.ndarray:
-    """(H,W): the "left" or the "right" half of a frame."""
+    """Return an (H,W) mask of the "left" or the "right" half of a frame."""
     left = np.arange(width) < width // 2
     return np.tile(left if side == "left" else ~left, (height, 1))
 
 
 @dataclass(frozen=True)
 class HalfBlind(Variant):
-    """Always sees the median frame on one side, and is asked about its own greedy actions."""
+    """This agent sees the median frame on one side, and is asked about its own actions."""
 
     metric = "blind_share"
     side: str
@@ -58,7 +59,10 @@ class HalfBlind(Variant):
 
 
 class BlindShare(Metric):
-    columns = (share("audit", "blind_share", "blind share", "lower"),)
+    """How much of a map falls on a half of the screen that the agent cannot see."""
+
+    name = "blind_share"
+    columns = (unit_column("audit", "blind_share", "blind share", "lower"),)
     every_seed = False
     calls_explainer = True
 
@@ -76,3 +80,43 @@ class BlindShare(Metric):
             if not is_constant(saliency)
         ]
         return {"blind_share": np.mean(shares) if shares else math.nan}
+
+
+def randomized(policy: nn.Module, seed: int = 0) -> nn.Module:
+    """Return a copy on the CPU, with every layer initialised afresh."""
+    fresh = copy.deepcopy(policy).cpu()
+    with torch.random.fork_rng(devices=[]), torch.no_grad():
+        torch.manual_seed(seed)
+        for parameter in fresh.parameters():  # For those that no `reset_parameters` covers.
+            parameter.normal_(0, float(parameter.square().mean().sqrt()))
+        for module in fresh.modules():
+            if callable(reset := getattr(module, "reset_parameters", None)):
+                reset()
+    return fresh
+
+
+class Randomized(Variant):
+    """This agent has new weights, and is still asked about the intact agent's actions."""
+
+    metric = "randomization"
+
+    def policy(self, data: Dataset, cache: Cache) -> nn.Module:
+        return randomized(data.agent.policy())
+
+
+class Randomization(Metric):
+    """How much of a map survives when the weights are drawn afresh (Adebayo et al., 2018)."""
+
+    name = "randomization"
+    columns = (unit_column("audit", "randomization", "randomization", "lower"),)
+    every_seed = False
+    calls_explainer = True
+
+    def jobs(self, trial: Trial, settings: Settings) -> list[Score]:
+        altered = replace(trial, variant=Randomized())
+        audited = audited_maps(trial, settings)
+        return [Score(self, maps, (Explain(altered, maps.shard),)) for maps in audited]
+
+    def measure(self, case: Case) -> dict[str, float]:
+        (other,) = case.other_maps
+        return {"randomization": abs(rank_correlation(case.saliency, other, case.live))}
