@@ -51,7 +51,8 @@ def one_probe_at_a_time(policy, state, action, score, reference=None, stride=5):
         return policy(torch.tensor(image, dtype=torch.float32)[None])[0].double().numpy()
 
     frames = state.numpy()
-    q, scores = outputs(frames), np.zeros(frames[0, ::stride, ::stride].shape)
+    q = outputs(frames)
+    scores = np.zeros(frames[0, ::stride, ::stride].shape)
     for row, column in np.ndindex(scores.shape):
         probe = literal_probe(stride * row, stride * column, frames.shape[1:])
         if reference is None:

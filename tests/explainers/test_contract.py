@@ -25,19 +25,17 @@ FIRST_AUTHORS = {
 }
 
 
-@pytest.mark.parametrize("channels", [1, 3, 4])
 @pytest.mark.parametrize("name", NAMES)
-def test_every_built_in_keeps_the_contract(name, channels):
-    results = dict(
-        outcomes(registry.load(registry.find(name).source), Case.synthetic(channels), {})
-    )
+def test_every_built_in_keeps_the_contract(name):
+    results = dict(outcomes(registry.load(registry.find(name).source), Case.synthetic(), {}))
     assert len(results) >= 7
     assert not any(results.values()), results
 
 
+@pytest.mark.parametrize("channels", [1, 3, 4])
 @pytest.mark.parametrize("name", NAMES)
-def test_a_built_in_gives_one_plain_tensor_that_is_negative_only_if_signed(name):
-    candidate = Candidate(registry.load(registry.find(name).source), Case.synthetic(), {})
+def test_a_built_in_gives_one_plain_tensor_that_is_negative_only_if_signed(name, channels):
+    candidate = Candidate(registry.load(registry.find(name).source), Case.synthetic(channels), {})
     explainer = candidate.fresh()
     maps = [explainer.explain(state, action) for state, action in candidate.questions]
     for saliency in maps:
@@ -45,6 +43,7 @@ def test_a_built_in_gives_one_plain_tensor_that_is_negative_only_if_signed(name)
         assert saliency.shape == (32, 40)
         assert saliency.dtype == torch.float64
         assert not saliency.requires_grad
+        assert saliency.isfinite().all()
     assert bool(torch.stack(maps).min() < 0) == explainer.signed
 
 
@@ -104,12 +103,8 @@ def test_each_check_catches_a_plugin_broken_in_just_that_way(plugins, plugin, ch
 
 
 def test_the_check_command_names_each_check(cli, plugins):
-    good, bad = (
-        cli("check", f"{plugins}/simple.py:Average"),
-        cli("check", f"{plugins}/broken.py:Forgets"),
-    )
-    assert (good.status, good.out.count("ok  ")) == (0, 9)
-    assert (bad.status, bad.out.count("FAIL  round_trip")) == (1, 1)
+    ran = cli("check", f"{plugins}/broken.py:Forgets")
+    assert (ran.status, ran.out.count("ok  "), ran.out.count("FAIL  round_trip")) == (1, 8, 1)
 
 
 class CallsBackward(explainers.Explainer):

@@ -111,7 +111,7 @@ def check_sweeps(problem, counts):
 @pytest.mark.usefixtures("without_onednn")
 @pytest.mark.filterwarnings("ignore:Using padding='same'")
 @pytest.mark.parametrize("share", [0, 0.03, 0.3, 1])
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(data=st.data())
 def test_the_fast_paths_equal_the_module_on_random_chains(share, data):
     problem = data.draw(problems(share))

@@ -48,12 +48,14 @@ def test_the_probe_has_the_published_shape():
 @pytest.mark.parametrize(
     ("name", "score"), [("greydanus", peers.greydanus_score), ("sarfa", peers.sarfa_score)]
 )
-def test_each_probes_score_lands_on_its_centre(sample, name, score):
-    policy, state, reference, action = sample
-    expected = peers.one_probe_at_a_time(policy, state, action, score)
-    found = explainers.create(name, policy, reference).explain(state, action)
-    np.testing.assert_allclose(found[::5, ::5], expected, atol=1e-4 * expected.max() + 1e-5)
-    np.testing.assert_allclose(found[::5, 2:80:5], 0.6 * found[::5, :80:5] + 0.4 * found[::5, 5::5])
+def test_each_probes_score_lands_on_its_centre(name, score):
+    case = Case.synthetic()
+    state = case.states[0]
+    expected = peers.one_probe_at_a_time(case.policy, state, 1, score)
+    found = explainers.create(name, case.policy, case.reference).explain(state, 1)
+    assert expected.max() > 1e-4
+    np.testing.assert_allclose(found[::5, ::5], expected, atol=1e-4 * expected.max())
+    np.testing.assert_allclose(found[::5, 2:35:5], 0.6 * found[::5, :35:5] + 0.4 * found[::5, 5::5])
 
 
 @pytest.mark.parametrize(
