@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from explainers.errors import ContractError, ExplainerError
+from explainers.errors import ContractError, ExplainerError, UnsupportedAgentError
 from explainers.registry import create
 
 if TYPE_CHECKING:
@@ -18,6 +18,7 @@ __all__ = [
     "ExplainerError",
     "LearnedExplainer",
     "Overlays",
+    "UnsupportedAgentError",
     "check",
     "create",
     "log_odds",

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.utils.data import Dataset
 
 from explainers.options import resolve_options
+from explainers.wrappers import network_of
 
 Reference = Callable[[Tensor], Tensor]
 
@@ -23,6 +24,9 @@ class Explainer:
 
     `policy` is a frozen, differentiable module in eval mode, from (B,C,H,W) in [0,1] to (B,K)
     logits or Q-values. `reference(states)` is what one state or a batch shows when masked out.
+
+    `network` is the user's own module, which runs whenever `policy` is called. A subclass may use
+    that name for a network of its own.
     """
 
     title: ClassVar[str] = ""
@@ -54,6 +58,8 @@ class Explainer:
         options: Any = None,
     ) -> None:
         self.policy = policy
+        if not hasattr(type(self), "network") and not hasattr(self, "network"):
+            self.network: Any = network_of(policy)
         self.reference: Reference = (
             reference if callable(reference) else _fixed_reference(reference)
         )

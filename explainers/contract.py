@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from explainers.base import Explainer, LearnedExplainer, Reference
 from explainers.diagnosis import describe_error
-from explainers.errors import ContractError
+from explainers.errors import ContractError, UnsupportedAgentError
 from explainers.maps import as_map
 from explainers.options import resolve_options
 
@@ -236,6 +236,8 @@ def outcomes(
             run_check(candidate)
         except ContractError as error:
             failure = str(error)
+        except UnsupportedAgentError as error:
+            failure = f"It does not apply here, because {error}. Check it with another agent."
         except (Exception, SystemExit) as error:
             failure = describe_error(error, cls)
         yield run_check.__name__, failure

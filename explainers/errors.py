@@ -12,6 +12,13 @@ class ContractError(AssertionError):
     """An explainer breaks the contract. The message says how to mend it."""
 
 
+class UnsupportedAgentError(ValueError):
+    """An explainer cannot apply to this agent.
+
+    The message is the reason, as a clause such as "the agent has no gradients".
+    """
+
+
 def suggestion(name: str, known: Iterable[str], otherwise: str = "") -> str:
     """Suggest the name closest to a mistyped one. Failing that, give `otherwise` or a list."""
     choices = {choice.lower(): choice for choice in known}

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from explainers.base import Explainer
 from explainers.masking import Overlays, batches
+from explainers.targets import finite_logits
 
 
 class ProbeExplainer(Explainer):
@@ -49,7 +50,7 @@ class ProbeExplainer(Explainer):
             # The clean outputs share the probes' batch, so that rounding adds no false change.
             clean = torch.zeros(1, height, width)
             masks = torch.cat([clean, probes(centres, (height, width), self.options.radius)])
-            outputs = overlays.logits(masks).double()
+            outputs = finite_logits(overlays.logits(masks))
             scores.append(self.score(outputs[0], outputs[1:], action))
         grid = torch.cat(scores).view(len(rows), len(columns)).cpu().numpy()
         places = np.indices((height, width)) / stride

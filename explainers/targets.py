@@ -6,12 +6,29 @@ or by 37 in float64. The log-odds never saturate, and p and ln p follow from the
 """
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+
+from explainers.errors import UnsupportedAgentError
+
+MASKED_GAP = 1e6
+"""An action whose logit lies this far below the largest has been masked out as illegal."""
+MASKED_LOGIT = -1e8
+"""This stands in for a logit of −inf, whose difference from itself would be NaN."""
+
+
+def is_masked(logits: Tensor) -> Tensor:
+    """Tell which of the (…,K) logits belong to illegal actions, filled with −1e8, −inf or such."""
+    return logits < logits.amax(-1, keepdim=True) - MASKED_GAP
+
+
+def finite_logits(logits: Tensor) -> Tensor:
+    """Return the logits in float64, with a finite number for each action masked by −inf."""
+    return logits.double().masked_fill(logits.isneginf(), MASKED_LOGIT)
 
 
 def log_odds(logits: Tensor, action: int) -> Tensor:
     """Return the action's (…) log-odds ln p/(1−p), in float64, from (…,K) logits."""
-    logits = logits.double()
+    logits = finite_logits(logits)
     others = torch.arange(logits.shape[-1], device=logits.device) != action
     return logits[..., action] - logits[..., others].logsumexp(-1)
 
@@ -22,11 +39,14 @@ def probability_drop(before: Tensor, after: Tensor) -> Tensor:
     return torch.where(before > 0, near_one, before.sigmoid() - after.sigmoid())
 
 
-def require_gradients(logits: Tensor) -> Tensor:
-    """Return the logits, or raise an error if they do not lead back to the states."""
+def differentiable_logits(policy: nn.Module, states: Tensor) -> Tensor:
+    """Return the logits of states that require gradients, or refuse a policy that gives none."""
+    if not all(getattr(module, "has_gradients", True) for module in policy.modules()):
+        raise UnsupportedAgentError("the agent has no gradients")
+    logits = policy(states.clone())  # The policy may write to its input.
     if not logits.requires_grad:
-        raise ValueError(
-            "The policy gives no gradients: it is quantized, detaches its output or runs under "
-            "no_grad. Give a differentiable one, or leave the gradient methods out."
+        raise UnsupportedAgentError(
+            "the agent gives no gradients (it is quantized, detaches its output or runs under "
+            "no_grad)"
         )
     return logits

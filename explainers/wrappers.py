@@ -13,6 +13,7 @@ class Blinded(nn.Module):
     Wherever the (H,W) `hidden` is true, the policy sees the (C,H,W) `image` in place of the state.
     """
 
+    wraps = "policy"
     hidden: Tensor
     image: Tensor
 
@@ -32,6 +33,8 @@ class Blinded(nn.Module):
 
 class LowPrecision(nn.Module):
     """This wrapper runs a policy in a lower precision, and answers in float32."""
+
+    wraps = "policy"
 
     def __init__(self, policy: nn.Module, precision: str) -> None:
         super().__init__()
@@ -58,6 +61,15 @@ def delegate_of(module: nn.Module) -> nn.Module | None:
     """
     name = vars(type(module)).get("delegates_to")
     return module.get_submodule(name) if name else None
+
+
+def network_of(policy: nn.Module) -> nn.Module:
+    """Return the user's own module, from inside the wrappers around it.
+
+    A wrapper's class names the child that it wraps in `wraps`, or in `delegates_to`.
+    """
+    name = getattr(type(policy), "wraps", None) or getattr(type(policy), "delegates_to", None)
+    return network_of(policy.get_submodule(name)) if name else policy
 
 
 class QueryCounter:

@@ -4,7 +4,6 @@ Gradient-based Localization".
 It explains the action's log-odds, whose gradient is a positive multiple of the log-probability's.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,14 +12,18 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from explainers.base import Explainer
-from explainers.methods.interception import ACTIVATIONS, Intercepted, require_python
-from explainers.targets import log_odds, require_gradients
+from explainers.errors import UnsupportedAgentError
+from explainers.methods.interception import ACTIVATIONS, Call, Intercepted, require_python
+from explainers.targets import differentiable_logits, log_odds
 
 CONVOLUTIONS = {"conv2d", "convolution"}
 BEFORE_ACTIVATION = {
     *("batch_norm", "group_norm", "layer_norm", "instance_norm", "max_pool2d", "avg_pool2d"),
     *("add", "mul", "dropout", "dropout2d", "contiguous", "clone", "flatten", "view", "reshape"),
+    *("sub", "div", "to", "float", "double", "half", "bfloat16"),
 }
+SELECTIONS = {"where", "masked_fill", "mul"}
+"""Functions with which a ReLU can be written out, as in `x * (x > 0)`."""
 ROUNDING = 1e-6
 
 
@@ -44,6 +47,10 @@ class GradCam(Explainer):
 
     def explain(self, state: Tensor, action: int) -> Tensor:
         layers = self._features_and_gradients(state, action)
+        if not layers:
+            raise UnsupportedAgentError(
+                "the agent's action depends on no convolution, which Grad-CAM needs"
+            )
         if not -len(layers) <= self.options.layer < len(layers):
             raise ValueError(
                 f"The action depends on {len(layers)} convolutions, so none is number "
@@ -60,21 +67,20 @@ class GradCam(Explainer):
 
         n is 1, unless the policy passes the frames through it as a batch.
         """
-        require_python(self.policy, "gradcam")
-        inputs = state.detach()[None].requires_grad_().clone()
+        require_python(self.policy, self.title)
+        inputs = state.detach()[None].requires_grad_()
         recorder = _Recorder()
         with Intercepted(recorder):
-            logits = self.policy(inputs)
-        score = log_odds(require_gradients(logits), action)
+            logits = differentiable_logits(self.policy, inputs)
+        score = log_odds(logits, action)
         if not recorder.outputs:
             return []
         tensors = [output.tensor for output in recorder.outputs]
         gradients = torch.autograd.grad(score, tensors, allow_unused=True)
-        layers = [
-            (output.unflattened(output.tensor), output.unflattened(gradient))
-            for output, gradient in zip(recorder.outputs, gradients, strict=True)
-            if gradient is not None
-        ]
+        layers = []
+        for output, gradient in zip(recorder.outputs, gradients, strict=True):
+            if gradient is not None:
+                layers.append((output.unflattened(output.tensor), output.unflattened(gradient)))
         # A branch that adds the same to every logit, as a dueling network's value does, is
         # connected to the score but has no effect on it.
         sizes = [float(gradient.abs().sum()) for _, gradient in layers]
@@ -89,18 +95,34 @@ class _Output:
 
     tensor: Tensor
     shape: torch.Size
-    rectified: bool = False
+    before_activation: Tensor | None = None
+    """What the activation was given, once there has been one."""
 
     def unflattened(self, values: Tensor) -> Tensor:
         return values.detach().reshape(self.shape).double()
 
-    def follow(self, name: str, result: Tensor) -> None:
-        """Move on to the result of a call that took `tensor`, if it holds the same channels."""
+    def follow(self, call: Call, result: Tensor) -> None:
+        """Move on to the result of a call that took `tensor`, unless the activation is complete."""
+        if self.before_activation is not None:
+            if call.name == "mul" and call.takes(self.before_activation):  # As in x·sigmoid(x).
+                self._move_to(result)
+        elif call.name in ACTIVATIONS or (call.name in SELECTIONS and _takes_a_condition(call)):
+            inputs = self.tensor
+            if self._move_to(result):
+                self.before_activation = inputs
+        elif call.name in BEFORE_ACTIVATION:
+            self._move_to(result)
+
+    def _move_to(self, result: Tensor) -> bool:
+        """Take the result as the output if it holds the same channels, and say whether it does."""
+        if not result.requires_grad:
+            return False
         if result.ndim == 4 and result.shape[:2] == self.shape[:2] and _is_spatial(result):
             self.shape = result.shape
         elif result.shape != (self.shape[0], self.shape[1:].numel()):
-            return
-        self.tensor, self.rectified = result, name in ACTIVATIONS
+            return False
+        self.tensor = result
+        return True
 
 
 class _Recorder:
@@ -109,16 +131,21 @@ class _Recorder:
     def __init__(self) -> None:
         self.outputs: list[_Output] = []
 
-    def __call__(self, name: str, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        result = function(*args, **kwargs)
-        if name in CONVOLUTIONS and result.requires_grad and _is_spatial(result):
+    def __call__(self, call: Call) -> Any:
+        result = call.run()
+        if call.name in CONVOLUTIONS and result.requires_grad and _is_spatial(result):
             self.outputs.append(_Output(result, result.shape))
-        elif name in ACTIVATIONS or name in BEFORE_ACTIVATION:
-            for output in self.outputs:
-                taken = any(given is output.tensor for given in (*args, *kwargs.values()))
-                if taken and not output.rectified:
-                    output.follow(name, result)
+            return result
+        for output in self.outputs:
+            if call.takes(output.tensor):
+                output.follow(call, result)
         return result
+
+
+def _takes_a_condition(call: Call) -> bool:
+    """Tell whether a call has a boolean operand with a value for each of its features."""
+    largest = max(tensor.numel() for tensor in call.tensors)
+    return any(tensor.dtype == torch.bool and tensor.numel() == largest for tensor in call.tensors)
 
 
 def _is_spatial(features: Tensor) -> bool:

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 
 from explainers.base import Explainer
 from explainers.methods.captum import captum_attr, seeded, with_captum
-from explainers.targets import log_odds, require_gradients
+from explainers.targets import differentiable_logits, log_odds
 
 BATCH = 64
 
@@ -122,7 +122,7 @@ class _LogProbability(torch.autograd.Function):
     def forward(context: Any, states: Tensor, policy: nn.Module, action: int) -> Tensor:
         inputs = states.detach().float().requires_grad_()
         with torch.enable_grad():
-            odds = log_odds(require_gradients(policy(inputs.clone())), action)
+            odds = log_odds(differentiable_logits(policy, inputs), action)
             (slopes,) = torch.autograd.grad(odds.sum(), inputs)
         context.save_for_backward(slopes, (-odds.detach()).sigmoid())
         return F.logsigmoid(odds.detach())

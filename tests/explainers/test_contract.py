@@ -167,3 +167,10 @@ def test_an_error_is_traced_to_the_users_line(method, offset, hinted):
     assert f"test_contract.py:{line}" in str(caught.value)
     assert linecache.getline(__file__, line).strip() in str(caught.value)
     assert ("Call requires_grad_()" in str(caught.value)) == hinted
+
+
+def test_a_check_says_why_an_explainer_does_not_apply_to_the_agent():
+    case = Case.synthetic()
+    case.policy.has_gradients = False
+    with pytest.raises(explainers.ContractError, match="not apply here, because the agent has no"):
+        explainers.check(registry.load(registry.find("gradient").source), case)

@@ -1,6 +1,7 @@
 """The methods that use gradients, against Captum and plain autograd, on modules of many kinds."""
 
 import copy
+import runpy
 
 import pytest
 import torch
@@ -9,7 +10,9 @@ from torch import nn
 from torch.nn import functional as F
 
 import explainers
-from explainers.wrappers import LowPrecision
+from agents.policies.user import UserPolicy
+from explainers import UnsupportedAgentError
+from explainers.wrappers import Blinded, LowPrecision
 
 pytestmark = pytest.mark.filterwarnings("ignore:Setting forward, backward hooks")
 GRADIENT_METHODS = ["gradient", "smoothgrad", "integrated-gradients", "gradcam", "deeplift"]
@@ -96,6 +99,19 @@ class Residual(nn.Module):
         return self.head(self.before_relu(states).flatten(1).relu())
 
 
+class Then(nn.Module):
+    def __init__(self, body, function):
+        super().__init__()
+        self.body, self.function = body, function
+
+    def forward(self, states):
+        return self.function(self.body(states))
+
+
+def add_160(outputs):
+    return outputs + 160
+
+
 def relu_without_assignment(features):
     features.relu_()
     return features
@@ -115,6 +131,15 @@ KINDS = {
     "value branch": lambda layers: WithValue(layers, torch.relu),
     "dueling": lambda layers: Dueling(layers, torch.relu),
     "exported": exported,
+    "clip": lambda layers: Rewritten(layers, lambda x: x.clip(min=0)),
+    "threshold": lambda layers: Rewritten(layers, nn.Threshold(0, 0)),
+    "maximum": lambda layers: Rewritten(layers, lambda x: torch.maximum(x, torch.zeros_like(x))),
+    "max, zero first": lambda layers: Rewritten(layers, lambda x: torch.max(x.new_zeros(1), x)),
+    "by keyword": lambda layers: Rewritten(layers, lambda x: torch.relu(input=x)),
+    "cast first": lambda layers: Rewritten(layers, lambda x: x.double().relu().float()),
+    "Q-values near 160": lambda layers: Then(Rewritten(layers, lambda x: x.clip(0)), add_160),
+    "log-softmax": lambda layers: Then(layers, lambda q: q.log_softmax(1)),
+    "normalised": lambda layers: Then(layers, lambda q: q - q.logsumexp(1, keepdim=True)),
 }
 
 
@@ -230,10 +255,143 @@ def test_deeplifts_shares_add_up_to_the_change_from_the_reference(build):
     assert total == pytest.approx((ends[0] - ends[1]).item(), abs=1e-6)
 
 
-def test_deeplift_refuses_an_operation_that_it_has_no_rule_for():
-    gated = Rewritten(chain(nn.ReLU()), lambda features: features * features)
-    with pytest.raises(ValueError, match="no rule"):
-        explain("deeplift", gated)
+def gate_in_place(q):
+    q = q.clone()
+    q[:, :1].mul_(q[:, 1:2].clone())
+    return q
+
+
+def through_a_buffer(q):
+    buffer = torch.zeros(len(q), 3)
+    buffer[:] = q.softmax(1)
+    return buffer
+
+
+def attention(q):
+    tokens = q[:, :, None].expand(-1, -1, 2)
+    return nn.MultiheadAttention(2, 1, batch_first=True)(tokens, tokens, tokens)[0].sum(2)
+
+
+WITHOUT_A_RULE = [
+    ("softmax", lambda q: q.softmax(1)),
+    ("softmax", through_a_buffer),
+    ("log_softmax", lambda q: q.log_softmax(1).exp()),
+    ("layer_norm", lambda q: F.layer_norm(q, (3,))),
+    ("multi_head_attention_forward", attention),
+    ("gru_cell", lambda q: nn.GRUCell(3, 3)(q)),
+    ("mul of two values that depend on the state", lambda q: q * q.sigmoid()),
+    ("mul of two values that depend on the state", gate_in_place),
+    ("maximum of two values that depend on the state", lambda q: torch.maximum(q, -q)),
+    ("div by a value that depends on the state", lambda q: torch.ones(3) / (q + 9)),
+    ("max", lambda q: q.max(1, keepdim=True).values.expand(-1, 3)),
+    ("gt", lambda q: torch.where(q > 0, q, 0)),
+    ("detach", lambda q: q.detach()),
+    ("neg without gradients", torch.no_grad()(lambda q: -q)),
+]
+
+
+@pytest.mark.parametrize(("operation", "function"), WITHOUT_A_RULE)
+def test_deeplift_names_an_operation_without_a_rule_however_small_its_effect(operation, function):
+    policy = Then(chain(nn.ReLU()), lambda q: q + 1e-6 * function(q) + 160)
+    with pytest.raises(UnsupportedAgentError) as caught:
+        explain("deeplift", policy)
+    assert str(caught.value) == f"the agent uses {operation}, for which DeepLIFT has no rule"
+
+
+def test_deeplift_ignores_an_operation_that_the_outputs_do_not_depend_on():
+    layers = chain(nn.ReLU())
+    policy = Then(layers, lambda q: (q, q.softmax(1), q.log_softmax(1))[0])
+    assert_same(explain("deeplift", policy), explain("deeplift", layers))
+
+
+@pytest.mark.parametrize("fill", [-1e8, -torch.inf])
+def test_deeplift_notices_a_detour_through_numpy_beside_a_masked_action(fill):
+    def detour(q):
+        doubled = q + torch.from_numpy(q.detach().numpy()) + 160
+        return F.pad(doubled, (0, 1), value=fill)
+
+    with pytest.raises(UnsupportedAgentError, match="do not add up"):
+        explain("deeplift", Then(chain(nn.ReLU()), detour))
+
+
+@pytest.mark.parametrize(
+    "finite", [lambda q: q.clamp(min=-1e8), lambda q: q.masked_fill(q.isneginf(), -1e8)]
+)
+def test_deeplift_follows_an_agent_that_makes_its_masked_logits_finite(finite):
+    layers = chain(nn.ReLU())
+    masked = Then(layers, lambda q: finite(F.pad(q, (0, 1), value=-torch.inf)))
+    assert_same(explain("deeplift", masked), explain("deeplift", layers))
+
+
+def test_deeplift_names_the_softmax_of_a_real_rainbow(published):
+    agent = runpy.run_path(published("rainbow-minatar/load.py"))["agent"]()
+    deeplift = explainers.create("deeplift", agent, torch.zeros_like)
+    with pytest.raises(UnsupportedAgentError, match="uses softmax, for"):
+        deeplift.explain(torch.rand(16, 10, 10).round(), 0)
+
+
+@pytest.mark.parametrize("fill", [-1e8, -torch.inf])
+@pytest.mark.parametrize("name", [*GRADIENT_METHODS, "occlusion", "greydanus", "sarfa"])
+def test_a_masked_action_changes_no_map(name, fill):
+    layers = chain(nn.ReLU())
+    masked = Then(layers, lambda q: F.pad(q, (0, 1), value=fill))
+    assert_same(explain(name, masked), explain(name, layers))
+    assert explainers.create(name, masked, REFERENCE).explain(STATE, 3).isfinite().all()
+
+
+@pytest.mark.parametrize(
+    ("written_out", "layer"),
+    [
+        (lambda x: torch.where(x > 0, x, 0), nn.ReLU()),
+        (lambda x: x.masked_fill(x < 0, 0), nn.ReLU()),
+        (lambda x: x * (x > 0), nn.ReLU()),
+        (lambda x: torch.maximum(x, 0.1 * x), nn.LeakyReLU(0.1)),
+        (lambda x: x * x.sigmoid(), nn.SiLU()),
+    ],
+    ids=["where", "masked_fill", "product", "leaky", "swish"],
+)
+def test_gradcam_knows_an_activation_that_is_written_out(written_out, layer):
+    policy = chain(layer, nn.MaxPool2d(2))
+    expected = captum_cam(policy, layer)
+    policy[3] = Then(nn.Identity(), written_out)
+    assert_same(explain("gradcam", policy), expected)
+
+
+@pytest.mark.parametrize("name", GRADIENT_METHODS)
+def test_an_agent_declared_without_gradients_is_unsupported(name):
+    network = chain(nn.ReLU())
+    network.has_gradients = False
+    with pytest.raises(UnsupportedAgentError, match=r"^the agent has no gradients$"):
+        explain(name, LowPrecision(UserPolicy(network), "bfloat16"))
+
+
+def test_an_explainer_reaches_the_users_own_module_through_the_wrappers():
+    network = chain(nn.ReLU())
+    blinded = Blinded(UserPolicy(network), STATE[0] > 0.5, REFERENCE)
+    for policy in (network, UserPolicy(network), LowPrecision(blinded, "bfloat16")):
+        assert explainers.Explainer(policy, REFERENCE).network is network
+
+
+def test_a_plugin_keeps_a_network_of_its_own():
+    own = nn.Identity()
+
+    class Declared(explainers.Explainer):
+        network = None
+
+    class AssignedFirst(explainers.Explainer):
+        def __init__(self, *arguments):
+            self.network = own
+            super().__init__(*arguments)
+
+    class AssignedLater(explainers.Explainer, nn.Module):
+        def __init__(self, *arguments):
+            nn.Module.__init__(self)
+            super().__init__(*arguments)
+            self.network = own
+
+    assert Declared(chain(), REFERENCE).network is None
+    assert AssignedFirst(chain(), REFERENCE).network is own
+    assert AssignedLater(chain(), REFERENCE).network is own
 
 
 @pytest.mark.parametrize("name", GRADIENT_METHODS)
@@ -255,7 +413,7 @@ def test_a_policy_may_change_its_input_in_place(name):
 def test_a_policy_without_gradients_is_named_as_the_cause(name):
     policy = chain(nn.ReLU())
     policy.forward = torch.no_grad()(policy.forward)
-    with pytest.raises(ValueError, match="gives no gradients"):
+    with pytest.raises(UnsupportedAgentError, match="gives no gradients"):
         explain(name, policy)
 
 
@@ -263,12 +421,12 @@ def test_a_policy_without_gradients_is_named_as_the_cause(name):
 @pytest.mark.parametrize("name", ["gradcam", "deeplift"])
 def test_torchscript_is_named_as_the_cause(name):
     traced = torch.jit.trace(chain(nn.ReLU()), STATE[None])
-    with pytest.raises(ValueError, match="TorchScript"):
+    with pytest.raises(UnsupportedAgentError, match="TorchScript"):
         explainers.create(name, traced, REFERENCE).explain(STATE, ACTION)
 
 
 def test_gradcam_says_how_many_convolutions_there_are():
     with pytest.raises(ValueError, match="depends on 2 convolutions, so none is number 2"):
         explain("gradcam", chain(nn.ReLU()), layer=2)
-    with pytest.raises(ValueError, match="depends on 0 convolutions"):
+    with pytest.raises(UnsupportedAgentError, match="no convolution"):
         explain("gradcam", nn.Sequential(nn.Flatten(), nn.Linear(STATE.numel(), 3)))
