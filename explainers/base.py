@@ -71,7 +71,8 @@ class Explainer:
     def explain(self, state: Tensor, action: int) -> Any:
         """Return a finite (H,W) or (C,H,W) map for a (C,H,W) state. Higher matters more.
 
-        Every built-in returns an (H,W) float64 tensor on the state's device.
+        Every built-in returns a float64 tensor on the state's device. It is (H,W), unless the
+        built-in's option `frames` is set.
         """
         raise NotImplementedError(f"{type(self).__name__} must define explain(state, action).")
 

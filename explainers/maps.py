@@ -8,8 +8,41 @@ import torch
 from explainers.errors import ContractError
 
 
+def channels_per_frame(channels: int) -> int:
+    """Return 3 if a state with so many channels is a stack of colour frames, and 1 if it is grey.
+
+    Any multiple of three is taken for colour, so three channels are one colour frame.
+    """
+    return 3 if channels % 3 == 0 else 1
+
+
+def frame_count(channels: int) -> int:
+    """Return the number of frames F in a state with so many channels."""
+    return channels // channels_per_frame(channels)
+
+
 def as_map(output: Any, state_shape: tuple[int, ...], outputs_mask: bool) -> np.ndarray:
     """Check the output for a (C,H,W) state, and return it as a new (H,W) float64 array."""
+    values = _checked(output, state_shape, outputs_mask)
+    return values.reshape(-1, *state_shape[1:]).mean(0, dtype=np.float64)
+
+
+def as_frame_maps(
+    output: Any, state_shape: tuple[int, ...], outputs_mask: bool
+) -> np.ndarray | None:
+    """Check the output for a (C,H,W) state, and return it as a new (F,H,W) float64 array.
+
+    A colour frame's channels are summed. Return None if the output is one map for all channels.
+    """
+    values = _checked(output, state_shape, outputs_mask)
+    if values.shape != tuple(state_shape):
+        return None
+    channels, height, width = state_shape
+    return values.reshape(frame_count(channels), -1, height, width).sum(1, dtype=np.float64)
+
+
+def _checked(output: Any, state_shape: tuple[int, ...], outputs_mask: bool) -> np.ndarray:
+    """Return an explainer's output as an array, or raise an error that says how to mend it."""
     if torch.is_tensor(output):
         output = output.detach().cpu().double().numpy()
     values = np.asarray(output)
@@ -31,4 +64,4 @@ def as_map(output: Any, state_shape: tuple[int, ...], outputs_mask: bool) -> np.
             f"The map runs from {values.min():.3g} to {values.max():.3g}, but outputs_mask is "
             "set. Keep it in [0,1], or set outputs_mask = False."
         )
-    return values.reshape(-1, *frame).mean(0, dtype=np.float64)
+    return values

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from explainers.fast.chains import plain_chain
 from explainers.fast.patterns import MAX_GROUPS, PatternChain
 from explainers.fast.sparse import SparseChain
+from explainers.maps import channels_per_frame, frame_count
 
 BATCH = 128
 """Whole images that a policy is given at once."""
@@ -48,7 +49,9 @@ class Overlays:
 
         self.live = live_pixels(state, reference).flatten().nonzero()[:, 0]
         """(L,) indices into the flattened (H,W) of the pixels where a mask can have an effect."""
-        self._size = tuple(state.shape[1:])
+        self._policy = policy
+        self._state = state
+        self._reference = reference
         self._path: SparseChain | _WholeImages
         self._patterns: PatternChain | None = None
         if chain:
@@ -58,10 +61,21 @@ class Overlays:
             self._path = _WholeImages(policy, state, reference, self.live)
 
     def logits(self, masks: Tensor) -> Tensor:
-        """Return the (B,K) outputs under (B,H,W) masks in [0,1]."""
-        if masks.shape[1:] != self._size:
-            height, width = self._size
-            raise ValueError(f"Masks must be (B,{height},{width}), not {tuple(masks.shape)}.")
+        """Return the (B,K) outputs under masks in [0,1].
+
+        (B,H,W) masks cover all the frames alike. (B,F,H,W) masks have a layer for each frame.
+        """
+        channels, height, width = self._state.shape
+        frames = frame_count(channels)
+        if masks.shape[1:] == (frames, height, width):
+            if frames > 1:
+                return self._frame_logits(masks)
+            masks = masks[:, 0]
+        if masks.shape[1:] != (height, width):
+            raise ValueError(
+                f"Masks must be (B,{height},{width}) or (B,{frames},{height},{width}), "
+                f"not {tuple(masks.shape)}."
+            )
         return self.live_logits(masks.flatten(1).index_select(1, self.live.to(masks.device)))
 
     @torch.no_grad()
@@ -95,6 +109,17 @@ class Overlays:
         shown = torch.cat([self.live_logits(order < part) for part in parts])
         hidden = torch.cat([self.live_logits(order >= part) for part in parts])
         return torch.stack([shown, hidden])
+
+    @torch.no_grad()
+    def _frame_logits(self, masks: Tensor) -> Tensor:
+        """Return the (B,K) outputs under (B,F,H,W) masks, by giving the policy whole images."""
+        repeats = channels_per_frame(len(self._state))
+        outputs = []
+        for batch in masks.split(BATCH):
+            weights = batch.to(self._state).repeat_interleave(repeats, dim=1)
+            images = torch.lerp(self._reference, self._state, weights).contiguous()
+            outputs.append(self._policy(images).clone())
+        return torch.cat(outputs)
 
 
 class _WholeImages:

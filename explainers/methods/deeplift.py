@@ -8,6 +8,7 @@ On a chain of layers it gives the map of Captum's `DeepLift`. It does not call t
 breaks the rule on `x.relu()`, on residual blocks and on overlapping max-pools.
 """
 
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
@@ -77,6 +78,11 @@ class DeepLift(Explainer):
   author={Shrikumar, Avanti and Greenside, Peyton and Kundaje, Anshul},
   booktitle={ICML}, year={2017}}"""
 
+    @dataclass(frozen=True)
+    class Options:
+        frames: bool = False
+        """Whether to give a (C,H,W) map, which tells the frames apart."""
+
     @torch.enable_grad()
     def explain(self, state: Tensor, action: int) -> Tensor:
         require_python(self.policy, self.title)
@@ -97,7 +103,7 @@ class DeepLift(Explainer):
             _require_sum(shares, scores[0] - scores[1], legal_logits, rules.epsilon)
         else:  # No pixel can change a masked action's probability.
             shares = torch.zeros_like(state, dtype=torch.float64)
-        return shares.mean(0)
+        return shares if self.options.frames else shares.mean(0)
 
 
 def rescale(inputs: Tensor, outputs: Tensor) -> Tensor:

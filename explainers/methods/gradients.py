@@ -31,9 +31,15 @@ class Gradient(Explainer):
   author={Simonyan, Karen and Vedaldi, Andrea and Zisserman, Andrew},
   booktitle={ICLR Workshop}, year={2014}}""")
 
+    @dataclass(frozen=True)
+    class Options:
+        frames: bool = False
+        """Whether to give a (C,H,W) map, which tells the frames apart."""
+
     def explain(self, state: Tensor, action: int) -> Tensor:
         saliency = captum_attr().Saliency(partial(log_probability, self.policy, action))
-        return saliency.attribute(_inputs(state))[0].mean(0)
+        sizes = saliency.attribute(_inputs(state))[0]
+        return sizes if self.options.frames else sizes.mean(0)
 
 
 class SmoothGrad(Explainer):
@@ -57,6 +63,8 @@ class SmoothGrad(Explainer):
         """σ of the Gaussian noise, for states in [0,1]."""
         absolute: Literal["each", "mean"] = "each"
         """Whether the absolute value is taken of each gradient, or of their mean."""
+        frames: bool = False
+        """Whether to give a (C,H,W) map, which tells the frames apart."""
 
     def explain(self, state: Tensor, action: int) -> Tensor:
         def score(noisy: Tensor) -> Tensor:
@@ -71,7 +79,8 @@ class SmoothGrad(Explainer):
                 stdevs=self.options.noise,
                 abs=self.options.absolute == "each",
             )
-        return mean[0].abs().mean(0).to(state.device)
+        sizes = mean[0].abs().to(state.device)
+        return sizes if self.options.frames else sizes.mean(0)
 
 
 class IntegratedGradients(Explainer):
@@ -92,6 +101,8 @@ class IntegratedGradients(Explainer):
     @dataclass(frozen=True)
     class Options:
         steps: Annotated[int, Field(ge=2, le=10_000)] = 50
+        frames: bool = False
+        """Whether to give a (C,H,W) map, which tells the frames apart."""
 
     def explain(self, state: Tensor, action: int) -> Tensor:
         integrated = captum_attr().IntegratedGradients(
@@ -103,7 +114,8 @@ class IntegratedGradients(Explainer):
             n_steps=self.options.steps,
             internal_batch_size=BATCH,
         )
-        return shares[0].detach().mean(0)
+        shares = shares[0].detach()
+        return shares if self.options.frames else shares.mean(0)
 
 
 def log_probability(policy: nn.Module, action: int, states: Tensor) -> Tensor:

@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from explainers.base import Explainer
+from explainers.maps import channels_per_frame, frame_count
 from explainers.masking import Overlays, batches, live_pixels
 from explainers.targets import log_odds
 
@@ -34,17 +35,35 @@ class Occlusion(Explainer):
         window: Annotated[int, Field(ge=1, le=256)] = 8
         """Pixels on a side of the square."""
         stride: Annotated[int, Field(ge=1, le=256)] = 4
+        frames: bool = False
+        """Whether to hide a square in one frame at a time, and give a (C,H,W) map."""
 
         def __post_init__(self) -> None:
             if self.stride > self.window:
                 raise ValueError("stride must not exceed window, or pixels would be skipped")
 
     def explain(self, state: Tensor, action: int) -> Tensor:
+        reference = self.reference(state)
+        if not self.options.frames:
+            return self._losses(state, reference, action)
+        per_frame = channels_per_frame(len(state))
+        maps = []
+        for frame in range(frame_count(len(state))):
+            # This reference equals the state in every other frame, so a square hides nothing there.
+            channels = slice(frame * per_frame, (frame + 1) * per_frame)
+            frame_reference = state.clone()
+            frame_reference[channels] = reference[channels]
+            maps.append(self._losses(state, frame_reference, action))
+        # The channels of a colour frame are hidden together, and share its loss equally.
+        return torch.stack(maps).repeat_interleave(per_frame, dim=0) / per_frame
+
+    def _losses(self, state: Tensor, reference: Tensor, action: int) -> Tensor:
+        """Return each pixel's (H,W) mean loss, over the squares that cover it."""
         height, width = state.shape[1:]
         window = min(self.options.window, height, width)
         stride = min(self.options.stride, window)
-        down, across = (_spans(size, window, stride).to(state) for size in (height, width))
-        reference = self.reference(state)
+        down = _spans(height, window, stride).to(state)
+        across = _spans(width, window, stride).to(state)
         live_counts = down @ live_pixels(state, reference).to(state) @ across.T
         overlays = Overlays(self.policy, reference, state)  # A mask of 1 shows the reference.
         losses = torch.zeros_like(live_counts, dtype=torch.float64)
