@@ -1,7 +1,7 @@
 """Playing a game, and playing it again from its seed and actions."""
 
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count, islice
 
@@ -96,6 +96,36 @@ def play(
             "cannot be stored. Pass `seed` on in every `reset`, and draw every random number from "
             "the environment's `np_random`."
         )
+
+
+def replay_steps(
+    game: Game, seed: int, actions: Sequence[int], wanted: Iterable[int], screens: bool = False
+) -> Iterator[Step]:
+    """Yield the `wanted` steps of a recorded episode in order, as `play` gave them.
+
+    Steps count from 0, and any that the episode does not reach are left out. Drawing takes longer
+    than emulating, so an Atari game draws only the frames that a wanted state holds.
+    """
+    wanted = set(wanted)
+    if not wanted:
+        return
+    with game.make() as env:
+        state, _ = env.reset(seed=seed)
+        stack = len(state)
+        for index, action in enumerate(actions[: max(wanted) + 1]):
+            if index in wanted:
+                kept = np.array(state, order="C")
+                screen = _screen(game, env, kept) if screens else None
+            holding_its_frame = range(index + 1, index + 1 + stack)
+            if hasattr(env, "step_unseen") and wanted.isdisjoint(holding_its_frame):
+                reward, is_over = env.step_unseen(int(action))
+            else:
+                state, reward, terminated, truncated, _ = env.step(int(action))
+                is_over = terminated or truncated
+            if index in wanted:
+                yield Step(kept, screen, int(action), float(reward))
+            if is_over:
+                return
 
 
 def _episode(

@@ -1,14 +1,19 @@
 """Atari games, as Stable-Baselines3's `AtariWrapper` and `VecFrameStack` show them on x86."""
 
+from collections import deque
+from typing import Any
+
 import numpy as np
-from ale_py import ALEInterface, LoggerMode, roms
+from ale_py import Action, ALEInterface, LoggerMode, roms
 from ale_py.env import AtariEnv
 from gymnasium import Env, spaces
-from gymnasium.wrappers import FrameStackObservation, TransformObservation
-from stable_baselines3.common.atari_wrappers import FireResetEnv, MaxAndSkipEnv, NoopResetEnv
 
 from agents.errors import AgentError
 from agents.games.resizing import SIDE, grey, shrink_by_area
+
+FRAMES_PER_ACTION = 4
+STACK = 4
+MOST_NOOPS = 30
 
 
 def console(rom: str) -> AtariEnv:
@@ -26,14 +31,70 @@ def console(rom: str) -> AtariEnv:
     )
 
 
-def make_atari(rom: str) -> Env:
-    """Return an environment that plays whole games and gives true scores."""
-    emulator = console(rom)
-    env: Env = MaxAndSkipEnv(NoopResetEnv(emulator, noop_max=30), skip=4)
-    if "FIRE" in emulator.get_action_meanings():
-        env = FireResetEnv(env)
-    env = TransformObservation(env, _frame, spaces.Box(0, 255, (SIDE, SIDE), np.uint8))
-    return FrameStackObservation(env, 4, padding_type="zero")
+class Atari(Env):
+    """Plays whole games with true scores. A state is a stack of the latest four frames."""
+
+    def __init__(self, rom: str) -> None:
+        self._console = console(rom)
+        self._ale = self._console.ale
+        self._buttons = self._ale.getMinimalActionSet()
+        self.action_space = spaces.Discrete(len(self._buttons))
+        self.observation_space = spaces.Box(0, 255, (STACK, SIDE, SIDE), np.uint8)
+        self._last_two_screens = np.zeros((2, *self._ale.getScreenDims(), 3), np.uint8)
+        self._frames: deque[np.ndarray] = deque(maxlen=STACK)
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        """Idle for a random number of frames, and then start the game with FIRE if it has that."""
+        self._console.reset(seed=seed)
+        for _ in range(self._console.np_random.integers(1, MOST_NOOPS + 1)):
+            self._ale.act(Action.NOOP)
+            if self._ale.game_over():
+                self._console.reset(seed=seed)
+        screen = self._ale.getScreenRGB()
+        if Action.FIRE in self._buttons:
+            for action in (1, 2):
+                self._hold(action, draw=True)
+                if self._ale.game_over():
+                    self._console.reset(seed=seed)
+            screen = np.maximum(*self._last_two_screens)
+        self._frames.extend(np.zeros((STACK, SIDE, SIDE), np.uint8))
+        self._frames.append(_frame(screen))
+        return np.stack(self._frames), {}
+
+    def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        reward = self._hold(action, draw=True)
+        self._frames.append(_frame(np.maximum(*self._last_two_screens)))
+        terminated = self._ale.game_over(with_truncation=False)
+        info = {"lives": self._ale.lives()}
+        return np.stack(self._frames), reward, terminated, self._ale.game_truncated(), info
+
+    def step_unseen(self, action: int) -> tuple[float, bool]:
+        """Take a step without drawing it, and return the reward and whether the game is over."""
+        reward = self._hold(action, draw=False)
+        return reward, self._ale.game_over()
+
+    def render(self) -> Any:
+        return self._ale.getScreenRGB()
+
+    def get_action_meanings(self) -> list[str]:
+        return self._console.get_action_meanings()
+
+    def _hold(self, action: int, draw: bool) -> float:
+        """Hold an action's buttons for one step, and return the reward.
+
+        A step shows the maximum of its last two screens, since some sprites flicker.
+        """
+        reward = 0.0
+        for frame in range(FRAMES_PER_ACTION):
+            reward += self._ale.act(self._buttons[action])
+            place = frame - (FRAMES_PER_ACTION - 2)
+            if draw and place >= 0:
+                self._ale.getScreenRGB(self._last_two_screens[place])
+            if self._ale.game_over():
+                break
+        return reward
 
 
 def first_frame(rom: str) -> np.ndarray:

@@ -99,9 +99,9 @@ class Game:
     def make(self) -> "Env":
         """Return a new environment with discrete actions and uint8 (C,H,W) observations."""
         if self.kind == "atari":
-            from agents.games.atari import make_atari
+            from agents.games.atari import Atari
 
-            return make_atari(self.rom)
+            return Atari(self.rom)
         if self.kind == "mario":
             from agents.games.mario import Mario
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from agents import Game
 from agents.notes import replay_mismatch_cause
-from agents.play import from_trace, play
+from agents.play import replay_steps
 from agents.references import background_images
 from bench.datasets.trace import Episode, SplitName, Trace, decode
 from bench.errors import RunError
@@ -29,7 +29,10 @@ def from_png(file: bytes) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Replay(Job):
-    """One episode's `states`, and their `screens` as PNG files, which are empty unless wanted."""
+    """Gives one episode's `states`, the `rewards` that followed them, and their `screens`.
+
+    The screens are PNG files, which are empty unless they are wanted.
+    """
 
     stage = "collect"
     game: Game
@@ -45,23 +48,24 @@ class Replay(Job):
         return self.game.identity, episode, self.with_screens
 
     def compute(self, cache: Cache) -> Arrays:
-        episode, wanted = self.episode, set(self.episode.steps)
-        player = from_trace(decode(episode.actions))
-        states, screens = [], []
-        for index, step in enumerate(
-            play(self.game, player, episode.seed, screens=self.with_screens)
-        ):
-            if index in wanted:
-                states.append(step.state)
-                screens.append(to_png(step.screen))
-            if len(states) == len(wanted):
-                break
+        episode = self.episode
+        actions = decode(episode.actions)
+        steps = replay_steps(self.game, episode.seed, actions, episode.steps, self.with_screens)
+        states, screens, rewards = [], [], []
+        for step in steps:
+            states.append(step.state)
+            screens.append(to_png(step.screen))
+            rewards.append(step.reward)
         if digest(np.array(states)) != episode.digest:
             raise RunError(
                 f"Replaying {self.game.name} from seed {episode.seed} gave other states than were "
                 f"recorded. {replay_mismatch_cause(self.game)}"
             )
-        return {"states": np.stack(states), "screens": np.array(screens)}
+        return {
+            "states": np.stack(states),
+            "screens": np.array(screens),
+            "rewards": np.array(rewards),
+        }
 
 
 @dataclass(frozen=True)
