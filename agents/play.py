@@ -1,24 +1,30 @@
 """Playing a game, and playing it again from its seed and actions."""
 
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count, islice
+from typing import Protocol
 
 import numpy as np
 import torch
 from gymnasium import Env
-from torch import nn
+from torch import Tensor, nn
 
 from agents.errors import AgentError
 from agents.games import Game
+from agents.masks import legal_actions, masked_actions, restrict
 from agents.references import to_float
 
 EPSILON = 0.05
 """How often a Q-network acts at random. Its outputs are not logits, so they are not sampled."""
 FIRE = 1
 
-Player = Callable[[np.ndarray], int]
+
+class Player(Protocol):
+    """Chooses the action in a state. It is given `legal` only by a game that has action masks."""
+
+    def __call__(self, state: np.ndarray, legal: np.ndarray | None = None) -> int: ...
 
 
 @dataclass(frozen=True)
@@ -29,38 +35,56 @@ class Step:
     screen: np.ndarray | None
     action: int
     reward: float
+    legal: np.ndarray | None = None
+    """In a game that has action masks, these (K,) booleans say which actions the state allows."""
 
 
-def action_probabilities(policy: nn.Module, state: np.ndarray) -> np.ndarray:
-    """Return the softmax of the policy's outputs for one uint8 state."""
+def action_probabilities(
+    policy: nn.Module, state: np.ndarray, legal: np.ndarray | None = None
+) -> np.ndarray:
+    """Return the softmax of the policy's outputs for a uint8 state and its legal actions."""
+    return _outputs(policy, state, legal).softmax(0).numpy()
+
+
+def _outputs(policy: nn.Module, state: np.ndarray, legal: np.ndarray | None) -> Tensor:
     with torch.no_grad():
-        return policy(to_float(state)[None])[0].double().softmax(0).numpy()
+        return restrict(policy, legal)(to_float(state)[None])[0].double()
 
 
 def sampling(policy: nn.Module, seed: int) -> Player:
     """Return a player that acts as the agent does in training."""
     random = np.random.RandomState(seed)
 
-    def choose(state: np.ndarray) -> int:
-        p = action_probabilities(policy, state)
-        if getattr(policy, "outputs_q_values", False):
-            return int(random.randint(len(p)) if random.rand() < EPSILON else p.argmax())
-        return int(random.choice(len(p), p=p))
+    def choose(state: np.ndarray, legal: np.ndarray | None = None) -> int:
+        outputs = _outputs(policy, state, legal)
+        if not getattr(policy, "outputs_q_values", False):
+            return int(random.choice(len(outputs), p=outputs.softmax(0).numpy()))
+        if random.rand() < EPSILON:
+            return _draw(random, len(outputs), ~masked_actions(outputs).numpy())
+        return int(outputs.argmax())
 
     return choose
 
 
 def at_random(actions: int, seed: int) -> Player:
-    """Return a player that draws each action uniformly."""
+    """Return a player that draws uniformly from the actions that the game allows."""
     random = np.random.RandomState(seed)
-    return lambda state: int(random.randint(actions))
+    return lambda state, legal=None: _draw(random, actions, legal)
+
+
+def _draw(random: np.random.RandomState, actions: int, allowed: np.ndarray | None) -> int:
+    """Draw one of the `allowed` actions uniformly, or any action if none is singled out."""
+    if allowed is None or not allowed.any():
+        return int(random.randint(actions))
+    choices = np.flatnonzero(allowed)
+    return int(choices[random.randint(len(choices))])
 
 
 class _Recording:
     def __init__(self, actions: Sequence[int]) -> None:
         self.remaining = iter(actions)
 
-    def __call__(self, state: np.ndarray) -> int:
+    def __call__(self, state: np.ndarray, legal: np.ndarray | None = None) -> int:
         return int(next(self.remaining))
 
 
@@ -116,6 +140,7 @@ def replay_steps(
             if index in wanted:
                 kept = np.array(state, order="C")
                 screen = _screen(game, env, kept) if screens else None
+                legal = legal_actions(env)
             holding_its_frame = range(index + 1, index + 1 + stack)
             if hasattr(env, "step_unseen") and wanted.isdisjoint(holding_its_frame):
                 reward, is_over = env.step_unseen(int(action))
@@ -123,7 +148,7 @@ def replay_steps(
                 state, reward, terminated, truncated, _ = env.step(int(action))
                 is_over = terminated or truncated
             if index in wanted:
-                yield Step(kept, screen, int(action), float(reward))
+                yield Step(kept, screen, int(action), float(reward), legal)
             if is_over:
                 return
 
@@ -131,9 +156,10 @@ def replay_steps(
 def _episode(
     game: Game, player: Player, seed: int, max_steps: int | None, screens: bool
 ) -> Iterator[Step]:
-    # In training, SB3's and CleanRL's wrappers press FIRE for the agent, so it never learns to.
-    presses_fire = game.waits_for_fire and not isinstance(player, _Recording)
     with game.make() as env:
+        # In training, SB3's and CleanRL's wrappers press FIRE for the agent, so it never learns to.
+        waits_for_fire = game.waits_for_fire or getattr(env, "waits_for_fire", False)
+        presses_fire = waits_for_fire and not isinstance(player, _Recording)
         state, _ = env.reset(seed=seed)
         last_rewarded_step = 0
         lives = 0
@@ -141,12 +167,18 @@ def _episode(
         for step in count(1):
             state = np.array(state, order="C")
             screen = _screen(game, env, state) if screens else None
-            action = FIRE if lost_a_life else player(state)
+            legal = legal_actions(env)
+            if lost_a_life:
+                action = FIRE
+            elif legal is None:
+                action = player(state)
+            else:
+                action = player(state, legal)
             following, reward, terminated, truncated, info = env.step(action)
             if presses_fire:
                 lost_a_life = info["lives"] < lives
                 lives = info["lives"]
-            yield Step(state, screen, action, float(reward))
+            yield Step(state, screen, action, float(reward), legal)
             state = following
             if float(reward) > 0:
                 last_rewarded_step = step

@@ -53,7 +53,7 @@ class Atari(Env):
             if self._ale.game_over():
                 self._console.reset(seed=seed)
         screen = self._ale.getScreenRGB()
-        if Action.FIRE in self._buttons:
+        if len(self._buttons) > 2 and self._buttons[1] == Action.FIRE:
             for action in (1, 2):
                 self._hold(action, draw=True)
                 if self._ale.game_over():

@@ -109,7 +109,7 @@ class Game:
         if self.function:
             from agents.games.user import UserEnv
 
-            return UserEnv(self.function(), str(self.function))
+            return UserEnv(self.function(), str(self.function), WAIT_FOR_FIRE)
         from agents.games.toy import Lamps
 
         return Lamps()

@@ -1,12 +1,13 @@
 """A user's own environment, checked, and seen as uint8 (C,H,W) states."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from gymnasium import Env, Wrapper, spaces
+from gymnasium.wrappers import AtariPreprocessing
 
 from agents.errors import AgentError
 
@@ -18,17 +19,27 @@ MAX_SIDE = 256
 MAX_CHANNELS = 16
 MAX_VALUES = 4 * 160 * 160
 MAX_ACTIONS = 64
+LIFE_WRAPPER = "EpisodicLifeEnv"
+TRAINING_WRAPPERS = (LIFE_WRAPPER, "ClipRewardEnv", "ClipReward", "NormalizeReward")
+"""These change the score or the episodes, and no frame. They go by name, since many copy them."""
 WRAP = "in a function for --env file.py:function"
 
 
 class UserEnv(Wrapper):
-    """Puts channels first, and refuses any frame that is not what the space declares."""
+    """Puts channels first, and refuses any frame that is not what the space declares.
 
-    def __init__(self, env: Any, name: str) -> None:
+    It plays whole games with true scores, even under wrappers that were meant for training.
+    `fire_roms` are the Atari games that stand still after a lost life until FIRE is pressed.
+    """
+
+    def __init__(self, env: Any, name: str, fire_roms: Collection[str]) -> None:
         if not isinstance(env, Env):
             env = _single_env(env, name)
+        env, had_life_episodes = _without_training_wrappers(env)
         super().__init__(env)
         self.name = name
+        self.waits_for_fire = had_life_episodes and _waits_for_fire(env, fire_roms)
+        """The wrappers pressed FIRE as each life's episode began, so `play` must now do so."""
         for space in ("action_space", "observation_space"):
             if not isinstance(getattr(env, space, None), spaces.Space):
                 raise AgentError(f"{name} has no `{space}` from `gymnasium.spaces`. Give it one.")
@@ -78,6 +89,36 @@ class UserEnv(Wrapper):
             raise AgentError(f"{self.name} failed ({cause}). Its {rule}.") from error
 
 
+def _without_training_wrappers(env: Env) -> tuple[Env, bool]:
+    """Return the game with whole episodes and true rewards, and whether a life was an episode."""
+    if isinstance(env, OneOfVector):
+        games = getattr(env.vector.unwrapped, "envs", None)
+        if games is None:
+            return env, False
+        games[0], had_life_episodes = _without_training_wrappers(games[0])
+        return env, had_life_episodes
+    if not isinstance(env, Wrapper):
+        return env, False
+    env.env, had_life_episodes = _without_training_wrappers(env.env)
+    kind = type(env).__name__
+    if kind in TRAINING_WRAPPERS:
+        return env.env, had_life_episodes or kind == LIFE_WRAPPER
+    if isinstance(env, AtariPreprocessing) and env.terminal_on_life_loss:
+        env.terminal_on_life_loss = False
+        return env, True
+    return env, had_life_episodes
+
+
+def _waits_for_fire(env: Any, fire_roms: Collection[str]) -> bool:
+    """Return whether this is an Atari game that needs action 1, FIRE, after a lost life."""
+    inner = env.vector.unwrapped.envs[0] if isinstance(env, OneOfVector) else env
+    console = inner.unwrapped
+    rom = getattr(console, "_game", None)  # ALE has no public name for it.
+    if rom not in fire_roms or env.action_space != console.action_space:
+        return False
+    return console.get_action_meanings()[1] == "FIRE"
+
+
 def _channels_first(frame: np.ndarray) -> np.ndarray:
     """Turn an (H,W), (C,H,W) or (H,W,C) frame, or a stack of the last two kinds, into (C,H,W).
 
@@ -97,7 +138,9 @@ def _state_shape(declared: Any) -> tuple[int, ...]:
 
 def _single_env(env: Any, name: str) -> Env:
     """Return the only environment of a Stable-Baselines3 vector, and refuse anything else."""
-    from stable_baselines3.common.vec_env import VecEnv  # It takes a second to import.
+    # Stable-Baselines3 takes a second to import.
+    from stable_baselines3.common.atari_wrappers import ClipRewardEnv, EpisodicLifeEnv
+    from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, unwrap_vec_normalize
 
     if not isinstance(env, VecEnv):
         raise AgentError(
@@ -106,6 +149,16 @@ def _single_env(env: Any, name: str) -> Env:
         )
     if env.num_envs != 1:
         raise AgentError(f"{name} returned {env.num_envs} environments. Make it with n_envs=1.")
+    if not isinstance(env.unwrapped, DummyVecEnv):
+        for wrapper in (EpisodicLifeEnv, ClipRewardEnv):
+            if any(env.env_is_wrapped(wrapper)):
+                env.close()
+                raise AgentError(
+                    f"{name} runs its game in another process under {wrapper.__name__}, which "
+                    "hides its true score. Make it with the default DummyVecEnv."
+                )
+    if normalizing := unwrap_vec_normalize(env):
+        normalizing.norm_reward = False
     return OneOfVector(env)
 
 
@@ -154,6 +207,8 @@ class OneOfVector(Env):
         self.vector = vector
         self.observation_space = vector.observation_space
         self.action_space = vector.action_space
+        if vector.has_attr("action_masks"):
+            self.action_masks = lambda: vector.env_method("action_masks")[0]
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None

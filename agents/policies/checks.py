@@ -4,11 +4,12 @@ import torch
 from torch import Tensor, nn
 
 from agents.errors import AgentError
+from agents.masks import masked_actions
 from agents.policies.networks import recurrent_error
 
 OTHER_GAME = "Choose the game it was trained on, or describe that one with --env file.py:function."
 ROUNDING = 1e-4
-"""A batch's size may move the outputs by this share of the largest one."""
+"""A batch's size may move the outputs by this share of the largest one that is not masked."""
 
 
 def probe_states(first: Tensor) -> Tensor:
@@ -41,11 +42,21 @@ def check_policy(policy: nn.Module, name: str, game: str, states: Tensor, action
         _check_gradients(policy, name, states)
     with torch.no_grad():
         alone = torch.cat([_outputs(policy, name, game, states, state) for state in states])
-    if (alone - outputs).abs().max() > ROUNDING * outputs.abs().max().clamp(min=1):
+    if not _differ_by_rounding(alone, outputs):
         raise AgentError(
             f"{name} gives a state other outputs in a batch than alone, so its scores would be "
             "wrong. Take each mean, deviation or norm within a state, never across axis 0."
         )
+
+
+def _differ_by_rounding(some: Tensor, others: Tensor) -> bool:
+    """Return whether two batches of outputs mask the same actions, and agree on the rest."""
+    is_masked = masked_actions(some)
+    if not torch.equal(is_masked, masked_actions(others)):
+        return False
+    some = some.masked_fill(is_masked, 0)
+    others = others.masked_fill(is_masked, 0)
+    return bool((some - others).abs().max() <= ROUNDING * others.abs().max().clamp(min=1))
 
 
 def _cure_for_shape(expected: tuple[int, ...], given: tuple[int, ...]) -> str:
@@ -112,7 +123,10 @@ def _runs_on_a_smaller_batch(policy: nn.Module, states: Tensor) -> bool:
 def _check_values(outputs: Tensor, name: str) -> None:
     """Refuse outputs that cannot be logits or Q-values."""
     if not outputs.isfinite().all():
-        raise AgentError(f"{name} returns NaN or infinite values. Check its weights.")
+        raise AgentError(
+            f"{name} returns NaN or +inf. Check its weights. If it masks actions, fill their "
+            "outputs with -inf or -1e8, and do not multiply by that value."
+        )
     if (outputs >= 0).all() and ((outputs.sum(1) - 1).abs() < 1e-3).all():
         raise AgentError(f"{name} returns probabilities. Return the logits, before the softmax.")
 

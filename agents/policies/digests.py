@@ -9,6 +9,9 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from agents.masks import uses_action_masks
+from agents.policies.user import UserPolicy
+
 
 def agent_digest(policy: nn.Module) -> str:
     """Return a digest of a policy's layers and weights, and of its code if a user wrote it."""
@@ -18,16 +21,18 @@ def agent_digest(policy: nn.Module) -> str:
     for value in policy.state_dict().values():
         if isinstance(value, Tensor):
             digest.update(_bytes_of(value))
+    if uses_action_masks(policy):
+        digest.update(b"action masks")
     return digest.hexdigest()
 
 
-def operations_digest(policy: nn.Module, states: Tensor) -> str:
+def operations_digest(policy: UserPolicy, states: Tensor) -> str:
     """Return a digest of all that a policy does to `states`, to stand for code without a file.
 
     Unlike a digest of the outputs, it does not depend on how a CPU rounds.
     """
     with torch.no_grad(), _Operations() as operations:
-        policy(states)
+        policy.unfloored(states)
     for layer in policy.modules():
         if isinstance(layer, torch.jit.ScriptModule) and hasattr(layer, "forward"):
             graph: Any = layer.inlined_graph  # TorchScript runs out of Python's sight.

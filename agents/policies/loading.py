@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from agents.errors import AgentError
 from agents.games import Game, find_game
+from agents.masks import FLOOR, legal_actions, uses_action_masks
 from agents.play import at_random, play
 from agents.policies.checks import check_policy, probe_states
 from agents.policies.digests import agent_digest, operations_digest
@@ -47,6 +48,7 @@ def load_agent(
     with game.make() as env:
         actions = len(game.action_names(env))
         states = probe_states(to_float(env.reset(seed=0)[0]))
+        has_masks = legal_actions(env) is not None
     if game.kind == "user":  # `play` refuses a game that does not follow its seed.
         list(play(game, at_random(actions, 0), seed=0, max_steps=TRIAL_STEPS))
     if isinstance(agent, str | Path | None):
@@ -56,11 +58,27 @@ def load_agent(
     policy.eval().requires_grad_(False)
     if isinstance(policy, UserPolicy):
         match_precision(policy, states)
+    _raise_biases_to_floor(policy)
     check_policy(policy, name, game.name, states, actions)
+    if uses_action_masks(policy) and not has_masks:
+        raise AgentError(
+            f"{name} acts by its game's action masks, but {game.name} has no `action_masks()` that "
+            "gives one boolean for each action. Return the game under sb3-contrib's ActionMasker "
+            "from a function, and pass --env file.py:function."
+        )
     if isinstance(policy, UserPolicy):
         policy.source = policy.source or operations_digest(policy, states)
         return copy_of(policy, name)
     return policy
+
+
+def _raise_biases_to_floor(policy: nn.Module) -> None:
+    """Replace any bias of −inf, since the fast paths run a chain's layers without its wrapper."""
+    for layer in policy.modules():
+        if isinstance(layer, nn.Linear) and layer.bias is not None:
+            bias = layer.bias.data
+            if bias.dtype == torch.float32:
+                bias[bias.isneginf()] = FLOOR
 
 
 def _from_memory(agent: Any, name: str, states: Tensor) -> nn.Module:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 
 import numpy as np
 import torch
@@ -17,6 +18,7 @@ class Network(nn.Sequential):
     """Runs a plain chain of layers, and says what its input and its outputs are."""
 
     outputs_q_values = False
+    uses_action_masks = False
     input_shape: tuple[int, ...] | None = None
 
 
@@ -31,6 +33,17 @@ def linear(weights: Weights, name: str) -> nn.Module:
     """Return a linear layer with the weights that are stored under `name`."""
     outputs, inputs = weights[f"{name}.weight"].shape
     return _filled(nn.Linear(inputs, outputs, device="meta"), weights, name)
+
+
+def mean_of_quantiles(head: nn.Module, actions: int) -> nn.Module:
+    """Return the linear layer that gives Q-values, from QR-DQN's last one, which gives quantiles.
+
+    The mean of linear functions is linear, so the network stays a plain chain.
+    """
+    weights = {}
+    for part, values in head.state_dict().items():
+        weights[f"mean.{part}"] = values.unflatten(0, (-1, actions)).mean(0)
+    return linear(weights, "mean")
 
 
 def _filled(layer: nn.Module, weights: Weights, name: str) -> nn.Module:
@@ -52,34 +65,31 @@ def from_state_dict(tensors: Weights, name: str) -> Network:
     if any("features_extractor." in key for key in tensors):
         raise AgentError(
             f"{name} has a Stable-Baselines3 policy's weights without its settings. "
-            "Pass the zip that `model.save` wrote."
+            f"Pass the zip that `model.save` wrote. If the network is not SB3's: {OWN_MODULE}"
         )
-    found = {}
-    for key in tensors:
-        if match := re.fullmatch(r"(.*\.|)(?:network\.0|conv1)\.weight", key):
-            found[match[1]] = {
-                key.removeprefix(match[1]): tensor
-                for key, tensor in tensors.items()
-                if key.startswith(match[1])
-            }
-    acting = [prefix for prefix in found if "target" not in prefix.lower()] or list(found)
-    if len(acting) > 1:
+    first_layers = [re.fullmatch(r"(.*\.|)(?:network\.0|conv1)\.weight", key) for key in tensors]
+    prefixes = [match[1] for match in first_layers if match]
+    acting = [prefix for prefix in prefixes if "target" not in prefix.lower()] or prefixes
+    networks = {}
+    for prefix in acting:
+        under_prefix = {
+            key.removeprefix(prefix): tensor
+            for key, tensor in tensors.items()
+            if key.startswith(prefix)
+        }
+        with suppress(KeyError, ValueError, RuntimeError):  # Such as a layer without a bias.
+            if (network := _recognise(under_prefix)) is not None:
+                networks[prefix.removesuffix(".")] = network
+    if len(networks) > 1:
         raise AgentError(
-            f"{name} holds several networks: {', '.join(prefix[:-1] for prefix in acting)}. "
+            f"{name} holds several networks: {', '.join(networks)}. "
             "Save the state dict of the one that plays, alone."
         )
-    unknown = AgentError(
-        f"{name} is neither CleanRL's NatureCNN nor the Mario network. {OWN_MODULE}"
-    )
-    try:
-        network = _recognise(found[acting[0]]) if acting else None
-    except (KeyError, ValueError, RuntimeError) as error:  # Such as a layer without a bias.
-        raise unknown from error
-    if network is None:
-        if any("lstm" in key or "gru" in key for key in tensors):
-            raise recurrent_error(name)
-        raise unknown
-    return network
+    if networks and len(acting) == 1:
+        return next(iter(networks.values()))
+    if any("lstm" in key or "gru" in key for key in tensors):
+        raise recurrent_error(name)
+    raise AgentError(f"{name} is neither CleanRL's NatureCNN nor the Mario network. {OWN_MODULE}")
 
 
 def _recognise(weights: Weights) -> Network | None:

@@ -6,17 +6,14 @@ from typing import Any
 import torch
 from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.distributions import make_proba_distribution
 from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.dqn.policies import DQNPolicy, QNetwork
 from torch import Tensor, nn
 
 from agents.errors import AgentError
-from agents.policies.networks import Network
-from agents.policies.sb3_zips import input_scaling
+from agents.policies.networks import Network, mean_of_quantiles
+from agents.policies.sb3_zips import OWN_LOGITS, input_scaling
 from agents.policies.user import copy_of
-
-OWN_LOGITS = "Return an nn.Module that gives its logits or Q-values for states in [0,1]."
 
 
 class _Actor(nn.Module):
@@ -62,36 +59,68 @@ def chain_of(model: Any, name: str, states: Tensor) -> nn.Module:
     return network
 
 
-def _copy_on_cpu(policy: nn.Module, name: str) -> Any:
+def _is_contrib(policy: nn.Module, class_name: str) -> bool:
+    """Return whether the policy is of a class of sb3-contrib, which need not be installed."""
+    for kind in type(policy).__mro__:
+        if kind.__name__ == class_name and kind.__module__.startswith("sb3_contrib."):
+            return True
+    return False
+
+
+def _copy_on_cpu(original: nn.Module, name: str) -> Any:
     """Return a copy of a policy without its optimizer, and leave the original as it is."""
-    policy = copy.copy(policy)
-    policy.optimizer = None  # type: ignore[assignment]
-    if isinstance(policy, ActorCriticPolicy):  # It keeps its last outputs, which cannot be copied.
-        policy.action_dist = make_proba_distribution(policy.action_space)
+    policy: Any = copy.copy(original)
+    policy.optimizer = None
+    # An actor-critic keeps its last outputs, which cannot be copied.
+    if hasattr(policy, "action_dist"):
+        policy.action_dist = copy.copy(policy.action_dist)
+        policy.action_dist.distribution = None
     return copy_of(policy, name).cpu().eval()
 
 
-def _layers(policy: nn.Module, name: str) -> Network:
+def _value_network(policy: Any) -> Any:
+    """Return the network of a DQN's or a QR-DQN's policy, or None for any other policy."""
+    if isinstance(policy, DQNPolicy):
+        return policy.q_net
+    if _is_contrib(policy, "QRDQNPolicy"):
+        return policy.quantile_net
+    if isinstance(policy, QNetwork) or _is_contrib(policy, "QuantileNetwork"):
+        return policy
+    return None
+
+
+def _layers(policy: Any, name: str) -> Network:
     """Return the chain of the policy's own layers that leads to its action."""
-    if isinstance(policy, DQNPolicy | QNetwork):
-        q_network = policy.q_net if isinstance(policy, DQNPolicy) else policy
-        network = Network(q_network.features_extractor, q_network.q_net)
+    values = _value_network(policy)
+    if values is not None:
+        if isinstance(values, QNetwork):
+            network = Network(values.features_extractor, values.q_net)
+        else:
+            *hidden, head = values.quantile_net
+            mean = mean_of_quantiles(head, int(policy.action_space.n))
+            network = Network(values.features_extractor, *hidden, mean)
         network.outputs_q_values = True
         return network
-    if isinstance(policy, ActorCriticPolicy) and not hasattr(policy, "lstm_actor"):
+    is_maskable = _is_contrib(policy, "MaskableActorCriticPolicy")
+    if is_maskable or (isinstance(policy, ActorCriticPolicy) and not hasattr(policy, "lstm_actor")):
         actor = _Actor(policy.mlp_extractor)
-        return Network(policy.pi_features_extractor, actor, policy.action_net)
+        network = Network(policy.pi_features_extractor, actor, policy.action_net)
+        network.uses_action_masks = is_maskable
+        return network
     raise AgentError(f"{name} has a {type(policy).__name__}, not PPO's or DQN's. {OWN_LOGITS}")
 
 
 def _agree(policy: Any, observations: Tensor, outputs: Tensor) -> bool:
     """Return whether `outputs` are what the policy computes in training, and what it acts by."""
-    if isinstance(policy, ActorCriticPolicy):
+    values = _value_network(policy)
+    if values is None:
         _, _, theirs = policy(observations, deterministic=True)
         ours = outputs.log_softmax(1).amax(1)
     else:
-        q_network = policy.q_net if isinstance(policy, DQNPolicy) else policy
-        theirs, ours = q_network(observations), outputs
+        theirs = values(observations)
+        if not isinstance(values, QNetwork):
+            theirs = theirs.mean(1)  # These are quantiles.
+        ours = outputs
     actions = torch.as_tensor(policy.predict(observations.numpy(), deterministic=True)[0])
     is_greedy = torch.allclose(outputs.gather(1, actions[:, None])[:, 0], outputs.amax(1))
     return is_greedy and torch.allclose(theirs, ours, rtol=1e-4, atol=1e-5)

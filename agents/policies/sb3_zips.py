@@ -16,12 +16,27 @@ import numpy as np
 from torch import Tensor, nn
 
 from agents.errors import AgentError
-from agents.policies.networks import Network, Weights, linear, nature_cnn, recurrent_error
+from agents.policies.networks import (
+    Network,
+    Weights,
+    linear,
+    mean_of_quantiles,
+    nature_cnn,
+    recurrent_error,
+)
 from agents.policies.weights import damaged_error, open_zip, read_member, read_tensors
 
 ACTIVATIONS = ("ReLU", "Tanh", "ELU", "LeakyReLU", "GELU", "SiLU", "Sigmoid", "Mish")
-POLICIES = ("stable_baselines3.common.policies", "stable_baselines3.dqn.policies")
+MASKABLE_PPO = "sb3_contrib.common.maskable.policies"
+ACTOR_CRITICS = ("stable_baselines3.common.policies", MASKABLE_PPO)
+QR_DQN = "sb3_contrib.qrdqn.policies"
+Q_NETWORKS = {"stable_baselines3.dqn.policies": "q_net", QR_DQN: "quantile_net"}
+"""A value-based policy from each of these modules keeps its network under this name."""
 NATURE_CNN = "<class 'stable_baselines3.common.torch_layers.NatureCNN'>"
+OWN_LOGITS = (
+    "Write a function that returns an nn.Module which gives its logits or Q-values for states in "
+    "[0,1], and pass --agent file.py:function."
+)
 LOAD_IT = "Load it in a function that returns the model, and pass --agent file.py:function."
 
 
@@ -114,13 +129,16 @@ def _rebuild(weights: Weights, data: dict[str, Any], name: str) -> Network:
     settings = data.get("policy_kwargs") or {}
     if any("lstm" in key for key in weights):
         raise recurrent_error(name)
-    if (module := data["policy_class"]["__module__"]) not in POLICIES:
+    module = data["policy_class"]["__module__"]
+    if module not in (*ACTOR_CRITICS, *Q_NETWORKS):
+        if module.startswith("sb3_contrib."):  # Its model would be refused as well.
+            raise AgentError(f"{name} has a policy from {module}, which is not read. {OWN_LOGITS}")
         raise AgentError(
             f"{name} has a policy class from {module}, whose code is not in the zip. {LOAD_IT}"
         )
-    q_values = any(key.startswith("q_net.") for key in weights)
+    q_values = module in Q_NETWORKS
     if q_values:
-        extractor = "q_net.features_extractor"
+        extractor = f"{Q_NETWORKS[module]}.features_extractor"
     elif any(key.startswith("pi_features_extractor.") for key in weights):
         extractor = "pi_features_extractor"
     else:
@@ -132,7 +150,7 @@ def _rebuild(weights: Weights, data: dict[str, Any], name: str) -> Network:
 
     network = Network(*nature_cnn(weights, f"{extractor}.cnn", f"{extractor}.linear.0"))
     if q_values:
-        *hidden, head = _layers(weights, "q_net.q_net")
+        *hidden, head = _layers(weights, f"{Q_NETWORKS[module]}.{Q_NETWORKS[module]}")
     else:
         hidden = _layers(weights, "mlp_extractor.shared_net")
         hidden += _layers(weights, "mlp_extractor.policy_net")
@@ -140,7 +158,10 @@ def _rebuild(weights: Weights, data: dict[str, Any], name: str) -> Network:
     for layer in hidden:
         network.extend([linear(weights, layer), _activation(settings, q_values, name)])
     network.append(linear(weights, head))
+    if module == QR_DQN:
+        network[-1] = mean_of_quantiles(network[-1], int(data["action_space"]["n"]))
     network.outputs_q_values = q_values
+    network.uses_action_masks = module == MASKABLE_PPO
     return network
 
 

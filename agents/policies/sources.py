@@ -100,12 +100,13 @@ class Sources:
                 "Pass --agent hf:owner/repo or a file."
             )
         agent = HUB[game]
-        supplied = self._supplied(f"{agent.repo.partition('/')[2]}.zip")
+        supplied = self._supplied(f"{agent.repo.partition('/')[2]}.zip", f"{agent.repo}.zip")
         return supplied or self.hub(agent.repo, agent.revision)
 
     def hub(self, repo: str, revision: str) -> Path:
         """Return the zip in a Hugging Face repository. Owners reuse names, so the owner counts."""
-        if path := self._supplied(f"{repo}.zip"):
+        by_hand = f"{repo}.zip" if revision == "main" else f"{repo}@{revision}.zip"
+        if path := self._supplied(by_hand):
             return path
         folder = self.downloads / repo / revision
         if cached := sorted(folder.glob("*.zip")):
@@ -129,7 +130,7 @@ class Sources:
                 return path
             cause = "HF_HUB_OFFLINE is set" if constants.HF_HUB_OFFLINE else type(error).__name__
             url = f"https://huggingface.co/{repo}/resolve/{revision}/{name}"
-            raise self._download_error(url, f"{repo}.zip", cause) from error
+            raise self._download_error(url, by_hand, cause) from error
 
     def downloaded(self) -> list[Path]:
         """Return the files that were downloaded. The folder may hold a user's own as well."""

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from agents.errors import AgentError
+from agents.masks import raise_to_floor, uses_action_masks
 from agents.policies.networks import Network
 
 
@@ -24,6 +25,7 @@ class UserPolicy(nn.Module):
         self.outputs_q_values = getattr(module, "outputs_q_values", False)
         self.input_shape = module.input_shape if isinstance(module, Network) else None
         self.has_gradients = getattr(module, "has_gradients", True)
+        self.uses_action_masks = uses_action_masks(module)
         self.training = False
         for layer in module.modules():
             if isinstance(layer, nn.DataParallel):
@@ -37,6 +39,11 @@ class UserPolicy(nn.Module):
         return self
 
     def forward(self, states: Tensor) -> Tensor:
+        outputs = self.unfloored(states)
+        return raise_to_floor(outputs) if isinstance(outputs, Tensor) else outputs
+
+    def unfloored(self, states: Tensor) -> Tensor:
+        """Return the module's outputs, in which a masked action may still be at −inf."""
         if states.requires_grad and torch.is_grad_enabled() and not self.has_gradients:
             raise AgentError(
                 "This explainer needs gradients, and the agent has none. Leave the explainer out."

@@ -128,3 +128,10 @@ def test_a_stored_episode_without_fire_replays_as_it_was_played():
 def test_fire_is_left_to_the_agent_where_the_game_goes_on():
     steps = play(agents.find_game("seaquest"), lambda state: 5, seed=0, max_steps=700)
     assert {step.action for step in steps} == {5}
+
+
+@pytest.mark.parametrize("name", ["backgammon", "videocheckers"])
+def test_a_game_without_a_noop_action_runs(name):
+    steps = list(play(agents.find_game(name), at_random(3, 0), seed=0, max_steps=30))
+    assert len(steps) == 30
+    assert len({step.state.tobytes() for step in steps[4:]}) > 1

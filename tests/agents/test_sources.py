@@ -5,6 +5,7 @@ import json
 import os
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import pytest
 import torch
@@ -108,3 +109,18 @@ def test_offline_a_zip_in_the_usual_hugging_face_cache_is_found(
     for repo, revision in (("me/mine", "v2"), ("you/mine", "main")):
         with pytest.raises(AgentError, match="HF_HUB_OFFLINE is set"):
             found.hub(repo, revision)
+
+
+def test_each_revision_has_its_own_file_and_the_one_that_is_asked_for_is_found(served, tmp_path):
+    (tmp_path / "me").mkdir()
+    (tmp_path / "me/mine.zip").write_bytes(b"main")
+    served["/me/mine/resolve/v1/mine.zip"] = b"one"
+    found = Sources(tmp_path, tmp_path / "downloads")
+    assert found.hub("me/mine", "main").read_bytes() == b"main"
+    assert found.hub("me/mine", "v1").read_bytes() == b"one"
+    with pytest.raises(AgentError, match="Save that file as") as refusal:
+        found.hub("me/mine", "v2")
+    place = str(refusal.value).partition("Save that file as ")[2].removesuffix(".")
+    Path(place).write_bytes(b"two")
+    assert found.hub("me/mine", "v2").read_bytes() == b"two"
+    assert found.hub("me/mine", "main").read_bytes() == b"main"

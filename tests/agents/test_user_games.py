@@ -20,8 +20,8 @@ SOURCE = """
 import gymnasium as gym
 import numpy as np
 from gymnasium.wrappers import FrameStackObservation, TransformObservation, TransformReward
-from stable_baselines3.common.env_util import make_vec_env
-from stable_baselines3.common.vec_env import VecFrameStack, VecTransposeImage
+from stable_baselines3.common.env_util import make_atari_env, make_vec_env
+from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize, VecTransposeImage
 
 class Noise(gym.Env):
     action_space = gym.spaces.Discrete(5)
@@ -200,3 +200,54 @@ def test_the_minigrid_example_runs_its_zip_as_sb3_does(cli, tmp_path):
 
     cli.run("gradient", "--agent", zipped, "--metrics", "auc", env=f"{EXAMPLE}:game")
     assert cli.per_state()
+
+
+@pytest.mark.parametrize("name", ["Breakout", "Seaquest"])
+def test_sb3s_atari_wrappers_give_whole_games_and_true_scores(game_of, name):
+    game = game_of(f"VecFrameStack(make_atari_env('ale_py:{name}NoFrameskip-v4'), 4)")
+    # Breakout's lives are lost, and FIRE must follow each. Seaquest's rewards are 20.
+    player = (lambda state: 0) if name == "Breakout" else (lambda state: 13)
+    theirs = list(play(game, player, seed=0, max_steps=200))
+    ours = list(play(find_game(name), player, seed=0, max_steps=200))
+    assert [(s.action, s.reward) for s in theirs] == [(s.action, s.reward) for s in ours]
+    np.testing.assert_array_equal(theirs[-1].state, ours[-1].state)
+    assert any(step.action == 1 or step.reward == 20 for step in theirs)
+
+
+def test_gymnasiums_atari_preprocessing_gives_whole_games(game_of):
+    console = "gym.make('ale_py:BreakoutNoFrameskip-v4')"
+    game = game_of(f"gym.wrappers.AtariPreprocessing({console}, terminal_on_life_loss=True)")
+    with game.make() as env:
+        env.reset(seed=0)
+        is_over = False
+        while not is_over:
+            _, _, is_over, _, info = env.step(1)
+    assert info["lives"] == 0
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "gym.wrappers.ClipReward(Noise(), -1, 1)",
+        "FrameStackObservation(gym.wrappers.NormalizeReward(Noise()), 2)",
+        "VecNormalize(make_vec_env(Noise), norm_obs=False)",
+    ],
+)
+def test_rewards_that_were_scaled_for_training_are_the_true_ones(game_of, expression):
+    steps = steps_of(game_of(expression))
+    assert [step.reward for step in steps] == [step.action for step in steps]
+
+
+def test_training_wrappers_in_another_process_are_refused():
+    from stable_baselines3.common.atari_wrappers import ClipRewardEnv
+    from stable_baselines3.common.vec_env import SubprocVecEnv
+
+    from agents.games.toy import Lamps
+    from agents.games.user import UserEnv
+
+    makers = [lambda: ClipRewardEnv(Lamps())]
+    with pytest.raises(AgentError, match=r"ClipRewardEnv.*DummyVecEnv"):
+        UserEnv(SubprocVecEnv(makers, start_method="fork"), "mine", ())
+    assert not any(
+        UserEnv(DummyVecEnv(makers), "mine", ()).env.vector.env_is_wrapped(ClipRewardEnv)
+    )

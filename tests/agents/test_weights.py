@@ -129,7 +129,7 @@ BAD_FILES = [
     ("not safe to unpickle", lambda: pickle.dumps({"params": np.ones(1)}, 2)),
     ("no state dict", lambda: saved(torch.zeros(1))),
     ("neither.*file.py:function", lambda: saved(SMALL.state_dict())),
-    ("several networks: ema, model", lambda: saved({"ema": CONV, "model": CONV})),
+    ("neither.*file.py:function", lambda: saved({"ema": CONV, "model": CONV})),
     ("recurrent", lambda: saved(prefixed("lstm.", nn.LSTM(1, 1)))),
     ("Pass the zip", lambda: saved(prefixed("features_extractor.", SMALL))),
     (
