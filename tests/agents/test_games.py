@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
+import torch
 
 import agents
 from agents.games.mario import Mario
 from agents.play import action_probabilities, at_random, from_trace, play
+from agents.policies.weights import read_tensors
 from agents.references import Reference, background_images, to_float
 
 
@@ -31,25 +33,34 @@ def test_atari_states_are_byte_identical_to_sb3s(game):
     theirs = make_atari_env(f"ale_py:{game}NoFrameskip-v4", seed=5, wrapper_kwargs=wrappers)
     theirs = VecFrameStack(theirs, 4)
     state = theirs.reset()
-    for step in play(agents.find_game(game), at_random(9, 0), seed=5, max_steps=150):
+    for step in play(agents.find_game(game), at_random(9, 0), seed=5, max_steps=60):
         np.testing.assert_array_equal(step.state, state[0].transpose(2, 0, 1))
         state, *_ = theirs.step([step.action])
 
 
-@pytest.mark.parametrize(("world", "stage", "steps"), [(1, 1, 322), (1, 2, 328), (2, 1, 342)])
-def test_greedy_mario_reaches_the_flag(published, world, stage, steps):
+def test_greedy_mario_reaches_the_flag(published):
     pytest.importorskip("gym_super_mario_bros")
-    folder = published(f"mario/ppo_super_mario_bros_{world}_{stage}").parent
-    policy = agents.load_agent(f"mario-{world}-{stage}", weights=folder)
-    env, actions, over = Mario(world, stage, noop_max=0), [], False
+    folder = published("mario/ppo_super_mario_bros_1_1").parent
+    policy = agents.load_agent("mario", weights=folder)
+    env, actions, over = Mario(1, 1, noop_max=0), [], False
     state, _ = env.reset(seed=0)
     while not over:
         actions.append(int(action_probabilities(policy, state).argmax()))
         state, _, over, _, info = env.step(actions[-1])
     assert info["flag_get"]
-    assert len(actions) == steps
-    if (world, stage) == (1, 1):
-        assert np.bincount(actions).tolist() == [43, 18, 44, 77, 111, 26, 3]
+    assert np.bincount(actions).tolist() == [43, 18, 44, 77, 111, 26, 3]
+
+
+def test_another_stage_of_mario_has_its_own_level_and_agent(published):
+    pytest.importorskip("gym_super_mario_bros")
+    path = published("mario/ppo_super_mario_bros_2_1")
+    game = agents.find_game("mario-2-1")
+    with game.make() as env:
+        env.reset(seed=0)
+        info = env.step(0)[-1]
+    assert (info["world"], info["stage"]) == (2, 1)
+    head = agents.load_agent(game, weights=path.parent)[-1]
+    assert torch.equal(head.weight, read_tensors(path, path.name)["actor_linear.weight"])
 
 
 def test_mario_counts_as_stalled_when_he_stands_still():

@@ -1,21 +1,19 @@
-import shutil
-
 import pytest
+import torch
+from safetensors.torch import load_file
 from torch import nn
 
 from agents import AgentError, find_game, load_agent
 from agents.notes import preprocessing_note, replay_mismatch_cause
-from agents.policies import loading
 from agents.policies.loading import agent_digest, describe_agent
+from agents.policies.sources import BUNDLED
 
 
-def test_bundled_is_the_default_agent_and_strong_is_another(tmp_path, monkeypatch):
-    enduro, mspacman = (agent_digest(load_agent(game)) for game in ("enduro", "mspacman"))
-    shutil.copy(loading.BUNDLED / "enduro.safetensors", tmp_path)
-    shutil.copy(loading.BUNDLED / "mspacman.safetensors", tmp_path / "enduro-strong.safetensors")
-    monkeypatch.setattr(loading, "BUNDLED", tmp_path)
-    assert agent_digest(load_agent("enduro", "bundled")) == enduro
-    assert agent_digest(load_agent("enduro", "strong")) == mspacman
+def test_bundled_is_the_default_agent_and_strong_is_another():
+    for agent, file in ((None, "enduro"), ("strong", "enduro-strong")):
+        stored = load_file(BUNDLED / f"{file}.safetensors")["actor.weight"]
+        assert torch.equal(load_agent("enduro", agent)[-1].weight, stored.float())
+    assert agent_digest(load_agent("toy", "bundled")) == agent_digest(load_agent("toy"))
     with pytest.raises(AgentError, match="No strong agent is bundled for toy"):
         load_agent("toy", "strong")
 

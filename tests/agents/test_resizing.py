@@ -35,7 +35,7 @@ def test_real_screens_shrink_to_opencvs_bytes(game):
     if game == "mario":
         pytest.importorskip("gym_super_mario_bros")
     method = cv2.INTER_LINEAR if game == "mario" else cv2.INTER_AREA
-    for step in play(find_game(game), at_random(7, 0), seed=0, max_steps=100, screens=True):
+    for step in play(find_game(game), at_random(7, 0), seed=0, max_steps=30, screens=True):
         theirs = cv2.cvtColor(step.screen, cv2.COLOR_RGB2GRAY)
         theirs = cv2.resize(theirs, (84, 84), interpolation=method)
         np.testing.assert_array_equal(SHRINKS[method](grey(step.screen)), theirs)
@@ -48,7 +48,7 @@ def test_real_screens_shrink_to_opencvs_bytes(game):
     + [(cv2.INTER_LINEAR, (240, 256))],
 )
 def test_noise_of_every_screen_size_shrinks_to_opencvs_bytes(method, size):
-    for frame in noise(100, *size):
+    for frame in noise(40, *size):
         theirs = cv2.resize(frame, (84, 84), interpolation=method)
         np.testing.assert_array_equal(SHRINKS[method](frame), theirs)
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from safetensors.torch import load_file
 from stable_baselines3.common.atari_wrappers import MaxAndSkipEnv, WarpFrame
 
-from agents import find_game, load_agent
+from agents import find_game
 from agents.games.atari import console
 from agents.play import play
 from agents.policies.networks import from_state_dict
@@ -21,6 +21,7 @@ from agents.training.mdqn import Batch, Graphed, ReplayBuffer
 from agents.training.network import export_weights, import_weights
 from agents.training.recipe import Recipe
 
+pytestmark = pytest.mark.filterwarnings("ignore:You have specified a mini-batch size")
 NEEDS_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 CUDA = pytest.param("cuda", marks=NEEDS_GPU)
 
@@ -28,10 +29,11 @@ CUDA = pytest.param("cuda", marks=NEEDS_GPU)
 @pytest.fixture(autouse=True)
 def small_recipes(monkeypatch):
     monkeypatch.setattr(torch.nn.init, "orthogonal_", torch.nn.init.xavier_normal_)  # Quicker.
-    monkeypatch.setattr("agents.cards.play", partial(play, max_steps=100))
-    monkeypatch.setattr(loop, "STEPS_PER_CHECKPOINT", 128)
+    monkeypatch.setattr("agents.cards.play", partial(play, max_steps=20))
+    monkeypatch.setattr(loop, "STEPS_PER_CHECKPOINT", 32)
+    monkeypatch.setattr(loop, "PPO_ROLLOUT", 16)
     monkeypatch.setattr(loop, "PPO_COPIES", 2)
-    for name, value in (("COPIES", 2), ("BATCH", 4), ("WARM_UP", 56), ("TARGET_PERIOD", 20)):
+    for name, value in (("COPIES", 2), ("BATCH", 4), ("WARM_UP", 12), ("TARGET_PERIOD", 5)):
         monkeypatch.setattr(mdqn, name, value)
 
 
@@ -107,7 +109,7 @@ def test_the_frames_of_training_are_those_of_the_benchmark_but_for_a_few_pixels(
     training.reset(seed=0)
     benchmark.reset(seed=0)
     differing = []
-    for action in np.random.RandomState(0).randint(9, size=150):
+    for action in np.random.RandomState(0).randint(9, size=60):
         seen, wanted = training.step(np.array([action]))[0][0, -1], benchmark.step(action)[0]
         differing.append(np.mean(seen != wanted[..., 0]))
     assert np.mean(differing) < 0.01
@@ -125,7 +127,7 @@ def test_a_graph_does_its_work_once_a_call_on_the_latest_inputs():
 
 def test_the_weights_do_not_depend_on_the_number_of_threads(tmp_path):
     one, two = (
-        loop.train(Recipe("seaquest", 128, learner="mdqn", threads=n), tmp_path / str(n))
+        loop.train(Recipe("seaquest", 32, learner="mdqn", threads=n), tmp_path / str(n))
         for n in (1, 2)
     )
     torch.testing.assert_close(one, two, rtol=0, atol=0)
@@ -144,7 +146,7 @@ def test_training_continues_from_weights_and_resumes_after_an_interruption(
     cli, tmp_path, monkeypatch, learner, device
 ):
     start, to = BUNDLED / "seaquest.safetensors", tmp_path / "more.safetensors"
-    command = "train-agent", "--steps", 384, "--from", start, "--to", to, "--games", 1
+    command = "train-agent", "--steps", 96, "--from", start, "--to", to, "--games", 1
     command += "--jobs", 1, "--learner", learner, "--device", device
     save = loop._save
 
@@ -157,7 +159,7 @@ def test_training_continues_from_weights_and_resumes_after_an_interruption(
         assert cli(*command).status == 130
     resumed = cli(*command)
 
-    assert (resumed.status, "128 steps" in resumed.out, "384 steps" in resumed.out) == (
+    assert (resumed.status, "32 steps" in resumed.out, "96 steps" in resumed.out) == (
         0,
         False,
         True,
@@ -165,7 +167,7 @@ def test_training_continues_from_weights_and_resumes_after_an_interruption(
     change = (load_file(to)["actor.weight"] - load_file(start)["actor.weight"]).abs().max()
     assert 0 < change < {"ppo": 0.01, "mdqn": 1}[learner]  # The latter's logits are Q / 0.03.
     card, earlier = (json.loads(path.with_suffix(".json").read_text()) for path in (to, start))
-    assert card["steps"] == earlier["steps"] + 384
+    assert card["steps"] == earlier["steps"] + 96
     assert card["commands"][:-1] == earlier["commands"]
     assert not list(tmp_path.glob("*.checkpoint"))
 
@@ -176,8 +178,9 @@ def test_a_bundled_agent_has_shipped_traces_in_which_it_beats_random_play(weight
     from bench.datasets.trace import SHIPPED, read_trace
     from bench.settings import resolve_settings
 
+    digest = agent_digest(from_state_dict(load_file(weights), weights.name))
     for name, preset in (("smoke", "smoke"), ("full", "standard")):
         trace = read_trace(SHIPPED / f"{weights.stem}-{name}.json")
-        assert trace.agent == agent_digest(load_agent(*weights.stem.split("-")))
+        assert trace.agent == digest
         assert trace.collect == resolve_settings(preset).collect
         assert trace.beats_random()

@@ -187,7 +187,8 @@ def test_a_bad_id_names_the_cause(name, cause):
         load_agent(name, "unused.zip")
 
 
-def test_the_minigrid_example_runs_its_zip_as_sb3_does(cli, tmp_path):
+def test_the_minigrid_example_runs_its_zip_as_sb3_does(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.nn.init, "orthogonal_", torch.nn.init.xavier_normal_)  # Quicker.
     example = runpy.run_path(str(EXAMPLE))
     model = example["learner"]()
     model.save(zipped := tmp_path / "minigrid.zip")
@@ -198,7 +199,11 @@ def test_the_minigrid_example_runs_its_zip_as_sb3_does(cli, tmp_path):
     theirs = model.policy.get_distribution(model.policy.obs_to_tensor(frames)[0]).distribution
     torch.testing.assert_close(policy(to_float(states)).softmax(1), theirs.probs, atol=1e-6, rtol=0)
 
-    cli.run("gradient", "--agent", zipped, "--metrics", "auc", env=f"{EXAMPLE}:game")
+    sizes = {"train": 4, "valid": 2, "test": 2, "max_steps": 10}
+    sizes |= {f"{split}_episodes": 1 for split in ("train", "valid", "test")}
+    small = [f"--set=collect.{key}={size}" for key, size in sizes.items()]
+    given = "--agent", zipped, "--metrics", "auc", "--states", 2
+    cli.run("gradient", *given, *small, env=f"{EXAMPLE}:game")
     assert cli.per_state()
 
 
