@@ -111,7 +111,9 @@ def _without_training_wrappers(env: Env) -> tuple[Env, bool]:
 
 def _waits_for_fire(env: Any, fire_roms: Collection[str]) -> bool:
     """Return whether this is an Atari game that needs action 1, FIRE, after a lost life."""
-    inner = env.vector.unwrapped.envs[0] if isinstance(env, OneOfVector) else env
+    inner = env
+    if isinstance(env, OneOfVector):
+        inner = env.vector.unwrapped.envs[0]  # type: ignore[attr-defined]
     console = inner.unwrapped
     rom = getattr(console, "_game", None)  # ALE has no public name for it.
     if rom not in fire_roms or env.action_space != console.action_space:
