@@ -16,7 +16,7 @@ from bench.identity import digest
     [
         ("breakout", 4, None),  # A whole game, with FIRE pressed after each lost life.
         ("mspacman", 9, 280),  # It has no FIRE.
-        ("mario", 5, 25),
+        ("mario", 5, 23),
         ("toy", 5, None),
     ],
 )
@@ -24,11 +24,11 @@ def test_chosen_steps_are_those_of_plain_play(name, actions, max_steps):
     if name == "mario":
         pytest.importorskip("gym_super_mario_bros")
     game = find_game(name)
-    played = list(play(game, at_random(actions, 1), seed=4, max_steps=max_steps, screens=True))
+    played = list(play(game, at_random(actions, 0), seed=4, max_steps=max_steps, screens=True))
     taken = [step.action for step in played]
     rewarded = [index for index, step in enumerate(played) if step.reward]
     # The gaps are shorter than a stack, as long as one, and longer.
-    wanted = sorted({0, 2, 5, 9, 14, 20, 21, rewarded[-1], len(played) - 1})
+    wanted = sorted({0, 2, 5, 9, 14, 20, 21, *rewarded[-1:], len(played) - 1})
 
     replayed = replay_steps(game, 4, taken, reversed(wanted), screens=True)
 

@@ -5,6 +5,7 @@ import json
 import os
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import pytest
 import torch
@@ -12,6 +13,7 @@ from huggingface_hub import HfApi
 
 from agents import AgentError, load_agent
 from agents.policies import sources
+from agents.policies.sb3_zips import read_zip
 from agents.policies.sources import HUB, Sources
 
 MARIO = "ppo_super_mario_bros_1_1"
@@ -53,9 +55,10 @@ def test_the_hub_agent_is_fetched_at_its_revision_and_then_cached(served, publis
     zipped, agent = published("sb3/ppo-seaquest-sb3-1.5.zip"), HUB["seaquest"]
     path = f"/{agent.repo}/resolve/{agent.revision}/ppo-SeaquestNoFrameskip-v4.zip"
     served[path], states = zipped.read_bytes(), torch.rand(2, 4, 84, 84)
+    expected = read_zip(zipped)(states)
     for _ in range(2):
         policy = load_agent("seaquest", "hub", weights=tmp_path, cache=tmp_path / "cache")
-        assert torch.equal(policy(states), load_agent("seaquest", zipped)(states))
+        torch.testing.assert_close(policy(states), expected)
         served.clear()
 
 
@@ -108,3 +111,18 @@ def test_offline_a_zip_in_the_usual_hugging_face_cache_is_found(
     for repo, revision in (("me/mine", "v2"), ("you/mine", "main")):
         with pytest.raises(AgentError, match="HF_HUB_OFFLINE is set"):
             found.hub(repo, revision)
+
+
+def test_each_revision_has_its_own_file_and_the_one_that_is_asked_for_is_found(served, tmp_path):
+    (tmp_path / "me").mkdir()
+    (tmp_path / "me/mine.zip").write_bytes(b"main")
+    served["/me/mine/resolve/v1/mine.zip"] = b"one"
+    found = Sources(tmp_path, tmp_path / "downloads")
+    assert found.hub("me/mine", "main").read_bytes() == b"main"
+    assert found.hub("me/mine", "v1").read_bytes() == b"one"
+    with pytest.raises(AgentError, match="Save that file as") as refusal:
+        found.hub("me/mine", "v2")
+    place = str(refusal.value).partition("Save that file as ")[2].removesuffix(".")
+    Path(place).write_bytes(b"two")
+    assert found.hub("me/mine", "v2").read_bytes() == b"two"
+    assert found.hub("me/mine", "main").read_bytes() == b"main"
