@@ -12,6 +12,7 @@ from typing import Literal
 from xml.etree import ElementTree
 
 from bench.errors import InputError
+from bench.identity import Identity
 from bench.report.wording import escape_markdown
 from bench.statistics.scores import EnvScores, RowScores
 from bench.store.columns import Column
@@ -82,6 +83,7 @@ def changes(
         for old in env.rows:
             new = new_rows.get((env.name, old.label))
             if new and new.record.status == "ok":
+                _require_same_metrics(old, new, column_names)
                 found += _row_changes(old, new, column_names, tolerances)
             elif old.record.status == "ok":
                 found.append(Change(env.name, old.label, "all", "missing"))
@@ -126,6 +128,28 @@ def _require_same_conditions(env: EnvScores, candidate: list[EnvScores]) -> None
                 f"Not comparable: on {env.name}, the candidate has another {' and '.join(unlike)}."
                 " Run it with the baseline's settings, or refresh the baseline."
             )
+
+
+def _require_same_metrics(old: RowScores, new: RowScores, column_names: list[str]) -> None:
+    """Refuse to compare a column that the two rows measured in different ways."""
+    for name in column_names:
+        if name not in old.columns or name not in new.columns:
+            continue
+        metric = old.metric_of(name)
+        if not _is_same_metric(metric, new.metric_of(name)):
+            raise InputError(
+                f"Not comparable: on {old.record.env}, the metric {metric.name} has another "
+                f"definition in the candidate (version, code, options or input files), so its "
+                f"column {name} means something else. Run the candidate with the baseline's "
+                "metric, or refresh the baseline."
+            )
+
+
+def _is_same_metric(old: Identity, new: Identity) -> bool:
+    """Say whether two metrics give scores that can be compared."""
+    if old.built_in and new.built_in:
+        return (old.version, old.options) == (new.version, new.options)
+    return old == new
 
 
 def _row_changes(

@@ -125,8 +125,7 @@ def _revision(row: RowScores, column_name: str) -> tuple[int, list[object]]:
 
     An explainer's options may be set by env, and our own source changes with every release.
     """
-    measurements = (m for result in row.results for m in result.record.measurements.values())
-    scorer = next(m.identity for m in measurements if any(c.name == column_name for c in m.columns))
+    scorer = row.metric_of(column_name)
     both = row.record.identity.explainer, scorer
     code = [(each.name, each.version, "" if each.built_in else each.source) for each in both]
     return sum(each.version for each in both), [*code, scorer.options]

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from bench.files import Arrays
+from bench.identity import Identity
 from bench.statistics.confusion import estimate_fidelity
 from bench.statistics.estimates import Estimate, average, estimate_mean
 from bench.store.columns import Column
@@ -104,6 +105,14 @@ class RowScores:
     @cached_property
     def gallery(self) -> Gallery | None:
         return self.folder.gallery(self.label)
+
+    def metric_of(self, column_name: str) -> Identity:
+        """Return the identity of the metric that measured one of the row's columns."""
+        for result in self.results:
+            for measured in result.record.measurements.values():
+                if any(column.name == column_name for column in measured.columns):
+                    return measured.identity
+        raise KeyError(column_name)
 
     def pictures(self, metric: str) -> Arrays | None:
         """Return the arrays that a metric stored for its own figure."""

@@ -5,15 +5,20 @@ from xml.etree import ElementTree
 import pandas as pd
 import pytest
 
+from tests.regression.gate import BASELINE
+
 
 @pytest.fixture
 def changed(cli):
-    """Compares a run with a copy of it that `change` has edited."""
-    cli.run("sarfa")
+    """Compares two stored rows with a copy of them that `change` has edited."""
+    stored = cli.results() / "seaquest"
+    stored.mkdir(parents=True)
+    for path in [*BASELINE.glob("seaquest/sarfa.*"), *BASELINE.glob("seaquest/ones.*")]:
+        shutil.copy(path, stored)
     shutil.copytree(cli.results(), cli.results("new"))
 
     def compare(change, *flags):
-        change(cli.results("new") / "toy/sarfa.seed-any")
+        change(cli.results("new") / "seaquest/sarfa.seed-any")
         return cli("compare", cli.results(), cli.results("new"), *flags)
 
     return compare
@@ -70,6 +75,38 @@ def test_what_moved_is_printed_and_written(changed, tmp_path):
     files = "--markdown", tmp_path / "a.md", "--junit", tmp_path / "new/a.xml"
     out = changed(shift("deletion@1.0", 0.05), *files).out
     assert out.splitlines()[1].split()[-4:] == ["+0.0500", "0.0100", "FAIL:", "worse"]
-    assert "| toy | sarfa | deletion@1.0 |" in (tmp_path / "a.md").read_text()
+    assert "| seaquest | sarfa | deletion@1.0 |" in (tmp_path / "a.md").read_text()
     (case,) = ElementTree.parse(tmp_path / "new/a.xml").findall("testcase[failure]")
-    assert case.attrib == {"classname": "toy.sarfa", "name": "deletion@1.0"}
+    assert case.attrib == {"classname": "seaquest.sarfa", "name": "deletion@1.0"}
+
+
+def edit_metric(**identity):
+    def change(stem):
+        for path in stem.parent.glob("*.seed-*.json"):
+            record = json.loads(path.read_text())
+            record["measurements"]["sparsity"]["identity"].update(identity)
+            path.write_text(json.dumps(record))
+
+    return change
+
+
+@pytest.mark.parametrize(
+    ("built_in", "difference", "status"),
+    [
+        (False, {}, 0),
+        (False, {"name": "other"}, 2),
+        (False, {"version": 99}, 2),
+        (False, {"source": "edited"}, 2),
+        (False, {"options": {"scale": 2}}, 2),
+        (False, {"inputs": "retrained"}, 2),
+        (False, {"built_in": True}, 2),
+        (True, {"version": 99}, 2),
+        (True, {"options": {"scale": 2}}, 2),
+        (True, {"source": "another release"}, 0),
+    ],
+)
+def test_scores_of_unlike_metrics_are_not_compared(cli, changed, built_in, difference, status):
+    edit_metric(built_in=built_in)(cli.results() / "seaquest/sarfa.seed-any")
+    ran = changed(edit_metric(**{"built_in": built_in, **difference}))
+    assert ran.status == status
+    assert ("the metric sparsity" in ran.err) == (status == 2)
