@@ -13,6 +13,7 @@ from bench.report.dataframes import to_csv
 from bench.report.latex import stock_table, study_tables
 from bench.report.paper.claims import findings
 from bench.report.paper.study import comparable, study_cells
+from bench.report.written import remove_stale
 from bench.statistics.leaderboard import EnvLeaderboard
 from bench.statistics.scores import EnvScores, read_results
 
@@ -24,7 +25,7 @@ def build_report(results: Path, reports: Path, redraw: bool = True) -> list[EnvS
     """
     envs = read_results(results)
     boards = [EnvLeaderboard(env) for env in envs]
-    write_tables(boards, reports)
+    remove_stale(reports, written=write_tables(boards, reports))
     stamp = reports / "figures" / ".inputs"
     inputs = _digest(results)
     page = reports / "index.html"
@@ -38,12 +39,14 @@ def build_report(results: Path, reports: Path, redraw: bool = True) -> list[EnvS
     return envs
 
 
-def write_tables(boards: list[EnvLeaderboard], reports: Path) -> None:
+def write_tables(boards: list[EnvLeaderboard], reports: Path) -> list[Path]:
+    """Write each CSV and LaTeX table that has something to say, and return their paths."""
+    written = []
     for name, text in _tables(boards):
         if text:
             write_whole(reports / name, text)
-        else:
-            (reports / name).unlink(missing_ok=True)
+            written.append(reports / name)
+    return written
 
 
 def _tables(boards: list[EnvLeaderboard]) -> Iterator[tuple[str, str]]:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, get_args
+from typing import TYPE_CHECKING, Any, TypeVar, get_args
 
 import pandas as pd
 
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
+Option = TypeVar("Option", bound=str)
 Names = str | Iterable[str] | None
 
 
@@ -43,7 +44,7 @@ def write_table(
     """Write a table as LaTeX, Markdown or CSV, and return a warning if it is too wide."""
     kind = _one_of("kind of file", to.suffix, (".tex", ".csv", ".md"))
     width = _one_of("width", width, WIDTHS)
-    _one_of("spread", spread, get_args(Spread))
+    spread = _one_of("spread", spread, get_args(Spread))
     envs = _chosen_envs(envs, env)
     whole = PooledLeaderboard(envs)
     boards: Sequence[Leaderboard] = [whole] if pooled else whole.boards
@@ -108,16 +109,19 @@ def draw_figure(
     (scores,) = envs
     if labels := _chosen("row", rows, scores.titles):
         scores = EnvScores([scores.row(label) for label in labels])
+    for label in labels:
+        if reason := FIGURES[kind].reason_to_omit(scores.row(label)):
+            raise InputError(f"The figure `{kind}` cannot show {label}. {reason}")
     numbers = _state_numbers(states)
     if numbers and kind != "maps":
         raise InputError("--states is for the figure `maps`. Leave it out.")
     with styled():
-        figure = FIGURES[kind](View(scores, width, _by_name(titles, scores.titles), numbers))
+        figure = FIGURES[kind].draw(View(scores, width, _by_name(titles, scores.titles), numbers))
         if figure is None:
-            needed = {"cost": "auc,timing", "truth": "truth", "confusion": "fidelity"}
+            first = scores.rows[0]
             raise InputError(
-                f"These rows lack what the figure `{kind}` shows. Run them with --metrics "
-                f"{needed.get(kind, 'auc')}."
+                f"The figure `{kind}` can show none of the rows, such as {first.label}. "
+                f"{FIGURES[kind].reason_to_omit(first)}"
             )
         if to:
             write_whole(to, render(figure, to.suffix[1:].lower()))
@@ -152,17 +156,18 @@ def _by_name(given: Mapping[str, str], titles: Mapping[str, str]) -> dict[str, s
     return {_chosen("name to retitle:", [key], titles)[0]: text for key, text in given.items()}
 
 
-def _one_of(kind: str, given: str, choices: Collection[str]) -> str:
+def _one_of(kind: str, given: str, choices: Collection[Option]) -> Option:
     """Return the choice that `given` means, whatever its case."""
-    if given.strip().lower() not in choices:
-        raise InputError(f"Unknown {kind} {given!r}. Use {', '.join(choices)}.")
-    return given.strip().lower()
+    for choice in choices:
+        if choice == str(given).strip().lower():
+            return choice
+    raise InputError(f"Unknown {kind} {given!r}. Use {', '.join(choices)}.")
 
 
 def _state_numbers(states: Any) -> list[int]:
     try:
         return [] if states is None else [int(number) for number in as_list(states)]
-    except ValueError as error:
+    except (TypeError, ValueError) as error:
         raise InputError(f"Write --states {states} as numbers with commas.") from error
 
 

@@ -3,21 +3,52 @@ import subprocess
 
 import pytest
 
+from bench.files import write_whole
+from bench.launch import ROOT
+from bench.report.build import build_report
+from bench.store.folders import GameFolder, Result, StoredRow, read_record
+
 HOSTILE = r"<img src\onerror alert(1)></script>_%&#$x$~^{"
 FORMULA = "@SUM(1+1) [é α]"
 
 
+PUBLISHED = GameFolder(ROOT / "results/standard/seaquest")
+
+
+def copy_published(results, *labels, metrics=None, **changes):
+    """Store published Seaquest rows in `results`, with only some metrics or with other fields."""
+    for label in labels:
+        seeds = []
+        for path in sorted(PUBLISHED.path.glob(f"{label}.seed-*.json")):
+            whole = PUBLISHED.result(read_record(path))
+            kept = whole.record.measurements
+            if metrics is not None:
+                kept = {name: kept[name] for name in metrics}
+            fields = [field for measured in kept.values() for field in measured.fields]
+            table = whole.table[["episode", "action", *fields]] if kept else None
+            record = whole.record.model_copy(update={"measurements": kept, **changes})
+            seeds.append(Result(record, table))
+        names = {name for seed in seeds for name in seed.record.measurements}
+        pictures = {name: PUBLISHED.pictures(label, name) for name in names}
+        pictures = {name: arrays for name, arrays in pictures.items() if arrays}
+        for name, content in StoredRow(seeds, pictures).files().items():
+            write_whole(results / "seaquest" / name, content)
+
+
 @pytest.fixture(scope="session")
 def reported(new_bench, plugins):
-    """A whole report on two games, with awkward names and a failed row."""
+    """A whole report with awkward names and a failed row, of a toy run and of stored Seaquest."""
     cli = new_bench()
     simple = plugins / "simple.py"
     rows = f"{HOSTILE}={simple}:Bright,{FORMULA}={simple}:Oracle,{plugins}/broken.py:Raises"
-    flags = "--metrics", "fidelity,auc,timing,audit,truth", "--set", "curve.max_points=8"
-    flags += "--set", "truth.states=1"
-    cli.run(f"{rows},{simple}:Average", *flags, env="seaquest", status=1)
-    without_truth = [flag.removesuffix(",truth") for flag in flags]
-    cli.run(f"{rows},{simple}:Average", *without_truth, env="toy", status=1)
+    flags = "--metrics", "fidelity,auc,timing,audit", "--set", "curve.max_points=8"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("bench.report.figures.FIGURES", {})  # They are drawn once, below.
+        cli.run(rows, *flags, status=1)
+    copy_published(cli.results(), "gradcam", "contrast")
+    copy_published(cli.results(), "gradient", explainer=HOSTILE, title="")
+    copy_published(cli.results(), "sarfa", metrics=[], status="failed", reason="It raised.")
+    build_report(cli.results(), cli.reports())
     return cli
 
 

@@ -11,13 +11,16 @@ import pytest
 from rich.console import Console
 
 import bench
+from bench.errors import InputError
 from bench.launch import ROOT
+from bench.report.figures import FIGURES
 from bench.report.figures.style import overlaid, render, styled
 from bench.report.latex import stock_table
 from bench.report.terminal import print_summary
 from bench.statistics.leaderboard import EnvLeaderboard
 from bench.statistics.scores import EnvScores, RowScores, read_results
 from bench.store.folders import Result
+from tests.report.conftest import copy_published
 
 COLUMNS = "accuracy,insertion@0.25,seconds_per_state"
 
@@ -25,7 +28,8 @@ COLUMNS = "accuracy,insertion@0.25,seconds_per_state"
 @pytest.fixture(scope="module")
 def out(tmp_path_factory):
     folder = tmp_path_factory.mktemp("chosen")
-    shutil.copytree(ROOT / "results/standard/seaquest", folder / "results/mine/seaquest")
+    rows = "rise", "lime", "visionmask", "integrated-gradients", "gradcam", "sarfa", "ones"
+    copy_published(folder / "results/mine", *rows)
     return folder
 
 
@@ -149,12 +153,67 @@ def test_a_table_of_110_rows_breaks_across_pages_and_loses_none(out, pdflatex):
     assert len(set(re.findall(r"row\d+x", latex))) == 110
 
 
-def test_the_terminal_has_one_table_of_100_columns_and_a_line_at_most_for_each_explainer():
-    games = read_results(ROOT / "results/standard")
-    print_summary(games, Console(file=(out := io.StringIO()), width=200))
+def test_the_terminal_has_one_table_of_100_columns_and_a_line_at_most_for_each_explainer(results):
+    print_summary(results._games, Console(file=(out := io.StringIO()), width=200))
     lines = out.getvalue().splitlines()
     assert max(map(len, lines)) <= 100
     assert sum(line.startswith("explainer") for line in lines) == 1
     after = lines[next(i for i, line in enumerate(lines) if line.startswith("Contrast")) + 1 :]
     named = [line.partition(":")[0] for line in after]
     assert named and len(set(named)) == len(named)
+
+
+@pytest.mark.parametrize(("given", "meant"), [("STD", "std"), (" Ci", "ci"), ("None", "none")])
+@pytest.mark.parametrize("suffix", [".tex", ".md", ".csv"])
+def test_a_spread_is_understood_in_any_case(results, tmp_path, given, meant, suffix):
+    path = tmp_path / f"t{suffix}"
+    results.write_table(path, rows="rise", env="seaquest", spread=meant)
+    expected = path.read_text()
+    results.write_table(path, rows="rise", env="seaquest", spread=given)
+    assert path.read_text() == expected
+
+
+def test_a_choice_of_the_wrong_type_is_refused_by_name(results, tmp_path):
+    with pytest.raises(InputError, match="Unknown width 229"):
+        results.write_table(tmp_path / "t.md", width=229)
+    with pytest.raises(InputError, match="as numbers"):
+        results.figure("maps", env="seaquest", states=[None])
+
+
+@pytest.fixture(scope="module")
+def uneven(tmp_path_factory):
+    """Beside a whole `gradient` and `ones`, these rows each lack something."""
+    folder = tmp_path_factory.mktemp("uneven")
+    copy_published(folder, "gradient", "ones", "deeplift")
+    (folder / "seaquest/deeplift.gallery.npz").unlink()
+    copy_published(folder, "sarfa", metrics=["truth"])
+    copy_published(folder, "gradcam", metrics=["fidelity"])
+    copy_published(folder, "occlusion", metrics=[], status="failed", reason="Out of memory.")
+    copy_published(folder, "greydanus", metrics=["fidelity"], failures={"auc": "It overflowed."})
+    return bench.load_results(folder)
+
+
+@pytest.mark.parametrize("kind", FIGURES)
+def test_a_row_that_was_asked_for_and_cannot_be_drawn_is_named(uneven, kind):
+    lacking = "gradcam" if kind == "truth" else "sarfa"
+    with pytest.raises(InputError, match=f"cannot show {lacking}.*--metrics"):
+        uneven.figure(kind, rows=["gradient", lacking])
+
+
+@pytest.mark.parametrize(
+    ("kind", "row", "cause"),
+    [
+        ("worst", "ones", "ones.* is a control"),
+        ("maps", "occlusion", "Out of memory"),
+        ("curves", "greydanus", "It overflowed"),
+        ("maps", "deeplift", "pictures are missing"),
+    ],
+)
+def test_the_true_cause_is_given_for_a_row_that_cannot_be_drawn(uneven, kind, row, cause):
+    with pytest.raises(InputError, match=cause):
+        uneven.figure(kind, rows=row)
+
+
+def test_without_chosen_rows_a_figure_has_those_that_it_can_draw(uneven):
+    (legend,) = uneven.figure("curves").legends
+    assert [text.get_text().strip() for text in legend.texts] == ["Gradient", "Ones (control)"]

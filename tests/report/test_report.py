@@ -6,9 +6,11 @@ import pandas as pd
 import pytest
 from scipy.stats import kendalltau
 
+from bench.report import figures
+from bench.report.build import build_report
 from bench.report.figures import FIGURES
 from bench.statistics.rankings import ReferenceRankings
-from tests.report.conftest import FORMULA, HOSTILE
+from tests.report.conftest import FORMULA, HOSTILE, copy_published
 
 COLUMNS = "env,explainer,metric,mean,std,std_over,ci_low,ci_high,n,seeds,status"
 
@@ -84,6 +86,28 @@ def test_every_figure_is_drawn_as_pdf_and_png(reported):
     assert found == {f"seaquest-{name}.{kind}" for name in FIGURES for kind in ("pdf", "png")}
 
 
+def test_a_report_deletes_only_files_that_it_wrote_itself(tmp_path, monkeypatch):
+    monkeypatch.setattr(figures, "FIGURES", {"maps": FIGURES["maps"]})
+    results, reports = tmp_path / "results", tmp_path / "reports"
+    copy_published(results, "gradient", metrics=["fidelity", "auc", "gallery"])
+    own = [reports / name for name in ("figures/x-maps.pdf", "custom.csv", "paper.tex")]
+    own[0].parent.mkdir(parents=True)
+    for path in own:
+        path.write_text("mine")
+    build_report(results, reports)
+    stale = [reports / "auc.csv", reports / "figures/seaquest-maps.pdf"]
+    assert all(path.exists() for path in stale)
+    own.append(reports / "auc.tex")
+    own[-1].write_text("mine")
+
+    shutil.rmtree(results)
+    copy_published(results, "gradient", metrics=["fidelity"])
+    build_report(results, reports)
+
+    assert [path.read_text() for path in own] == ["mine"] * 4
+    assert not any(path.exists() for path in stale)
+
+
 @pytest.fixture(scope="module")
 def page(reported):
     if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
@@ -117,7 +141,7 @@ def test_the_first_screen_has_the_answer_and_the_whole_grid(page):
     assert "finding a planted cause" in section.locator(".answer").inner_text()
     box = section.locator(".grid").bounding_box()
     assert box["y"] + box["height"] < 768
-    assert "misses a plain cause" in section.locator("tr", has_text="average").inner_text()
+    assert "misses a plain cause" in section.locator("tr", has_text="Grad-CAM").inner_text()
 
 
 def test_picking_a_game_by_keyboard_shows_that_game_alone(page):

@@ -1,32 +1,85 @@
 """Figures are for a paper, as PDF and PNG. None has a title: that is the caption's job."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
+
+from matplotlib.figure import Figure
 
 from bench.files import write_whole
 from bench.report.figures import charts, screens
 from bench.report.figures.style import View, render, styled
-from bench.statistics.scores import EnvScores
+from bench.report.written import remove_stale
+from bench.statistics.scores import EnvScores, RowScores
+
+
+@dataclass(frozen=True)
+class FigureKind:
+    """A kind of figure is a way of drawing a view, and what a row needs in order to appear."""
+
+    draw: Callable[[View], Figure | None]
+    """This leaves out the rows that it cannot show, and returns None if that is all of them."""
+    has_data: Callable[[RowScores], bool]
+    metrics: tuple[str, ...]
+    """Running a row with these metrics gives it the data."""
+    shows_controls: bool = True
+
+    def reason_to_omit(self, row: RowScores) -> str:
+        """Say why the figure cannot show a row, or nothing if it can."""
+        if row.record.control and not self.shows_controls:
+            return "It is a control, and this figure shows only explainers. Leave it out of --rows."
+        if row.record.status != "ok":
+            return f"It has no results: {row.record.reason}"
+        if self.has_data(row):
+            return ""
+        for metric in self.metrics:
+            if metric in row.failures:
+                return f"The metric {metric} failed on it: {row.failures[metric]}"
+        cure = f"Run it with --metrics {','.join(self.metrics)}."
+        if all(metric in row.record.measurements for metric in self.metrics):
+            return f"Its pictures are missing from {row.folder.path}. {cure}"
+        return f"What the figure shows was not measured for it. {cure}"
+
+
+def _has_gallery(row: RowScores) -> bool:
+    return row.gallery is not None
+
+
+def _has_curves(row: RowScores) -> bool:
+    return row.gallery is not None and row.gallery.curves is not None
+
+
+def _has_truth_pictures(row: RowScores) -> bool:
+    return bool(row.pictures("truth"))
+
+
+def _has_predictions(row: RowScores) -> bool:
+    return bool(row.confusion_tables)
+
 
 FIGURES = {
-    "maps": screens.maps,
-    "curves": charts.mean_curves,
-    "cost": charts.quality_against_cost,
-    "truth": screens.truth,
-    "worst": screens.worst_cases,
-    "reference": screens.state_and_reference,
-    "state-curves": charts.state_curves,
-    "confusion": charts.confusion_matrices,
+    "maps": FigureKind(screens.maps, _has_gallery, ("auc",)),
+    "curves": FigureKind(charts.mean_curves, _has_curves, ("auc",)),
+    "cost": FigureKind(charts.quality_against_cost, charts.has_quality_and_cost, ("auc", "timing")),
+    "truth": FigureKind(screens.truth, _has_truth_pictures, ("truth",)),
+    "worst": FigureKind(screens.worst_cases, _has_curves, ("auc",), shows_controls=False),
+    "reference": FigureKind(screens.state_and_reference, _has_gallery, ("auc",)),
+    "state-curves": FigureKind(charts.state_curves, _has_curves, ("auc",)),
+    "confusion": FigureKind(charts.confusion_matrices, _has_predictions, ("fidelity",)),
 }
 
 
 def write_figures(envs: list[EnvScores], folder: Path) -> None:
-    """Replaces the figures that an earlier report drew."""
-    for pattern in (f"*-{name}.{kind}" for name in FIGURES for kind in ("pdf", "png")):
-        for path in folder.glob(pattern):
-            path.unlink()
+    """Draw every figure of every env, in place of those that an earlier report drew."""
+    written = []
     with styled():
         for env in envs:
-            for name, draw in FIGURES.items():
-                if figure := draw(View(env)):
-                    for kind in ("png", "pdf"):
-                        write_whole(folder / f"{env.name}-{name}.{kind}", render(figure, kind))
+            for name, kind in FIGURES.items():
+                figure = kind.draw(View(env))
+                if figure is None:
+                    continue
+                for suffix in ("png", "pdf"):
+                    path = folder / f"{env.name}-{name}.{suffix}"
+                    write_whole(path, render(figure, suffix))
+                    written.append(path)
+    remove_stale(folder, written)

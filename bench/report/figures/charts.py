@@ -136,6 +136,12 @@ def quality_against_cost(view: View) -> Figure | None:
     return figure
 
 
+def has_quality_and_cost(row: RowScores) -> bool:
+    """Say whether a row was timed, and has a headline score to plot against its cost."""
+    names = headlines(row.columns, "truth", "study")
+    return row.timing is not None and any(row.summary(name).known for name in names)
+
+
 def _confusion_shares(row: RowScores, actions: int) -> np.ma.MaskedArray:
     """Return the confusion matrix with rows that sum to 1, masking actions never taken."""
     pairs = pd.concat(row.confusion_tables)[["action", "predicted"]].dropna().to_numpy(int)
