@@ -6,7 +6,9 @@ import tempfile
 from pathlib import Path
 
 from bench.cli import run_command
+from bench.compare import Tolerance, changes, to_text
 from bench.report import figures
+from bench.statistics.scores import read_results
 from explainers import registry
 
 HERE = Path(__file__).parent
@@ -21,6 +23,9 @@ TOLERANCES = [
     "precision*=0.15",
     "recall*=0.15",
     "f1*=0.15",
+    # These divide the same sums by all 18 actions, in place of the 5 that occur.
+    "*_all=0.042",
+    "f1_harmonic=0.042",
     # The deep audit has 10 states, and truth has 1 for each rule, before two twins.
     "steering=0.11",
     "blind_share=0.02",
@@ -30,12 +35,38 @@ TOLERANCES = [
     "marked/a*=0.11",
     "marked/d*=0.02",
     "marked/i*=0.02",
+    # These scores are close to 0. They are means of smooth values, which rounding barely moves.
+    "integrated-gradients:mask_area=0.0005",
+    "deeplift:mask_area=0.0005",
+    "deeplift:marked/deletion*=0.002",
+    # So are these, and a control's map does not depend on the agent's arithmetic at all.
+    "random:marked/insertion*=0.005",
+    "ones:marked/insertion*=0.005",
+    "random:stability=0.001",
+    "contrast:overshoot=0.001",
     # Training drifts between CPUs.
     "visionmask:insertion*=0.08",
     "visionmask:deletion*=0.04",
     "queries_per_state=0",
 ]
-STRICTLY = ["--strict", *(f"--tolerance={tolerance}" for tolerance in TOLERANCES)]
+UNGATED = {
+    # Each of these scores is as small as what one near tie can change, so no tolerance could both
+    # allow for another CPU and notice its loss. Other rows gate the same columns.
+    "steering": ["lime", "rise", "integrated-gradients", "occlusion", "kernel-shap", "random"],
+    "marked/accuracy": ["integrated-gradients", "smoothgrad", "frozen", "random"],
+    "localization@either": ["sarfa"],
+    "f1": ["gradcam"],
+    "f1_all": ["gradcam"],
+}
+
+
+def checks(baseline, candidate):
+    """Compare two lists of envs' scores, with those tolerances that name a row of the baseline."""
+    labels = {row.label for env in baseline for row in env.rows}
+    tolerances = [Tolerance.parse(text) for text in TOLERANCES]
+    tolerances = [each for each in tolerances if each.explainer in {"*", *labels}]
+    found = changes(baseline, candidate, tolerances)
+    return [check for check in found if check.explainer not in UNGATED.get(check.metric, [])]
 
 
 def rerun(folder, explainers, *more):
@@ -59,7 +90,9 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         results = rerun_all(Path(scratch))
         if sys.argv[1:] != ["refresh"]:
-            sys.exit(run_command(["compare", str(BASELINE), str(results), *STRICTLY]))
+            found = checks(read_results(BASELINE), read_results(results))
+            print(to_text(found, strict=True))
+            sys.exit(1 if any(check.fails(strict=True) for check in found) else 0)
         shutil.rmtree(BASELINE, ignore_errors=True)
         unwanted = shutil.ignore_patterns("*.npz", "testset.json", ".*")
         shutil.copytree(results, BASELINE, ignore=unwanted)
