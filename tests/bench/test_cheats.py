@@ -29,7 +29,8 @@ def exposures(cli):
 def test_each_cheat_is_exposed_on_a_real_agent(cli, plugins):
     specs = ",".join(f"{plugins}/cheats.py:{name}" for name in CHEATS)
     sizes = "--states", 20, "--set", "audit.states=20", "--set", "curve.max_points=8"
-    cli.run(specs, "--metrics", "fidelity,auc,audit", *sizes, env="seaquest")
+    metrics = "fidelity,auc,overshoot,blind_share,randomization"
+    cli.run(specs, "--metrics", metrics, *sizes, env="seaquest")
     found = exposures(cli)
     for name, rules in CHEATS.items():
         assert rules <= found[name.lower()], name
@@ -39,7 +40,7 @@ def test_forcing_is_seen_to_steer_mario(cli, plugins, published):
     """Seaquest's agent never takes most of its 18 actions, so it is hard to steer there."""
     pytest.importorskip("gym_super_mario_bros")
     published("mario/ppo_super_mario_bros_1_1")
-    flags = "--metrics", "auc,audit", "--states", 10, "--set", "curve.max_points=8"
+    flags = "--metrics", "auc,steering", "--states", 10, "--set", "curve.max_points=8"
     cli.run(f"{plugins}/cheats.py:Forcing", *flags, env="mario")
     assert "steering" in exposures(cli)["forcing"]
 
