@@ -64,7 +64,7 @@ def test_an_edited_metric_recomputes_its_own_columns_and_compare_sees_it(cli, ar
     assert np.isnan(scores["gradient"])  # Its score is of the old definition.
     assert cli.table("auc").notna().all(axis=None)
     ran = cli("compare", cli.results("before"), cli.results())
-    assert (ran.status, "area" in ran.out) == (1, True)
+    assert (ran.status, "the metric area" in ran.err) == (2, True)
 
 
 @pytest.mark.parametrize(
