@@ -25,9 +25,11 @@ def changed(cli):
 
 
 def shift(column, amount):
+    """Moves a column's mean. Every state gets that mean, so that none leaves the bounds."""
+
     def change(stem):
         table = pd.read_csv(f"{stem}.csv")
-        table.assign(**{column: table[column] + amount}).to_csv(f"{stem}.csv", index=False)
+        table.assign(**{column: table[column].mean() + amount}).to_csv(f"{stem}.csv", index=False)
 
     return change
 
