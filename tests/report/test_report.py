@@ -141,7 +141,7 @@ def test_the_first_screen_has_the_answer_and_the_whole_grid(page):
     assert "finding a planted cause" in section.locator(".answer").inner_text()
     box = section.locator(".grid").bounding_box()
     assert box["y"] + box["height"] < 768
-    assert "misses a plain cause" in section.locator("tr", has_text="Grad-CAM").inner_text()
+    assert "misses joint causes" in section.locator("tr", has_text="Grad-CAM").inner_text()
 
 
 def test_picking_a_game_by_keyboard_shows_that_game_alone(page):
