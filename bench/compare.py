@@ -15,6 +15,7 @@ from bench.errors import InputError
 from bench.report.wording import escape_markdown
 from bench.statistics.scores import EnvScores, RowScores
 from bench.store.columns import Column
+from bench.store.records import Measurement
 
 DEFAULT_TOLERANCE = 0.01
 
@@ -82,6 +83,7 @@ def changes(
         for old in env.rows:
             new = new_rows.get((env.name, old.label))
             if new and new.record.status == "ok":
+                _require_same_metrics(old, new, column_names)
                 found += _row_changes(old, new, column_names, tolerances)
             elif old.record.status == "ok":
                 found.append(Change(env.name, old.label, "all", "missing"))
@@ -126,6 +128,31 @@ def _require_same_conditions(env: EnvScores, candidate: list[EnvScores]) -> None
                 f"Not comparable: on {env.name}, the candidate has another {' and '.join(unlike)}."
                 " Run it with the baseline's settings, or refresh the baseline."
             )
+
+
+def _require_same_metrics(old: RowScores, new: RowScores, column_names: list[str]) -> None:
+    """Refuse to compare a column that the two rows measured in different ways."""
+    for name in column_names:
+        if name not in old.columns or name not in new.columns:
+            continue
+        _, before = old.measurement(name)
+        _, after = new.measurement(name)
+        if not _is_same_metric(before, after):
+            raise InputError(
+                f"Not comparable: on {old.record.env}, the metric {before.identity.name} has "
+                "another definition in the candidate (version, code, options or input files), so "
+                f"its column {name} means something else. Run the candidate with the baseline's "
+                "metric, or refresh the baseline."
+            )
+
+
+def _is_same_metric(old: Measurement, new: Measurement) -> bool:
+    """Say whether two metrics give scores that can be compared.
+
+    A `--recompute` on one of the two machines is no sign that they differ.
+    """
+    identity = new.identity.model_copy(update={"recomputed": old.identity.recomputed})
+    return old.compares_with(new.model_copy(update={"identity": identity}))
 
 
 def _row_changes(

@@ -41,6 +41,7 @@ from bench.store.updating import now
 from explainers import create, registry
 from explainers.loading.digests import imported_modules_digest
 from explainers.loading.files import files_run
+from explainers.loading.sources import InModule
 
 Code = TypeVar("Code", ExplainerSpec, PluginMetric)
 
@@ -156,7 +157,9 @@ def _common_fingerprint(code: Code, device: str) -> Fingerprint:
     for weights in policy.eval().requires_grad_(False).parameters():
         weights.copy_(torch.tensor(random.normal(0, 0.1, tuple(weights.shape))))
     answers = _answers(code, policy, states, black_reference(states[0]), device)
-    modules = imported_modules_digest(files_run())
+    entry: Any = code.entry if isinstance(code, PluginMetric) else code.source
+    package = entry.source.module.partition(".")[0] if isinstance(entry.source, InModule) else ""
+    modules = imported_modules_digest(files_run(), package)
     return Fingerprint(modules=modules, common=answers, hardware=hardware(device))
 
 

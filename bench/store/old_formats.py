@@ -118,6 +118,11 @@ METRICS = {
 """Each one's per-state columns. Those of `references` are all that have a slash."""
 USE_CURVES = ("auc", "overshoot", "references")
 WITHOUT_SCORED_MAPS = ("timing", "truth")
+GAINED_FRAMES = ("occlusion", "gradient", "smoothgrad", "integrated-gradients", "deeplift")
+"""The built-ins that have had the option `frames` since."""
+SAME_ON_OUR_AGENTS = {"gradcam": 2, "deeplift": 1}
+"""The next version of each differs only on activations and masks that our agents do not have."""
+OUR_AGENTS = ("bundled", "strong", "hub", "study")
 TRUTH_MAX_POINTS = 512
 """The cap on the curves of truth in format 2, whatever `curve.max_points` was."""
 
@@ -128,6 +133,7 @@ def from_format_2(old: dict[str, Any]) -> Record:
     method = record["identity"]["explainer"]
     if method.get("built_in"):
         method["source"] = ""
+        _update_built_in(method, record["agent"]["name"])
     method["source"] = method["source"].removeprefix("format-1:")
     command = record["provenance"]["command"].lower()
     method["is_file"] = not method.get("built_in") and f"{method['name'].lower()}.npz" in command
@@ -143,6 +149,15 @@ def from_format_2(old: dict[str, Any]) -> Record:
         if not (is_ours and name in WITHOUT_SCORED_MAPS):
             measured["fit"] = record.get("fit", "")
     return Record.model_validate(record)
+
+
+def _update_built_in(method: dict[str, Any], agent: str) -> None:
+    """Describe a built-in explainer as today's code does, where its maps are still the same."""
+    name = method["name"]
+    if name in GAINED_FRAMES:
+        method["options"]["frames"] = False
+    if agent in OUR_AGENTS and SAME_ON_OUR_AGENTS.get(name) == method["version"]:
+        method["version"] += 1
 
 
 def from_format_1(old: dict[str, Any], header: list[str]) -> Record:

@@ -101,12 +101,17 @@ def file_digest(path: Path, folders: Sequence[str]) -> str:
     return _digest_with_imports([path], find, read)
 
 
-def imported_modules_digest(other_files: Iterable[Path]) -> str:
-    """Return a digest of every local module that this process has imported, by whatever means."""
+def imported_modules_digest(other_files: Iterable[Path], package: str = "") -> str:
+    """Return a digest of every local module that this process has imported, by whatever means.
+
+    The modules of a plugin's own `package` count however it is installed.
+    """
     files = set(other_files)
     for module in sys.modules.copy().values():
         spec = getattr(module, "__dict__", {}).get("__spec__")
-        if isinstance(spec, ModuleSpec) and is_local(spec):
+        if not isinstance(spec, ModuleSpec):
+            continue
+        if is_local(spec) or spec.name.partition(".")[0] == package:
             files.update(_file(spec))
     parts = [_parse(file.read_bytes()).digest for file in files if file.is_file()]
     return hashlib.sha256(b"".join(sorted(parts))).hexdigest()

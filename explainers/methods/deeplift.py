@@ -72,6 +72,7 @@ class DeepLift(Explainer):
 
     title = "DeepLIFT"
     stochastic = False
+    version = 2
     signed = True
     citation = """@inproceedings{shrikumar2017learning,
   title={Learning Important Features Through Propagating Activation Differences},

@@ -31,7 +31,7 @@ class GradCam(Explainer):
     """The map is a convolution's rectified outputs, weighted by their mean gradients."""
 
     title = "Grad-CAM"
-    version = 2
+    version = 3
     stochastic = False
     citation = """@inproceedings{selvaraju2017gradcam,
   title={{Grad-CAM}: Visual Explanations from Deep Networks via Gradient-based Localization},
