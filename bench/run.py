@@ -302,8 +302,8 @@ class Run:
             started=self.fingerprinter.started,
         )
         trace = known_trace(agent, self.settings.collect, self.cache, self._stored_trace(store))
-        stored = self._require_joinable(store, self._conditions(agent, trace))
-        plan = EnvPlan(env, agent, store, stored, rows, published)
+        self._require_joinable(store, self._conditions(agent, trace))
+        plan = EnvPlan(env, agent, store, store.rows(), rows, published)
         self._leave_to_published(plan)
         return plan
 
@@ -331,11 +331,11 @@ class Run:
             in_format_1={} if former.digest == known.digest else in_format_1,
         )
 
-    def _require_joinable(self, store: EnvStore, conditions: Conditions) -> Rows:
-        """Refuse conditions unlike those of the results to add to, and return the stored rows."""
+    def _require_joinable(self, store: EnvStore, conditions: Conditions) -> None:
+        """Refuse conditions unlike those of the results to add to."""
         if self.setup.arguments.published:
             Published.of(store.env).require(conditions)
-        return store.check(conditions)
+        store.check(conditions)
 
     def _leave_to_published(self, plan: EnvPlan) -> None:
         """Plan for a published row only what both it and the stored results lack."""
@@ -476,7 +476,7 @@ class Run:
         rows = [self._row(plan, row, failures[row.spec.label]) for row in plan.rows]
         logs = {label: _log(own) for label, own in failures.items() if own}
         with locked(store.results):
-            copies = self._copies(plan, store.check(plan.conditions)) if plan.published else []
+            copies = self._copies(plan, store.rows()) if plan.published else []
             trace = plan.data.trace.to_json()
             store.save(plan.conditions, trace, copies + rows, logs, self.metrics.metrics)
         if store.replaced:

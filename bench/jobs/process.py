@@ -27,6 +27,8 @@ import torch
 from loky.backend import get_context
 from threadpoolctl import ThreadpoolController
 
+from explainers.loading.digests import parse_our_code
+
 
 @contextmanager
 def isolated() -> Iterator[None]:
@@ -155,6 +157,7 @@ def _keep_a_fork_serving(pipe: Connection) -> NoReturn:
     """Fork again whenever the fork asks for it with SIGUSR2. Any other end is the worker's too."""
     for module in PRELOADED:
         import_module(module)
+    parse_our_code()
     own_id = os.getpid()
     while True:
         fork = os.fork()

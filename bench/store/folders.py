@@ -325,11 +325,15 @@ def _read_table(path: Path, record: Record) -> pd.DataFrame:
         wanted += measured.fields
     if missing := [name for name in wanted if name not in table]:
         raise ValueError(f"it has no column {missing[0]!r}")
-    table = table[wanted].astype(float).dropna(how="all")
-    keys = table[["state", *KEYS]]
-    if not ((keys >= 0) & (keys % 1 == 0)).all(axis=None):
+    values = table[wanted].to_numpy(float)
+    values = values[~np.isnan(values).all(1)]  # A spreadsheet may add empty lines.
+    keys = values[:, : 1 + len(KEYS)]
+    if not (np.isfinite(keys).all() and (keys >= 0).all() and (keys % 1 == 0).all()):
         raise ValueError("a state, episode or action is not a whole number")
-    table = table.astype({"state": int}).set_index("state").sort_index()
+    values = values[values[:, 0].argsort()]
+    table = pd.DataFrame(
+        values[:, 1:], pd.Index(values[:, 0].astype(int), name="state"), wanted[1:]
+    )
     scored = pd.RangeIndex(record.identity.conditions.states)
     if not table.index.is_unique or len(table) < record.lines or not scored.isin(table.index).all():
         raise ValueError("a state is missing, or is there twice")

@@ -71,10 +71,14 @@ class EnvStore:
         """Return the file that holds the tracebacks of a row's failures."""
         return self.folder.path / file_name(label, "log")
 
-    def check(self, conditions: Conditions) -> Rows:
-        """Refuse now what `save` would refuse, and return the rows that a run would add to."""
+    def check(self, conditions: Conditions) -> None:
+        """Refuse now what `save` would refuse after the work."""
         with settled(self.results):
             self._unlike_folders(conditions)
+
+    def rows(self) -> Rows:
+        """Return the rows that a run would add to."""
+        with settled(self.results):
             return {} if self.overwrite else self.folder.rows()
 
     def save(

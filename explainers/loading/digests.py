@@ -16,7 +16,9 @@ PLUMBING = (
     "agents/errors.py",
     "agents/games/registered.py",
     "agents/policies",
+    "agents/training",
     "agents/userfiles.py",
+    "bench/cli",
     "bench/datasets/agent.py",
     "bench/errors.py",
     "bench/files.py",
@@ -24,7 +26,9 @@ PLUMBING = (
     "bench/jobs",
     "bench/maps/spec.py",
     "bench/provenance.py",
+    "bench/report",
     "bench/settings.py",
+    "bench/statistics",
     "bench/store",
     "explainers/contract.py",
     "explainers/errors.py",
@@ -32,7 +36,7 @@ PLUMBING = (
     "explainers/options.py",
     "explainers/registry.py",
 )
-"""Our files and folders that compute no number: loaders, messages, the scheduler and the store.
+"""Our files and folders that decide no score: loaders, messages, the scheduler and reports.
 What they load is known by its own digest."""
 
 FindPackage = Callable[[str], ModuleSpec | None]
@@ -120,12 +124,20 @@ def imported_modules_digest(other_files: Iterable[Path], package: str = "") -> s
 def edited_module() -> Path | None:
     """Return a module that was edited after this process read it, and so runs old code here."""
     for path, source in _first_read.items():
-        if not path.exists():
+        if not path.exists() or path.read_bytes() == source:
             continue
         with_messages = not path.is_relative_to(ROOT)
         if _parse(path.read_bytes(), with_messages).digest != _parse(source, with_messages).digest:
             return path
     return None
+
+
+def parse_our_code() -> None:
+    """Do the slow part of every `formula_digest` now, so that forks of this process need not."""
+    for package in OUR_PACKAGES:
+        for file in (ROOT / package).rglob("*.py"):
+            if not _is_plumbing(file):
+                _parse(_read_once(file), with_messages=False)
 
 
 def _our_package(name: str) -> ModuleSpec | None:
