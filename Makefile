@@ -3,7 +3,7 @@ GAMES ?= seaquest enduro mspacman mario
 RUN = .venv/bin/python -m bench run
 AGENTS = $(RUN) --name agents --explainers paper,integrated-gradients,occlusion
 
-.PHONY: bench test tables standard agents twins baseline speed
+.PHONY: bench test tables standard agents twins questions baseline speed
 
 bench: .venv/user
 	$(RUN) --explainers all --env seaquest
@@ -26,7 +26,11 @@ agents: .venv/user
 	.venv/bin/python -m bench report agents
 
 twins: .venv/user
-	.venv/bin/python -m bench.truth.shipping $(GAMES)
+	.venv/bin/python -m bench.truth.shipping twins $(GAMES)
+
+questions: .venv/user
+	.venv/bin/python -m bench.truth.shipping questions $(GAMES) seaquest/smoke \
+		seaquest@strong enduro@strong mspacman@strong mario-1-2 mario-2-1
 
 baseline: .venv/developer
 	.venv/bin/python -m tests.regression.formulas

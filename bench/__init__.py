@@ -1,4 +1,4 @@
-"""Compare saliency explainers on real agents: `evaluate`, `load_results` and `load_states`."""
+"""Compare saliency explainers on real agents. Start with `evaluate`."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -7,10 +7,21 @@ if TYPE_CHECKING:
     from bench.datasets.states import States, load_states
     from bench.results import Results, load_results
     from bench.run import evaluate
+    from bench.truth.questions import Question, load_questions
 
-__all__ = ["Results", "States", "evaluate", "load_results", "load_states"]
+__all__ = [
+    "Question",
+    "Results",
+    "States",
+    "evaluate",
+    "load_questions",
+    "load_results",
+    "load_states",
+]
 
 _MODULES = {
+    "Question": "truth.questions",
+    "load_questions": "truth.questions",
     "Results": "results",
     "States": "datasets.states",
     "evaluate": "run",

@@ -73,8 +73,10 @@ class Results:
             return pd.DataFrame(columns=["env", "explainer", *whole])
         return pd.concat(tables, ignore_index=True).astype(whole)
 
-    def maps(self, label: str, env: str | None = None, seed: int | None = None) -> np.ndarray:
-        """Return an explainer's (n,H,W) maps, exactly as they were scored."""
+    def maps(
+        self, label: str, env: str | None = None, seed: int | None = None, *, frames: bool = False
+    ) -> np.ndarray:
+        """Return an explainer's (n,H,W) maps as they were scored, or (n,F,H,W) with `frames`."""
         record = self._record(label, env, seed)
         if "fidelity" not in record.measurements:
             raise InputError(
@@ -89,7 +91,14 @@ class Results:
                 f"The cache in {self._cache} does not have the maps of {label}. Give the `cache` "
                 "that made them, or evaluate that explainer again."
             )
-        return np.concatenate([cache.read(address)["maps"] for address in addresses])
+        shards = [cache.read(address) for address in addresses]
+        if not frames:
+            return np.concatenate([shard["maps"] for shard in shards])
+        by_frame = []
+        for shard in shards:
+            the_same_for_each = shard["maps"][:, None].repeat(shard["frames"], axis=1)
+            by_frame.append(shard.get("frame_maps", the_same_for_each))
+        return np.concatenate(by_frame)
 
     def explainer(self, label: str, env: str | None = None, seed: int | None = None) -> "Explainer":
         """Return an explainer as it was scored, with its agent, reference, options and fit."""

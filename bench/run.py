@@ -362,8 +362,8 @@ class Run:
                         lacking.add(name)
                 if not lacking:
                     continue
-                needs_a_fit = row.spec.learned and "fidelity" in self.metrics.only(lacking).metrics
-                if not needs_a_fit:  # A new fit would replace all the row's columns.
+                uses_fit = any(self.metrics.metrics[name].uses_fit for name in lacking)
+                if not (row.spec.learned and uses_fit):  # A new fit replaces all of a row.
                     row.metrics = self.metrics.only(lacking)
             left.append(row)
         plan.rows = left
@@ -484,14 +484,24 @@ class Run:
                 f"{plan.name}: replaced {', '.join(store.replaced)}. The old files are in "
                 f"{store.replaced_folder}"
             )
+        for row in plan.rows:
+            failure = failures[row.spec.label].get(WHOLE_ROW)
+            if failure and failure.is_unsupported:
+                del failures[row.spec.label]
+                if row.requested.by_name:
+                    reason = failure.reason
+                    self.problems.append(f"{row.spec.label} cannot explain {plan.name}: {reason}.")
         self.problems += _problems(store, failures)
+        if self.setup.arguments.metrics is not None and _skipped_every_rule(rows):
+            self.problems.append(f"Truth was not measured on {plan.name}: every rule was skipped.")
         self.trials[plan.name] = []
         for row in plan.rows:
             self.trials[plan.name] += [seed.trial for seed in row.seeds]
 
     def _row(self, plan: EnvPlan, row: RowPlan, failures: dict[str, Failure]) -> StoredRow:
         if row.spec.skipped or WHOLE_ROW in failures:
-            status = "skipped" if row.spec.skipped else "failed"
+            is_skipped = row.spec.skipped or failures[WHOLE_ROW].is_unsupported
+            status = "skipped" if is_skipped else "failed"
             reason = without_folders(row.spec.skipped or failures[WHOLE_ROW].reason)
             record = self._record(plan, row, seed=None, status=status, reason=reason)
             return StoredRow([Result(record, None)])
@@ -516,8 +526,9 @@ class Run:
     ) -> Result:
         trial = seed.trial
         fit, maps = "", []
+        if trial.fit and any(row.metrics.metrics[name].uses_fit for name in found):
+            fit = trial.fit.weights_digest(self.cache)
         if "fidelity" in found:  # It comes with every metric that scores the test states' maps.
-            fit = trial.fit.weights_digest(self.cache) if trial.fit else ""
             maps = [Explain(trial, shard) for shard in shards(self.settings.states)]
         measurements = {}
         for name, measured in found.items():
@@ -554,7 +565,7 @@ class Run:
             identity = identity.model_copy(update={"inputs": measured.inputs})
         return Measurement(
             identity=identity,
-            fit=fit if "fidelity" in metric.requires else None,
+            fit=fit if metric.uses_fit else None,
             position=_position(name, [entry.name for entry in metric_registry.built_in()]),
             shown=name in row.metrics.shown,
             columns=list(metric.columns),
@@ -621,6 +632,16 @@ def _failures_of(row: RowPlan, failed: Failures) -> dict[str, Failure]:
             return {WHOLE_ROW: next(iter(own.values()))}
         found |= own
     return found
+
+
+def _skipped_every_rule(rows: list[StoredRow]) -> bool:
+    """Tell whether truth was asked for, and none of its rules could be scored."""
+    rules = []
+    for row in rows:
+        for result in row.results:
+            for measured in result.record.measurements.values():
+                rules += measured.details.get("rules", {}).values()
+    return bool(rules) and all(rule["skipped"] for rule in rules)
 
 
 def _log(failures: dict[str, Failure]) -> str:

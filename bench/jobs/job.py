@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from bench.files import Arrays
 from bench.identity import digest
+from explainers.errors import UnsupportedAgentError
 from explainers.loading.digests import formula_digest
 
 if TYPE_CHECKING:
@@ -77,6 +78,13 @@ class Job(ABC):
         """Estimate the seconds of a job that trains, without doing it. NaN means not known."""
         return float("nan")
 
+    def report(self, cache: "Cache", text: str) -> None:
+        """Say how a long job is going, for the progress line of whichever process shows it."""
+        cache.write_note(digest("report", self.key), text)
+
+    def last_report(self, cache: "Cache") -> str:
+        return cache.read_note(digest("report", self.key)) or ""
+
     @cached_property
     def formula(self) -> str:
         """A digest of the code that computes the result."""
@@ -115,9 +123,13 @@ class Failure:
 
     reason: str
     traceback: str
+    is_unsupported: bool = False
+    """True if nothing is broken: the explainer cannot apply to such an agent."""
 
     @classmethod
     def of(cls, error: BaseException) -> "Failure":
+        if isinstance(error, UnsupportedAgentError):
+            return cls(str(error), f"{error}\n", is_unsupported=True)
         notes = "".join(f" ({note})" for note in getattr(error, "__notes__", ()))
         reason = " ".join(f"{type(error).__name__}: {error}".split())[:400] + notes
         return cls(reason, "".join(traceback.format_exception(error)))

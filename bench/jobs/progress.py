@@ -12,6 +12,7 @@ from typing import Self
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress
 
+from bench.jobs.cache import Cache
 from bench.jobs.job import Job
 
 
@@ -41,10 +42,13 @@ def duration(seconds: float) -> str:
 class ProgressReport(AbstractContextManager):
     """Reports on some jobs from a thread of its own, for as long as its `with` block lasts."""
 
-    def __init__(self, title: str, jobs: Iterable[Job], workers: int, console: Console) -> None:
+    def __init__(
+        self, title: str, jobs: Iterable[Job], workers: int, console: Console, cache: Cache
+    ) -> None:
         self.title = title
         self.workers = workers
         self.console = console
+        self.cache = cache
         self._left = Counter(job.kind for job in jobs)
         self._total = self._left.total()
         self._seconds: defaultdict[tuple, list[float]] = defaultdict(list)
@@ -108,7 +112,8 @@ class ProgressReport(AbstractContextManager):
         return f"{'about' if len(tried) == len(left) else 'over'} {duration(seconds)} left"
 
     def _under_way(self) -> str:
-        return " and ".join(
-            f"{job.row or 'the states'} ({job.stage}, {duration(time.monotonic() - start)})"
-            for job, start in self._running.values()
-        )
+        parts = []
+        for job, start in self._running.values():
+            name = job.row or job.last_report(self.cache) or "the states"
+            parts.append(f"{name} ({job.stage}, {duration(time.monotonic() - start)})")
+        return " and ".join(parts)

@@ -75,7 +75,8 @@ class Scheduler:
         running: dict[Future[Attempt], Job] = {}
         threads = ThreadPoolExecutor(MAX_AT_ONCE)
         try:
-            with ProgressReport(title, jobs, self.workers.count, self.console) as progress:
+            progress = ProgressReport(title, jobs, self.workers.count, self.console, self.cache)
+            with progress:
                 while queue.is_active():
                     while len(running) < self.workers.count and (job := queue.pop(bool(running))):
                         if failure := queue.earlier_failure(job):
@@ -122,7 +123,10 @@ class Scheduler:
             self.durations[job.key] = attempt.seconds
         elif queue.is_news(job, attempt.failure):
             who = f"{job.metric_name} of {job.row}" if job.metric_name else job.row
-            self.console.print(f"{who} failed: {attempt.failure.reason}")
+            if attempt.failure.is_unsupported:
+                self.console.print(f"Skipping {who}: {attempt.failure.reason}.")
+            else:
+                self.console.print(f"{who} failed: {attempt.failure.reason}")
         queue.finish(job, attempt.failure)
 
 

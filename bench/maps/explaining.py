@@ -1,5 +1,6 @@
 """The job that makes maps."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +10,7 @@ from bench.files import Arrays
 from bench.jobs.cache import Cache
 from bench.maps.trial import TrialJob, explain_each
 from explainers import Explainer
-from explainers.maps import as_map
+from explainers.maps import as_frame_maps, as_map, frame_count
 
 SHARD = 10
 
@@ -23,7 +24,8 @@ def shards(count: int) -> list[range]:
 class Explain(TrialJob):
     """(n,H,W) `maps` for a shard of the states, and the `actions` that they explain.
 
-    A metric that needs other maps overrides `questions` or `explainer`.
+    An explainer with a map for each frame also gives (n,F,H,W) `frame_maps`. A metric that needs
+    other maps overrides `questions`, `explainer` or `outputs`.
     """
 
     stage = "explain"
@@ -50,18 +52,33 @@ class Explain(TrialJob):
     def explainer(self, cache: Cache) -> Explainer:
         return self.trial.explainer(cache)
 
+    def outputs(self, states: np.ndarray, actions: np.ndarray, cache: Cache) -> Iterator[Any]:
+        """Yield what the explainer returns for each state, unchecked."""
+        if imported := self.trial.spec.imported:
+            return iter(imported.maps()[self.shard])
+        return explain_each(self.explainer(cache), states, actions, self.trial.device)
+
     def compute(self, cache: Cache) -> Arrays:
-        spec = self.trial.spec
         states, actions = self.questions(cache)
-        if spec.imported:
-            outputs = iter(spec.imported.maps()[self.shard])
-        else:
-            outputs = explain_each(self.explainer(cache), states, actions, self.trial.device)
+        shape = states.shape[1:]
+        outputs_mask = self.trial.spec.outputs_mask
+        outputs = self.outputs(states, actions, cache)
         maps = []
+        by_frame = {}
         for index in range(len(states)):
             try:
-                maps.append(as_map(next(outputs), states.shape[1:], spec.outputs_mask))
+                output = next(outputs)
+                maps.append(as_map(output, shape, outputs_mask))
             except Exception as error:
                 error.add_note(f"state {self.shard.start + index}")
                 raise
-        return {"maps": np.stack(maps), "actions": actions}
+            frame_maps = as_frame_maps(output, shape, outputs_mask)
+            if frame_maps is not None and len(frame_maps) > 1:
+                by_frame[index] = frame_maps
+
+        frames = frame_count(shape[0])
+        arrays = {"maps": np.stack(maps), "actions": actions, "frames": np.array(frames)}
+        if by_frame:
+            arrays["frame_maps"] = arrays["maps"][:, None].repeat(frames, axis=1)
+            arrays["frame_maps"][list(by_frame)] = list(by_frame.values())
+        return arrays

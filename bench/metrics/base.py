@@ -68,6 +68,8 @@ class Metric:
     """False if it is measured on the first seed alone."""
     calls_explainer: ClassVar[bool] = False
     """True if a file of maps cannot have it."""
+    uses_fit: ClassVar[bool] = True
+    """False if a learned explainer's fit to the intact agent does not decide its scores."""
     requires: ClassVar[tuple[str, ...]] = ("fidelity", "gallery")
     """What is measured with it. These two check and picture the maps of the scored states."""
 
@@ -151,6 +153,7 @@ class Score(Job):
         split = trial.data.states(cache)
         others = [cache.read(job)["maps"] for job in self.other_maps]
         explainer = None if trial.spec.imported else remembered(lambda: trial.explainer(cache))
+        frame_maps = explained.get("frame_maps", [None] * len(self.maps.shard))
         for index, number in enumerate(self.maps.shard):
             yield Case(
                 policy,
@@ -162,6 +165,7 @@ class Score(Job):
                 trial.device,
                 other_maps=[maps[index] for maps in others],
                 explainer=explainer,
+                frame_maps=frame_maps[index],
                 episode=int(split["episodes"][number]),
                 step=int(split["steps"][number]),
             )

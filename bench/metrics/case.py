@@ -13,7 +13,7 @@ from agents.references import Reference, to_float
 from bench.maps.spec import ExplainerSpec
 from bench.metrics.ranking import ranks, soft_mask
 from explainers import Explainer, Overlays
-from explainers.maps import as_map
+from explainers.maps import as_map, frame_count
 
 
 @dataclass
@@ -39,6 +39,15 @@ class Case:
     """The number of the state's episode, within its split."""
     step: int = 0
     """The state's step within that episode, from 0."""
+    frame_maps: np.ndarray | None = None
+    """(F,H,W), if the explainer gave a map for each frame."""
+
+    @property
+    def frame_saliency(self) -> np.ndarray:
+        """(F,H,W): the map of each frame, oldest first. An (H,W) map serves for every frame."""
+        if self.frame_maps is not None:
+            return self.frame_maps
+        return np.stack([self.saliency] * frame_count(len(self.pixels)))
 
     @cached_property
     def state(self) -> Tensor:
@@ -73,12 +82,16 @@ class Case:
         return Overlays(self.policy, state, reference)
 
     def probabilities(self, masks: Any) -> np.ndarray:
-        """Return the (B,K) action probabilities under (B,H,W) masks, where 1 keeps the state."""
+        """Return the (B,K) action probabilities under masks, where 1 keeps the state.
+
+        The masks are (B,H,W), or (B,F,H,W) with one for each frame.
+        """
         masks = masks if torch.is_tensor(masks) else torch.from_numpy(np.array(masks))
-        if masks.shape[1:] != self.live.shape:
+        by_frame = (frame_count(len(self.pixels)), *self.live.shape)
+        if masks.shape[1:] not in (self.live.shape, by_frame):
             raise ValueError(
                 f"The masks have the shape {tuple(masks.shape)}. Give a batch of them, each "
-                f"{self.live.shape}."
+                f"{self.live.shape} or {by_frame}."
             )
         return self.overlays.logits(masks).double().softmax(1).cpu().numpy()
 

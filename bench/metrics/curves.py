@@ -1,5 +1,6 @@
 """Insertion and deletion curves, and the metrics that are made from them."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -12,12 +13,13 @@ from bench.jobs.job import Job
 from bench.maps.trial import Trial
 from bench.metrics.base import Case, Measured, Metric, Score, joined
 from bench.metrics.fidelity import Fidelity
-from bench.metrics.ranking import live_ranks
+from bench.metrics.ranking import live_ranks, ranks
 from bench.settings import Settings
 from bench.store.columns import Column, unit_column
 from explainers import Overlays
 
 FRACTIONS = (0.25, 0.5, 1.0)
+MASKS_AT_ONCE = 128
 
 
 def curves(
@@ -102,3 +104,37 @@ class Overshoot(Metric):
     def collect(self, jobs: Sequence[Score], cache: Cache) -> Measured:
         table = joined(job.table(cache) for job in jobs)
         return Measured((table["insertion@1.0"] - table["confidence"]).to_frame("overshoot"))
+
+
+class FrameCurves(Metric):
+    """The areas under the curves that insert and delete the pixels of single frames."""
+
+    name = "frames"
+    columns = (
+        unit_column("auc", "frame_deletion@0.25", "frame del@0.25", "lower", against_controls=True),
+        unit_column(
+            "auc", "frame_insertion@0.25", "frame ins@0.25", "higher", against_controls=True
+        ),
+    )
+    sections = Auc.sections
+    Options = Auc.Options  # type: ignore[assignment]
+
+    def measure(self, case: Case) -> dict[str, float]:
+        saliency = case.frame_saliency
+        differs = case.pixels != case.reference_pixels
+        live = differs.reshape(len(saliency), -1, *case.live.shape).any(1)
+        rank = ranks(saliency, case.pixels)
+        quarter = np.argsort(rank, axis=None)[: rank.size // 4]
+        live_so_far = np.cumsum(live.ravel()[quarter])
+        counts = sample_points(int(live_so_far[-1]), self.options.max_points)
+
+        order = live_ranks(rank, live)
+        inserted, deleted = [], []
+        for part in np.array_split(counts, math.ceil(len(counts) / MASKS_AT_ONCE)):
+            shown = order < part[:, None, None, None]
+            inserted += case.probabilities(shown)[:, case.action].tolist()
+            deleted += case.probabilities(~shown)[:, case.action].tolist()
+        return {
+            "frame_deletion@0.25": float(np.interp(live_so_far, counts, deleted).mean()),
+            "frame_insertion@0.25": float(np.interp(live_so_far, counts, inserted).mean()),
+        }

@@ -44,7 +44,9 @@ BUILT_IN = [
         "deep audit",
         "the same maps under every reference",
     ),
-    ("truth", "truth:Truth", "truth", "whether a map finds a cause planted in twins of the agent"),
+    ("truth", "truth:Planted", "truth", "whether a map finds a planted cause; it includes `real`"),
+    ("real", "truth:Real", "truth", "whether a map finds a real cause, in the real agent"),
+    ("frames", "curves:FrameCurves", "frames", "the curves over the pixels of single frames"),
     (
         "gallery",
         "gallery:Gallery",
@@ -81,6 +83,8 @@ def find_metrics(specs: list[Any], deep: bool = True) -> list[Entry]:
             named = [entry for entry in known.values() if entry.group in groups]
         else:
             named = [find_entry("metric", spec, known, "audit")]
+        if named == [known["truth"]]:
+            named.append(known["real"])
         for entry in named:
             is_ours = entry.name in SECTIONS or (entry.name in known and known[entry.name].built_in)
             if (is_ours and not entry.built_in) or found.setdefault(entry.name, entry) != entry:

@@ -80,6 +80,7 @@ class Timing(Metric):
     )
     every_seed = False
     calls_explainer = True
+    uses_fit = False
     requires = ()
 
     def jobs(self, trial: Trial, settings: Settings) -> list[Time]:

@@ -1,8 +1,9 @@
-"""Whether a map finds a cause that was planted, and whether the other metrics can tell."""
+"""Whether a map finds a known cause: one planted in twins of the agent, or a real one."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,25 +12,57 @@ from torch import nn
 from bench.datasets.dataset import Dataset
 from bench.datasets.trace import SPLITS
 from bench.files import Arrays
+from bench.identity import digest
 from bench.jobs.cache import Cache
 from bench.jobs.job import Job
 from bench.maps.explaining import Explain, shards
-from bench.maps.trial import Trial, Variant
+from bench.maps.trial import Trial, TrialJob, Variant, explain_each
 from bench.metrics.audit import Budgets
 from bench.metrics.base import Case, Measured, Metric, Score
 from bench.metrics.curves import Auc
 from bench.metrics.fidelity import Fidelity
-from bench.metrics.ranking import soft_mask
+from bench.metrics.ranking import ranks, soft_mask
 from bench.settings import Settings
 from bench.store.columns import Column, unit_column
-from bench.truth.certificate import MarkedState, localization, pointing
+from bench.truth.certificate import localization, pointing
 from bench.truth.jobs import Twins
 from bench.truth.marks import Canvas
-from bench.truth.rules import RULES, TWINS, Rule, mark_at_random
+from bench.truth.questions import Question, RealCauses, RuleQuestions
+from bench.truth.real import REAL_RULES
+from bench.truth.rules import PLANTED_RULES, RULES, TWINS, WHEN, mark_at_random
+from explainers import UnsupportedAgentError, create
 
-SCORES = ("pointing", "localization")
 JUDGED = ("accuracy", "insertion@0.25", "deletion@0.25", "agreement@25", "distance@25")
-"""The metrics whose validity is measured, on the same marked states and maps."""
+"""The columns whose validity is measured, on the same marked states and maps."""
+WITNESSES = ("occlusion", "integrated-gradients", "lime")
+"""A row's worst question is pictured beside the first of these that gets it right."""
+
+
+class Answer(NamedTuple):
+    """An explainer's answer to one question."""
+
+    question: Question
+    saliency: np.ndarray
+    frame_maps: np.ndarray | None
+    """(F,H,W), if the explainer gave a map for each frame."""
+
+    @property
+    def score(self) -> float:
+        """It is 1 if the map prefers the cause to the decoy, and 0 if it prefers the decoy."""
+        question = self.question
+        if question.rule in REAL_RULES:
+            on_cause = self.saliency[question.causes[0]]
+            return _is_higher(on_cause.mean(), self.saliency[question.decoys[0]].mean())
+        if question.rule != WHEN.name:
+            return pointing(ranks(self.saliency, question.pixels), question.causes, question.decoys)
+        if self.frame_maps is None:
+            return np.nan
+        oldest, *_, newest = self.frame_maps[:, question.causes[0]].mean(1)
+        return _is_higher(oldest, newest) if question.twin == 0 else _is_higher(newest, oldest)
+
+
+def _is_higher(cause: float, decoy: float) -> float:
+    return 0.5 if cause == decoy else float(cause > decoy)
 
 
 @dataclass(frozen=True)
@@ -53,97 +86,250 @@ class Twin(Variant):
     def samples(
         self, trial: Trial, split: Literal["train", "valid"], cache: Cache
     ) -> tuple[np.ndarray, np.ndarray]:
-        states = cache.read(getattr(trial.data, split))["states"]
-        canvas = Canvas.of(trial.data.agent.game, states.shape[1:])
         if not cache.read(self.needs[0]):  # There are no twins, and nothing will be asked.
             return super().samples(trial, split, cache)
+        states = cache.read(getattr(trial.data, split))["states"]
+        canvas = Canvas.of(trial.data.agent.game, states.shape[1:])
         marked, _ = mark_at_random(states, canvas, np.random.RandomState(SPLITS.index(split)))
         return marked, trial.outputs(marked, cache).argmax(1)
 
 
 @dataclass(frozen=True)
-class ExplainMarked(Explain):
-    """A shard of one rule's certified states, of which there may be fewer than it asks for."""
+class ExplainQuestions(Explain):
+    """This explains a shard of one rule's certified states, of which there may be fewer."""
 
-    twins: Twins
-    rule: Rule
+    rule: RuleQuestions
 
-    @property
+    @cached_property
     def needs(self) -> list[Job]:
-        return [*self.trial.needs, self.twins, *self.twins.needs]
+        return [*self.trial.needs, *self.rule.needs]
 
     @property
-    def size(self) -> int:
-        return len(self.shard) * len(self.rule.questions)
+    def metric_name(self) -> str:
+        return "real" if self.rule.rule in REAL_RULES else "truth"
 
     def identity(self) -> Any:
-        return super().identity(), self.rule.name
+        return super().identity(), self.rule.rule
 
-    def asked(self, cache: Cache) -> list[tuple[MarkedState, int]]:
-        """Each state with each of its questions."""
-        states = self.twins.certified(self.rule, cache)[self.shard.start : self.shard.stop]
-        return [(marked, question) for marked in states for question in self.rule.questions]
+    def asked(self, cache: Cache) -> list[Question]:
+        """Return the shard's questions: all of a real rule's, or those put to this trial's twin."""
+        questions = self.rule.questions(cache, self.shard)
+        if isinstance(self.trial.variant, Twin):
+            return [each for each in questions if each.twin == self.trial.variant.which]
+        return questions
 
     def questions(self, cache: Cache) -> tuple[np.ndarray, np.ndarray]:
         asked = self.asked(cache)
-        actions = self.twins.actions(cache)[[question for _, question in asked]]
-        return np.stack([marked.state for marked, _ in asked]), actions
+        return np.stack([each.pixels for each in asked]), np.array([each.action for each in asked])
+
+    def outputs(self, states: np.ndarray, actions: np.ndarray, cache: Cache) -> Iterator[Any]:
+        trial = self.trial
+        if self.rule.rule not in REAL_RULES:
+            yield from super().outputs(states, actions, cache)
+        elif trial.fit:  # It is not fitted again, so it is asked about the agent's own actions.
+            own = np.array([question.agents_action for question in self.asked(cache)])
+            yield from super().outputs(states, own, cache)
+        else:
+            for index, question in enumerate(self.asked(cache)):
+                explainer = trial.explainer(cache, question.new_policy().to(trial.device))
+                yield from explain_each(explainer, states[[index]], actions[[index]], trial.device)
 
     def compute(self, cache: Cache) -> Arrays:
-        return super().compute(cache) if self.asked(cache) else {}
+        if not self.asked(cache):
+            return {}
+        if self.rule.rule == WHEN.name:  # Only a map for each frame can answer, so try one first.
+            first = replace(self, shard=self.shard[:1])
+            if "frame_maps" not in Explain.compute(first, cache):
+                return {}
+        return super().compute(cache)
+
+    def answers(self, cache: Cache) -> list[Answer]:
+        """Return the finished job's answers."""
+        arrays = cache.read(self)
+        if not arrays:
+            return []
+        frame_maps = arrays.get("frame_maps", [None] * len(arrays["maps"]))
+        return list(map(Answer, self.asked(cache), arrays["maps"], frame_maps))
+
+
+def explain_questions(trial: Trial, rule: RuleQuestions, shard: range) -> list[ExplainQuestions]:
+    """Return the jobs that answer a rule's questions about some of its certified states."""
+    if isinstance(rule.source, RealCauses):
+        return [ExplainQuestions(trial, shard, rule)]
+    on_twins = [replace(trial, variant=Twin(rule.source, which)) for which in TWINS]
+    return [ExplainQuestions(each, shard, rule) for each in on_twins]
 
 
 @dataclass(frozen=True)
-class ScoreMarked(Score):
-    """A line for each question put to one twin, with its `state`."""
+class ScoreQuestions(Score):
+    """This gives a line of scores for each question, with the place of its `state`."""
 
-    maps: ExplainMarked
-    which: int = 0
+    metric: "TruthMetric"
+    maps: ExplainQuestions
 
     def compute(self, cache: Cache) -> Arrays:
-        if not (explained := cache.read(self.maps)):
+        answers = self.maps.answers(cache)
+        if not answers:
             return {}
-        trial, rows = self.maps.trial, []
-        policy, reference = trial.policy(cache), trial.data.reference(cache)
-        for index, (marked, question) in enumerate(self.maps.asked(cache)):
-            action, saliency = int(explained["actions"][index]), explained["maps"][index]
-            case = Case(policy, marked.state, reference, action, saliency, trial.spec, trial.device)
-            truth, decoys = marked.regions(self.which, question)
-            found = {
-                "state": marked.seed,
-                "pointing": pointing(case.rank, truth, decoys),
-                "localization": localization(case.rank, case.live, truth),
-            }
-            rows.append(found | dict(self.metric.measure(case)))
-        return {name: np.array([row[name] for row in rows]) for name in rows[0]}
+        lines = self.metric.score(answers, self.maps.trial, cache)
+        arrays = {name: np.array([line[name] for line in lines]) for name in lines[0]}
+        return arrays | {"state": np.array([answer.question.number for answer in answers])}
 
     def table(self, cache: Cache) -> pd.DataFrame:
         lines = pd.DataFrame(cache.read(self))
-        if lines.empty:
-            return lines
-        by_rule = {f"{score}@{self.maps.rule.name}": lines[score] for score in SCORES}
-        return lines.assign(**by_rule).set_index("state")
+        return lines if lines.empty else lines.set_index("state")
 
 
-def _columns() -> list[Column]:
-    names = [*SCORES, *(f"{score}@{rule.name}" for score in SCORES for rule in RULES)]
-    columns = [unit_column("truth", name, name, "higher", against_controls=True) for name in names]
-    others = {c.name: c for metric in (Fidelity, Auc, Budgets) for c in metric.columns}
-    for name in JUDGED:
-        moved = {"name": f"marked/{name}", "table": "validity", "aggregate": "mean"}
-        columns.append(others[name].model_copy(update=moved))
-    return columns
+@dataclass(frozen=True)
+class PickQuestions(TrialJob):
+    """This keeps pictures of each rule's first state and of its worst question.
+
+    docs/formats.md lists the arrays.
+    """
+
+    stage = "score"
+    runs_plugin = False
+    maps: Sequence[ExplainQuestions]
+
+    @property
+    def metric_name(self) -> str:
+        return self.maps[0].metric_name
+
+    @cached_property
+    def needs(self) -> list[Job]:
+        found: list[Job] = list(self.maps)
+        for rule in {job.rule.rule: job.rule for job in self.maps}.values():
+            found += rule.needs
+        return found
+
+    def identity(self) -> Any:
+        return None
+
+    def compute(self, cache: Cache) -> Arrays:
+        by_rule: dict[str, list[Answer]] = {}
+        for job in self.maps:
+            by_rule.setdefault(job.rule.rule, []).extend(job.answers(cache))
+        lines = [self._pictures(answers) for answers in by_rule.values() if answers]
+        if not lines:
+            return {}
+        return {name: np.array([line[name] for line in lines]) for name in lines[0]}
+
+    def _pictures(self, answers: list[Answer]) -> dict[str, Any]:
+        answers.sort(key=lambda answer: answer.question.index)
+        firsts = [next(each for each in answers if each.question.twin == twin) for twin in TWINS]
+        worst = min(answers, key=lambda answer: (answer.score, self._preference(answer)))
+        question = worst.question
+        witness, witness_heat = _witness(question) if worst.score < 1 else ("", None)
+        return {
+            "rules": question.rule,
+            "frames": firsts[0].question.picture,
+            "heat": [self._heat(each.saliency) for each in firsts],
+            "truth": [each.question.causes.any(0) for each in firsts],
+            "worst_index": question.index,
+            "worst_score": worst.score,
+            "worst_action": question.action_name,
+            "worst_twin": question.twin,
+            "worst_frame": question.picture,
+            "worst_heat": self._heat(worst.saliency),
+            "worst_causes": question.causes.any(0),
+            "worst_decoys": question.decoys.any(0),
+            "witness": witness,
+            "witness_heat": np.zeros_like(question.picture) if not witness else witness_heat,
+        }
+
+    def _preference(self, answer: Answer) -> float:
+        """Return how much more of the soft mask lies on the causes than on the decoys."""
+        heat = self._heat(answer.saliency)
+        return (
+            heat[answer.question.causes.any(0)].mean() - heat[answer.question.decoys.any(0)].mean()
+        )
+
+    def _heat(self, saliency: np.ndarray) -> np.ndarray:
+        return _as_bytes(soft_mask(saliency, self.trial.spec.outputs_mask, self.trial.spec.signed))
 
 
-class Truth(Metric):
-    """Whether a map finds a cause that was planted, and whether the other metrics can tell."""
+def _witness(question: Question) -> tuple[str, np.ndarray | None]:
+    """Return the title and the soft mask of a built-in that answers a question rightly."""
+    if question.rule == WHEN.name:
+        return "", None
+    for name in WITNESSES:
+        explainer = create(name, question.policy, question.reference)
+        try:
+            saliency = explainer.explain(question.state, question.action).numpy()
+        except UnsupportedAgentError:
+            continue
+        if Answer(question, saliency, None).score == 1:
+            return explainer.title, _as_bytes(soft_mask(saliency, False, explainer.signed))
+    return "", None
 
-    name = "truth"
-    columns = tuple(_columns())
-    sections = ("truth", "curve")
+
+def _as_bytes(mask: np.ndarray) -> np.ndarray:
+    return (255 * mask).round().astype(np.uint8)
+
+
+class TruthMetric(Metric):
+    """Both tests of truth put each rule's questions to the explainer, and score its answers."""
+
+    rules: Sequence[str]
     every_seed = False
     calls_explainer = True
     requires = ()
+
+    def score(self, answers: list[Answer], trial: Trial, cache: Cache) -> list[dict[str, float]]:
+        """Return the columns of each answer. All are under one rule, and about one agent."""
+        raise NotImplementedError
+
+    def jobs(self, trial: Trial, settings: Settings) -> list[Job]:
+        maps = []
+        for name in self.rules:
+            rule = RuleQuestions.of(name, trial.data, settings, trial.device)
+            for shard in shards(self.options.states):
+                maps += explain_questions(trial, rule, shard)
+        return [*(ScoreQuestions(self, each) for each in maps), PickQuestions(trial, maps)]
+
+    def collect(self, jobs: Sequence[Any], cache: Cache) -> Measured:
+        *scoring, pictures = jobs
+        lines = pd.concat(job.table(cache) for job in scoring)
+        names = [column.name for column in self.columns if column.name in lines]  # type: ignore[union-attr]
+        rules = {job.maps.rule.rule: job.maps.rule for job in scoring}
+        facts = {name: rule.facts(cache, self.options.states) for name, rule in rules.items()}
+        measured = Measured(
+            table=lines[names].groupby(level=0).mean(),
+            details={"rules": facts},
+            pictures=cache.read(pictures) or None,
+        )
+        return self.with_sources(measured, [rule.source for rule in rules.values()], cache)
+
+    def with_sources(self, measured: Measured, sources: list[Any], cache: Cache) -> Measured:
+        """Add what is to be said of the jobs that certified the states."""
+        raise NotImplementedError
+
+
+def _truth_column(name: str, against_controls: bool = True) -> Column:
+    return unit_column("truth", name, name, "higher", against_controls=against_controls)
+
+
+def _planted_columns() -> list[Column]:
+    columns = [_truth_column("pointing"), _truth_column("localization", against_controls=False)]
+    columns += [_truth_column(f"pointing@{rule}") for rule in PLANTED_RULES]
+    columns += [_truth_column(f"localization@{rule.name}", False) for rule in RULES]
+    ordinary = {
+        column.name: column for column in (*Fidelity.columns, *Auc.columns, *Budgets.columns)
+    }
+    for name in JUDGED:
+        moved = {"name": f"marked/{name}", "table": "validity", "aggregate": "mean"}
+        columns.append(ordinary[name].model_copy(update=moved))
+    return columns
+
+
+class Planted(TruthMetric):
+    """Whether a map finds a cause planted in a twin, and whether the other metrics can tell."""
+
+    name = "truth"
+    rules = tuple(PLANTED_RULES)
+    columns = tuple(_planted_columns())
+    sections = ("truth", "curve")
+    uses_fit = False
 
     @dataclass(frozen=True)
     class Options:
@@ -151,51 +337,63 @@ class Truth(Metric):
         states: int
         max_points: int
 
-    def jobs(self, trial: Trial, settings: Settings) -> list[ScoreMarked]:
-        twins, jobs = Twins(trial.data, self.options.steps), []
-        for which in TWINS:
-            altered = replace(trial, variant=Twin(twins, which))
-            for rule in RULES:
-                for shard in shards(self.options.states):
-                    maps = ExplainMarked(altered, shard, twins, rule)
-                    jobs.append(ScoreMarked(self, maps, which=which))
-        return jobs
+    def score(self, answers: list[Answer], trial: Trial, cache: Cache) -> list[dict[str, float]]:
+        rule = answers[0].question.rule
+        if rule == WHEN.name:
+            return [{"pointing@when": answer.score} for answer in answers]
+        policy = trial.policy(cache)
+        lines = []
+        for answer in answers:
+            question = answer.question
+            case = Case(
+                policy=policy,
+                pixels=question.pixels,
+                reference=question.reference,
+                action=question.action,
+                saliency=answer.saliency,
+                spec=trial.spec,
+                device=trial.device,
+            )
+            scores = {
+                "pointing": answer.score,
+                "localization": localization(case.rank, case.live, question.causes),
+            }
+            by_rule = {f"{name}@{rule}": value for name, value in scores.items()}
+            lines.append(scores | by_rule | self.measure(case))
+        return lines
 
     def measure(self, case: Case) -> dict[str, float]:
-        """The judged metrics alone. The job, which knows the marks, adds the rest."""
-        scores = Auc({"max_points": self.options.max_points}).measure(case) | Budgets().measure(
-            case
-        )
+        """Return the judged columns alone, which need no knowledge of the marks."""
+        scores = Auc({"max_points": self.options.max_points}).measure(case)
+        scores |= Budgets().measure(case)
         scores["accuracy"] = float(Fidelity().measure(case)["predicted"] == case.action)
         return {f"marked/{name}": scores[name] for name in JUDGED}
 
-    def collect(self, jobs: Sequence[ScoreMarked], cache: Cache) -> Measured:
-        twins, lines = jobs[0].maps.twins, pd.concat(job.table(cache) for job in jobs)
-        names = [column.name for column in self.columns if column.name in lines]
-        table = lines[names].groupby(level=0).mean()
-        rules = {
-            rule.name: {
-                "certified": twins.share(rule, cache),
-                "states": min(len(twins.certified(rule, cache)), self.options.states),
-                "skipped": twins.reason_to_skip(rule, cache),
-            }
-            for rule in RULES
-        }
-        moved = {name: value.item() for name, value in cache.read(twins).items() if not value.ndim}
-        details = {"rules": rules} | moved
-        return Measured(table, details, _pictures(jobs, cache), twins.weights_digest(cache))
+    def with_sources(self, measured: Measured, sources: list[Any], cache: Cache) -> Measured:
+        twins = sources[0]
+        details = dict(measured.details)
+        if "pointing@when" not in measured.table:  # The explainer gives no map for each frame.
+            del details["rules"][WHEN.name]
+        for name, value in cache.read(twins).items():
+            if not value.ndim:  # Such as how far the twins drift from the agent.
+                details[name] = value.item()
+        return replace(measured, details=details, inputs=twins.weights_digest(cache))
 
 
-def _pictures(jobs: Sequence[ScoreMarked], cache: Cache) -> Arrays | None:
-    """For each rule's first state: its newest frame, and by twin its marks and the soft mask."""
-    found: dict[str, list[Any]] = {"rules": [], "frames": [], "heat": [], "truth": []}
-    for rule in RULES:
-        firsts = [job.maps for job in jobs if job.maps.rule == rule and job.maps.shard.start == 0]
-        for marked, question in firsts[0].asked(cache)[:1]:
-            spec, maps = firsts[0].trial.spec, [cache.read(job)["maps"][0] for job in firsts]
-            masks = np.stack([soft_mask(m, spec.outputs_mask, spec.signed) for m in maps])
-            found["rules"].append(rule.name)
-            found["frames"].append(marked.picture)
-            found["heat"].append((255 * masks).round().astype(np.uint8))
-            found["truth"].append([marked.regions(twin, question)[0].any(0) for twin in TWINS])
-    return {name: np.array(values) for name, values in found.items()} if found["rules"] else None
+class Real(TruthMetric):
+    """Whether a map prefers the window that matters more to the real agent, in a real state."""
+
+    name = "real"
+    rules = REAL_RULES
+    columns = (_truth_column("real"), *(_truth_column(f"real@{rule}") for rule in REAL_RULES))
+    sections = ("truth",)
+
+    @dataclass(frozen=True)
+    class Options:
+        states: int
+
+    def score(self, answers: list[Answer], trial: Trial, cache: Cache) -> list[dict[str, float]]:
+        return [{"real": each.score, f"real@{each.question.rule}": each.score} for each in answers]
+
+    def with_sources(self, measured: Measured, sources: list[Any], cache: Cache) -> Measured:
+        return replace(measured, inputs=digest([source.found_digest(cache) for source in sources]))

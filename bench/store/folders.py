@@ -331,9 +331,8 @@ def _read_table(path: Path, record: Record) -> pd.DataFrame:
     if not (np.isfinite(keys).all() and (keys >= 0).all() and (keys % 1 == 0).all()):
         raise ValueError("a state, episode or action is not a whole number")
     values = values[values[:, 0].argsort()]
-    table = pd.DataFrame(
-        values[:, 1:], pd.Index(values[:, 0].astype(int), name="state"), wanted[1:]
-    )
+    states = pd.Index(values[:, 0].astype(int), name="state")
+    table = pd.DataFrame(values[:, 1:], index=states, columns=wanted[1:])
     scored = pd.RangeIndex(record.identity.conditions.states)
     if not table.index.is_unique or len(table) < record.lines or not scored.isin(table.index).all():
         raise ValueError("a state is missing, or is there twice")

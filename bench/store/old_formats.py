@@ -146,6 +146,8 @@ def from_format_2(old: dict[str, Any]) -> Record:
             identity["source"] = ""
         if is_ours and name == "truth":
             identity["options"]["max_points"] = TRUTH_MAX_POINTS
+            for column in measured["columns"]:
+                column["against_controls"] &= not column["name"].startswith("localization")
         if not (is_ours and name in WITHOUT_SCORED_MAPS):
             measured["fit"] = record.get("fit", "")
     return Record.model_validate(record)

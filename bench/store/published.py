@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
+import numpy as np
 import pandas as pd
 
 from bench.errors import InputError
@@ -15,6 +16,8 @@ from bench.store.records import Conditions, Measurement, Method
 PACKAGE = Path(__file__).resolve().parents[1]
 IN_WHEEL = PACKAGE / "published"
 FOLDER = IN_WHEEL if IN_WHEEL.is_dir() else PACKAGE.parent / "results" / "standard"
+
+PUBLISHED_TRUTH_STATES = 40
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,8 @@ class Published:
         rows = {}
         for label, row in self.folder.rows().items():
             pictures = dict(row.pictures)
+            if truth_states < PUBLISHED_TRUTH_STATES:  # The worst question may be a later one.
+                pictures = {name: pictures[name] for name in pictures.keys() & {"gallery"}}
             if states < row.record.identity.conditions.states:
                 pictures.pop("gallery", None)  # It is of states that were drawn from them all.
             results = [_first_states(result, states, truth_states) for result in row.results]
@@ -182,15 +187,20 @@ def _first_of_each_rule(
     """Keep the first `count` certified states of each rule of a test of truth."""
     if count >= measured.identity.options["states"]:
         return measured, scores.dropna(how="all")
-    kept: list[int] = []
+    scores = scores.copy()
     rules = {}
     for rule, facts in measured.details["rules"].items():
         own = [field for field in measured.fields if field.endswith(f"@{rule}")]
-        kept += scores[own].dropna(how="all").index[:count].tolist()
+        scores.loc[scores[own].dropna(how="all").index[count:], own] = np.nan
         rules[rule] = facts | {"states": min(facts["states"], count)}
+    by_rule = [field for field in measured.fields if field.rpartition("@")[2] in rules]
+    in_means = [field for field in by_rule if not field.endswith("@when")]
+    scores.loc[scores[in_means].isna().all(axis=1), scores.columns.difference(by_rule)] = np.nan
+    if "real" in scores:  # Both of its rules may have a state, and now perhaps only one.
+        scores["real"] = scores[by_rule].mean(axis=1)
     options = measured.identity.options | {"states": count}
     update = {
         "identity": measured.identity.model_copy(update={"options": options}),
         "details": measured.details | {"rules": rules},
     }
-    return measured.model_copy(update=update), scores.loc[sorted(kept)]
+    return measured.model_copy(update=update), scores.dropna(how="all")

@@ -29,7 +29,16 @@ from bench.store.records import Conditions, Record
 from bench.store.transactions import Transaction, locked, settled
 
 TABLES = "*.seed-*.csv"
-OUR_FILES = (RECORDS, TABLES, TABLES + PACKED, "*.gallery.npz", "*.truth.npz", "*.log", TRACE)
+OUR_FILES = (
+    RECORDS,
+    TABLES,
+    TABLES + PACKED,
+    "*.gallery.npz",
+    "*.truth.npz",
+    "*.real.npz",
+    "*.log",
+    TRACE,
+)
 
 
 def now() -> str:

@@ -1,1 +1,1 @@
-"""Ground truth: twin copies of an agent, taught to heed different marks. See docs/truth.md."""
+"""The two tests of truth: causes planted in twins of an agent, and real ones. See docs/truth.md."""

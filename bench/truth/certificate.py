@@ -1,7 +1,7 @@
 """Marked states, the check that both twins obey a rule on one, and how a map of one is scored."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import compress, product
@@ -10,7 +10,7 @@ import numpy as np
 from torch import nn
 
 from bench.truth.marks import Canvas, Mark, Place
-from bench.truth.rules import RULES, TWINS, Rule, targets
+from bench.truth.rules import RULES, WHEN, Rule, targets
 from bench.truth.twins import probabilities
 
 TOLERANCE = 0.2
@@ -34,7 +34,10 @@ class MarkedState:
 
     @cached_property
     def places(self) -> list[Place]:
-        return self.canvas.scatter(len(self.rule.marks), np.random.RandomState(self.seed))
+        random = np.random.RandomState(self.seed)
+        if self.rule.same_place:
+            return self.canvas.scatter(1, random) * len(self.rule.marks)
+        return self.canvas.scatter(len(self.rule.marks), random)
 
     @cached_property
     def state(self) -> np.ndarray:
@@ -63,12 +66,12 @@ def candidates(rule: Rule, size: int) -> range:
     A split rotates through its episodes, so a run of states covers them all, where every fifth
     state would not.
     """
-    place = RULES.index(rule)
+    place = len(RULES) - 1 if rule == WHEN else RULES.index(rule)
     return range(size * place // len(RULES), size * (place + 1) // len(RULES))
 
 
 def worst_error(
-    marked: MarkedState, twins: Sequence[nn.Module], own: np.ndarray, actions: np.ndarray
+    marked: MarkedState, twins: Mapping[int, nn.Module], own: np.ndarray, actions: np.ndarray
 ) -> float:
     """Return how far either twin is from its targets for the `actions`, on any subset of marks.
 
@@ -80,9 +83,9 @@ def worst_error(
     subsets = np.array(list(product((False, True), repeat=len(marked.rule.marks))))
     states = np.stack([marked.showing(present) for present in subsets])
     errors = []
-    for twin in TWINS:
+    for twin, policy in twins.items():
         calls = np.stack([marked.rule.calls(twin, present) for present in subsets])
-        errors.append(probabilities(twins[twin], states) - targets(own[None], calls, actions))
+        errors.append(probabilities(policy, states) - targets(own[None], calls, actions))
     return float(np.abs(np.stack(errors)[..., actions]).max())
 
 

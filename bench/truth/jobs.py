@@ -1,12 +1,14 @@
 """The jobs that give an agent its twins, and that certify marked states."""
 
+import time
 import zlib
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from pydantic import BaseModel
 from torch import nn
 
@@ -18,12 +20,13 @@ from bench.jobs.job import Job
 from bench.truth import training
 from bench.truth.certificate import LEAST_SHARE, TOLERANCE, MarkedState, candidates, worst_error
 from bench.truth.marks import Canvas
-from bench.truth.rules import RULES, TWINS, Rule
+from bench.truth.rules import PLANTED_RULES, RULES, TWINS, WHEN, Rule
 from bench.truth.twins import make_twin, probabilities
 
 SHIPPED = Path(__file__).with_name("shipped")
 NEAR_TIE = 1e-3
 """Within this of the tolerance, another CPU might judge a state otherwise."""
+FORECAST_STEPS = 20
 WEIGHT = "difference/"
 
 
@@ -35,6 +38,8 @@ class ShippedCard(BaseModel):
     testset: str
     certified: list[int]
     """Places in that test set. Each is also the seed of its state's marks."""
+    certified_when: list[int] = []
+    """The same under the rule `when`, which shares its states with `frame`."""
 
 
 def shipped_file(game: str, twin: int) -> Path:
@@ -50,6 +55,7 @@ class TrainTwin(Job):
     data: Dataset
     twin: int
     steps: int
+    device: str = "cpu"
 
     @property
     def needs(self) -> list[Job]:
@@ -60,15 +66,28 @@ class TrainTwin(Job):
         return self.steps
 
     def identity(self) -> Any:
-        return self.data.agent.cache_identity, self.twin, self.steps
+        return self.data.agent.cache_identity, self.twin, self.steps, torch.device(self.device).type
 
     def compute(self, cache: Cache) -> Arrays:
-        agent, states = self.data.agent.policy(), cache.read(self.needs[0])["states"]
+        return self._train(cache.read(self.needs[0])["states"], self.steps, cache)
+
+    def forecast(self, cache: Cache) -> float:
+        states = self.data.states(cache)["states"][: training.BATCH]
+        self._train(states, 1, cache)  # A warm-up.
+        start = time.perf_counter()
+        self._train(states, FORECAST_STEPS, cache)
+        return (time.perf_counter() - start) * self.steps / FORECAST_STEPS
+
+    def _train(self, states: np.ndarray, steps: int, cache: Cache) -> Arrays:
+        agent = self.data.agent.policy()
         canvas = Canvas.of(self.data.agent.game, states.shape[1:])
         if all(obstacle(rule, agent, canvas) for rule in RULES):
             return {}
-        difference, actions = training.train_twin(agent, states, canvas, self.twin, self.steps)
-        return twin_arrays(difference, actions, states)
+        report = partial(self.report, cache)
+        difference, actions = training.train_twin(
+            agent, states, canvas, self.twin, steps, self.device, report
+        )
+        return twin_arrays(difference, actions, states) if difference else {}
 
 
 @dataclass(frozen=True)
@@ -102,12 +121,13 @@ def obstacle(rule: Rule, agent: nn.Module, canvas: Canvas) -> str:
 class Twins(Job):
     """This certifies the scored split, and gives access to the twins and to their marked states.
 
-    Its arrays say for each state whether it was `tried` and whether it `passed`.
+    Its arrays say for each rule and state whether the state was `tried` and whether it `passed`.
     """
 
     stage = "fit"
     data: Dataset
     steps: int | None = None
+    device: str = "cpu"
 
     @cached_property
     def card(self) -> ShippedCard | None:
@@ -125,7 +145,7 @@ class Twins(Job):
         if self.card:
             return [LoadTwin(shipped_file(self.data.agent.game.name, twin)) for twin in TWINS]
         steps = training.STEPS if self.steps is None else self.steps
-        return [TrainTwin(self.data, twin, steps) for twin in TWINS]
+        return [TrainTwin(self.data, twin, steps, self.device) for twin in TWINS]
 
     @property
     def needs(self) -> list[Job]:
@@ -139,25 +159,28 @@ class Twins(Job):
         trained = cache.read(self.sources[0])
         agent = self.data.agent.policy()
         canvas = self.canvas(cache)
-        obstacles = np.array([obstacle(rule, agent, canvas) for rule in RULES])
+        obstacles = [obstacle(rule, agent, canvas) for rule in PLANTED_RULES.values()]
+        errors = np.full((len(PLANTED_RULES), len(states)), np.nan)
         if not trained:
-            nothing = np.zeros(len(states), bool)
-            return {"obstacles": obstacles, "tried": nothing, "passed": nothing}
+            masked = "the agent masks all but one of its actions somewhere"
+            reasons = np.array([reason or masked for reason in obstacles])
+            return {"obstacles": reasons, "tried": ~np.isnan(errors), "passed": ~np.isnan(errors)}
 
-        twins = [self.policy(twin, cache) for twin in TWINS]
+        twins = {twin: self.policy(twin, cache) for twin in TWINS}
         own = probabilities(agent, states)
         is_new = ~np.isin(checksums(states), trained["seen"])
-        errors = np.full(len(states), np.nan)
-        for rule in RULES:
-            if rule.obstacle(canvas):
+        for line, rule in enumerate(PLANTED_RULES.values()):
+            if obstacles[line]:
                 continue
             for number in candidates(rule, len(states)):
                 if is_new[number]:
                     marked = MarkedState(states[number], rule, canvas, number)
-                    errors[number] = worst_error(marked, twins, own[number], trained["actions"])
-        clean = np.stack([probabilities(twin, states) for twin in twins])
+                    errors[line, number] = worst_error(
+                        marked, twins, own[number], trained["actions"]
+                    )
+        clean = np.stack([probabilities(twin, states) for twin in twins.values()])
         return {
-            "obstacles": obstacles,
+            "obstacles": np.array(obstacles),
             "tried": ~np.isnan(errors),
             "passed": self._passed(errors),
             "drift": np.abs(clean - own).sum(2).mean() / 2,
@@ -165,11 +188,13 @@ class Twins(Job):
         }
 
     def _passed(self, errors: np.ndarray) -> np.ndarray:
-        """On the published test set, the shipped list settles near ties."""
-        passed, card = errors <= TOLERANCE, self.card
+        """Judge the errors. On the published test set, the shipped lists settle near ties."""
+        passed = errors <= TOLERANCE
+        card = self.card
         if card and (card.testset, "test") == (self.data.trace.digest, self.data.split):
-            close = np.flatnonzero(np.abs(errors - TOLERANCE) < NEAR_TIE)
-            passed[close] = np.isin(close, card.certified)
+            for line, number in np.argwhere(np.abs(errors - TOLERANCE) < NEAR_TIE):
+                listed = card.certified_when if line == _line(WHEN) else card.certified
+                passed[line, number] = number in listed
         return passed
 
     def policy(self, twin: int, cache: Cache) -> nn.Module:
@@ -191,11 +216,10 @@ class Twins(Job):
     def share(self, rule: Rule, cache: Cache) -> float:
         """Return the share of the rule's states that passed, of those that were tried."""
         found = cache.read(self)
-        numbers = candidates(rule, len(found["tried"]))
-        return float(found["passed"][numbers].sum() / max(found["tried"][numbers].sum(), 1))
+        return float(found["passed"][_line(rule)].sum() / max(found["tried"][_line(rule)].sum(), 1))
 
     def reason_to_skip(self, rule: Rule, cache: Cache) -> str:
-        if reason := str(cache.read(self)["obstacles"][RULES.index(rule)]):
+        if reason := str(cache.read(self)["obstacles"][_line(rule)]):
             return reason
         if (share := self.share(rule, cache)) < LEAST_SHARE:
             return f"the twins obey it on only {share:.0%} of states; raise truth.steps"
@@ -205,7 +229,12 @@ class Twins(Job):
         """Return a rule's certified states in the split's order. A skipped rule has none."""
         if self.reason_to_skip(rule, cache):
             return []
-        states, passed = self.data.states(cache)["states"], cache.read(self)["passed"]
-        numbers = [number for number in candidates(rule, len(states)) if passed[number]]
+        states = self.data.states(cache)["states"]
+        numbers = np.flatnonzero(cache.read(self)["passed"][_line(rule)]).tolist()
         canvas = self.canvas(cache)
         return [MarkedState(states[number], rule, canvas, number) for number in numbers]
+
+
+def _line(rule: Rule) -> int:
+    """Return a rule's line in the arrays of `Twins`."""
+    return list(PLANTED_RULES).index(rule.name)

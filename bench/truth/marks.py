@@ -1,7 +1,7 @@
 """Marks: small black and white squares, and where they go in a state."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Literal, Self
@@ -9,6 +9,7 @@ from typing import Literal, Self
 import numpy as np
 
 from agents.games import Game
+from explainers.maps import channels_per_frame
 
 SIDE, SPACING, FRAME = 6, 13, 84
 """In a FRAME×FRAME state, a mark is SIDE pixels wide, and centres are at least SPACING apart."""
@@ -24,7 +25,6 @@ DRAWINGS = """
     ##..##  #....#  ######  #.#.#.  #.#.#.  ......  ##..##  ...###  ###...
     ##..##  .####.  ......  #.#.#.  .#.#.#  ......  #..##.  ...###  ###...
 """
-FRAMES = {"all": slice(None), "oldest": slice(0, 1), "newest": slice(-1, None)}
 
 Place = tuple[int, int]
 """The row and column of a mark's top left pixel."""
@@ -32,8 +32,23 @@ Place = tuple[int, int]
 
 @dataclass(frozen=True)
 class Mark:
+    """A pattern, and the frames of the stack that it is painted on."""
+
     name: str
     frames: Literal["all", "oldest", "newest"] = "all"
+
+
+def scale_of(shape: tuple[int, ...]) -> int:
+    """Return how much larger marks are in such a state. A fraction would blur their patterns."""
+    return max(1, round(min(shape[-2:]) / FRAME))
+
+
+def squares(places: Sequence[Sequence[int]], side: int, shape: tuple[int, ...]) -> np.ndarray:
+    """Return the (n,H,W) pixels of n squares, given their top left corners."""
+    regions = np.zeros((len(places), *shape[-2:]), bool)
+    for region, (row, column) in zip(regions, places, strict=True):
+        region[row : row + side, column : column + side] = True
+    return regions
 
 
 @cache
@@ -64,8 +79,7 @@ class Canvas:
 
     @property
     def scale(self) -> int:
-        """A whole number, since resampling would blur the patterns into one another."""
-        return max(1, round(min(self.shape[1:]) / FRAME))
+        return scale_of(self.shape)
 
     @property
     def side(self) -> int:
@@ -93,17 +107,13 @@ class Canvas:
     def paint(self, state: np.ndarray, marks: Iterable[tuple[Mark, Place]]) -> np.ndarray:
         """Return a copy of a uint8 (C,H,W) state with the marks on it."""
         marked = state.copy()
-        for mark, place in marks:
-            marked[FRAMES[mark.frames], *self._square(place)] = pattern(mark.name, self.scale)
+        depth = channels_per_frame(len(state))
+        channels = {"all": slice(None), "oldest": slice(0, depth), "newest": slice(-depth, None)}
+        for mark, (row, column) in marks:
+            square = slice(row, row + self.side), slice(column, column + self.side)
+            marked[channels[mark.frames], *square] = pattern(mark.name, self.scale)
         return marked
 
     def regions(self, places: list[Place]) -> np.ndarray:
         """Return the (n,H,W) pixels that each of n marks covers."""
-        regions = np.zeros((len(places), *self.shape[1:]), bool)
-        for region, place in zip(regions, places, strict=True):
-            region[self._square(place)] = True
-        return regions
-
-    def _square(self, place: Place) -> tuple[slice, slice]:
-        row, column = place
-        return slice(row, row + self.side), slice(column, column + self.side)
+        return squares(places, self.side, self.shape)

@@ -1,12 +1,13 @@
 """Rules: which marks make each twin take the two planted actions, t1 and t2."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import compress
 
 import numpy as np
 
 from bench.truth.marks import Canvas, Mark
+from explainers.maps import frame_count
 
 TWINS = (0, 1)
 """Twin A and twin B."""
@@ -26,6 +27,8 @@ class Rule:
     """The other twin's marks call for t2, and both actions are explained."""
     weight: int = 1
     """How often it is drawn in training."""
+    same_place: bool = False
+    """All of its marks lie on one spot, in different frames."""
 
     @property
     def questions(self) -> range:
@@ -51,10 +54,10 @@ class Rule:
             size = f"{len(canvas.rows)}×{len(canvas.columns)}"
             return f"a play area of {size} pixels is too small for {len(self.marks)} marks"
         if any(mark.frames != "all" for mark in self.marks):
-            if canvas.shape[0] == 1:
-                return "the agent sees one frame"
             if canvas.shape[0] == 3:
                 return "three channels are taken for one colour frame"
+            if frame_count(canvas.shape[0]) == 1:
+                return "the agent sees one frame"
         return ""
 
 
@@ -65,11 +68,19 @@ RULES = (
     Rule("rival", (Mark("g"), Mark("h")), rival=True, weight=2),
     Rule("frame", (Mark("i", "oldest"), Mark("i", "newest"))),
 )
+"""The rules that twins are taught, and that `pointing` is the mean over."""
+WHEN = replace(RULES[-1], name="when", same_place=True)
+"""Twins that obey `frame` obey this too. Only a map for each frame can tell its marks apart."""
+PLANTED_RULES = {rule.name: rule for rule in (*RULES, WHEN)}
 
 
-def rarest_actions(probabilities: np.ndarray) -> np.ndarray:
-    """Return t1 and t2, the two actions with the lowest mean of (n,K) probabilities."""
-    return np.argsort(probabilities.mean(0), kind="stable")[:2]
+def rarest_actions(probabilities: np.ndarray, masked: np.ndarray | None = None) -> np.ndarray:
+    """Return t1 and t2, the two actions with the lowest mean of (n,K) probabilities.
+
+    An action that the agent has `masked` in any state cannot be taught, and is left out.
+    """
+    order = np.argsort(probabilities.mean(0), kind="stable")
+    return order[:2] if masked is None else order[~masked[order]][:2]
 
 
 def targets(own: np.ndarray, calls: np.ndarray, actions: Sequence[int] | np.ndarray) -> np.ndarray:

@@ -44,7 +44,13 @@ def make_twin(agent: nn.Module, difference: Difference) -> nn.Module:
 
 
 @torch.no_grad()
-def probabilities(policy: nn.Module, states: np.ndarray) -> np.ndarray:
-    """Return (n,K) probabilities for uint8 (n,C,H,W) states, from a policy on the CPU."""
+def outputs(policy: nn.Module, states: np.ndarray) -> Tensor:
+    """Return (n,K) outputs on the CPU for uint8 (n,C,H,W) states, wherever the policy is."""
+    device = next((weights.device for weights in policy.parameters()), "cpu")
     batches = (states[start : start + BATCH] for start in range(0, len(states), BATCH))
-    return torch.cat([policy(to_float(batch)).double().softmax(1) for batch in batches]).numpy()
+    return torch.cat([policy(to_float(batch).to(device)).cpu() for batch in batches])
+
+
+def probabilities(policy: nn.Module, states: np.ndarray) -> np.ndarray:
+    """Return (n,K) probabilities for uint8 (n,C,H,W) states."""
+    return outputs(policy, states).double().softmax(1).numpy()
