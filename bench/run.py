@@ -16,6 +16,7 @@ from agents.notes import preprocessing_note
 from bench.arguments import Arguments, Setup, set_up
 from bench.datasets.agent import AgentSpec, weights_variable
 from bench.datasets.dataset import Dataset
+from bench.datasets.donors import OutsideChanges
 from bench.datasets.preparing import as_format_1_named_it, known_trace, prepare
 from bench.datasets.trace import Trace
 from bench.envs import Env
@@ -24,14 +25,14 @@ from bench.estimate import Work, estimate, print_estimate, wall_seconds
 from bench.files import Arrays
 from bench.fingerprints import Fingerprinter
 from bench.identity import digest, without_folders
-from bench.jobs.job import STAGES, Failure, Job
+from bench.jobs.job import STAGES, Failure, Job, with_needs
 from bench.jobs.progress import duration, plain_console
 from bench.jobs.scheduler import Failures, Scheduler
 from bench.jobs.workers import Workers
 from bench.maps.explaining import Explain, shards
 from bench.maps.rows import RequestedRow, requested_rows
 from bench.maps.spec import ExplainerSpec, specify
-from bench.maps.trial import Trial
+from bench.maps.trial import Fit, Trial
 from bench.metrics import registry as metric_registry
 from bench.metrics.base import Measured
 from bench.metrics.plugin import PluginMetric
@@ -186,8 +187,12 @@ class EnvPlan:
     def name(self) -> str:
         return self.env.name
 
+    @property
+    def outside_changes(self) -> Job:
+        return OutsideChanges(self.data, self.conditions.states)
+
     def jobs(self) -> list[Job]:
-        found = list(self.data.jobs)
+        found = [*self.data.jobs, self.outside_changes]
         for row in self.rows:
             found += row.jobs()
         return found
@@ -455,6 +460,12 @@ class Run:
     def execute(self, plan: EnvPlan) -> Failures:
         """Compute what the cache lacks of one env, and return the jobs that failed."""
         self.say(_scores_line(plan))
+        fits = [job for job in with_needs(plan.jobs()) if isinstance(job, Fit)]
+        if shipped := dict.fromkeys(fit.row for fit in fits if fit.shipped):
+            self.say(
+                f"{plan.name}: using the fits of {' and '.join(shipped)} that come with the "
+                "package. --recompute fits afresh."
+            )
         failed = self.scheduler.run(plan.jobs(), plan.name)
         worked: dict[str, Any] = {}
         for row in plan.rows:
@@ -606,6 +617,7 @@ class Run:
                 random_score=mean(trace.random_scores),
                 beats_random=trace.beats_random(),
                 action_names=trace.action_names,
+                outside_changes=self.cache.read(plan.outside_changes)["share"].item(),
             ),
             citation=spec.citation,
             provenance=self._provenance(self.cache.own_provenance),

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from pathlib import Path
 from typing import Any
 
 import imageio.v3 as imageio
@@ -12,10 +13,10 @@ from agents.notes import replay_mismatch_cause
 from agents.play import replay_steps
 from agents.references import Reference, background_images
 from bench.datasets.agent import AgentSpec
-from bench.datasets.trace import Episode, SplitName, Trace, decode
+from bench.datasets.trace import SHIPPED, Episode, SplitName, Trace, decode
 from bench.errors import RunError
-from bench.files import Arrays
-from bench.identity import digest
+from bench.files import Arrays, from_npz
+from bench.identity import content_digest, digest
 from bench.jobs.cache import Cache
 from bench.jobs.job import Job
 
@@ -110,13 +111,20 @@ class Background(Job):
     train: Split
 
     @property
+    def shipped_file(self) -> Path:
+        """The package has this for the published test sets, which spares replaying the frames."""
+        return SHIPPED / "backgrounds" / f"{self.train.trace.digest[:16]}.npz"
+
+    @property
     def needs(self) -> list[Split]:
-        return [self.train]
+        return [] if self.shipped_file.exists() else [self.train]
 
     def identity(self) -> Any:
-        return None
+        return content_digest(self.shipped_file) if self.shipped_file.exists() else None
 
     def compute(self, cache: Cache) -> Arrays:
+        if self.shipped_file.exists():
+            return from_npz(self.shipped_file.read_bytes())
         return background_images(self.train.game, cache.read(self.train)["states"])
 
 

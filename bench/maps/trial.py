@@ -6,19 +6,22 @@ import time
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cache as remembered
 from functools import cached_property
+from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 import safetensors.torch
 import torch
+from pydantic import BaseModel, TypeAdapter
 from torch import Tensor, nn
 from torch.utils import data as torch_data
 
 from agents.references import to_float
 from bench.datasets.dataset import Dataset
 from bench.files import Arrays
-from bench.identity import Answer, Fingerprint, digest, summarise
+from bench.identity import Answer, Fingerprint, content_digest, digest, summarise
 from bench.jobs.cache import Cache
 from bench.jobs.job import Job
 from bench.maps.spec import ExplainerSpec
@@ -29,6 +32,7 @@ from explainers.loading.digests import formula_digest
 from explainers.maps import as_map
 from explainers.wrappers import LowPrecision
 
+SHIPPED = Path(__file__).with_name("shipped")
 BATCH = 64
 FINGERPRINT_STATES = 2
 
@@ -39,6 +43,11 @@ class Variant:
 
     metric: ClassVar[str] = ""
     """The metric that is lost if the explainer fails on this agent."""
+
+    @property
+    def name(self) -> str:
+        """What the list of shipped fits calls it. It is empty for an agent that cannot be there."""
+        return "agent"
 
     @property
     def needs(self) -> list[Job]:
@@ -209,9 +218,24 @@ class TrialJob(Job):
             self.trial.spec.load_class()
 
 
+class ShippedFit(BaseModel):
+    """A fit that comes with the package, and all that must be the same for it to be used."""
+
+    file: str
+    made_for: dict[str, Any]
+    """What `Fit.made_for` was."""
+    seconds: float
+    hardware: str
+
+
+@remembered
+def shipped_fits() -> list[ShippedFit]:
+    return TypeAdapter(list[ShippedFit]).validate_json((SHIPPED / "fits.json").read_bytes())
+
+
 @dataclass(frozen=True)
 class Fit(TrialJob):
-    """A learned explainer's `weights`, as a safetensors file, and the `seconds` that they took.
+    """A learned explainer's `weights` as a safetensors file, with the `seconds` and the `hardware`.
 
     A plugin cannot answer before its fit, so its fingerprint is taken and kept here.
     """
@@ -220,7 +244,34 @@ class Fit(TrialJob):
     repeatable = False
 
     @property
+    def made_for(self) -> dict[str, Any]:
+        """All that decides a built-in's fit, besides the CPU."""
+        trial = self.trial
+        identity = trial.spec.identity
+        return {
+            "explainer": identity.name,
+            "version": identity.version,
+            "options": identity.options,
+            "seed": trial.seed,
+            "precision": trial.precision,
+            "agent": trial.data.agent.digest,
+            "variant": trial.variant.name,
+            "testset": trial.data.trace.digest,
+            "reference": trial.data.reference_name,
+        }
+
+    @cached_property
+    def shipped(self) -> ShippedFit | None:
+        """The fit that the package has for this very trial, unless a fresh one was asked for."""
+        identity = self.trial.spec.identity
+        if not identity.built_in or identity.recomputed:
+            return None
+        return next((fit for fit in shipped_fits() if fit.made_for == self.made_for), None)
+
+    @property
     def needs(self) -> list[Job]:
+        if self.shipped:
+            return []
         data = self.trial.data
         return [data.train, data.valid, data.background, *self.trial.variant.needs]
 
@@ -231,9 +282,11 @@ class Fit(TrialJob):
         return digest("Fit", self.formula, self.identity(), needs)
 
     def identity(self) -> Any:
-        return self.trial.digest
+        return self.trial.digest, self.shipped and content_digest(SHIPPED / self.shipped.file)
 
     def compute(self, cache: Cache) -> Arrays:
+        if fit := self.shipped:
+            return _fit_arrays((SHIPPED / fit.file).read_bytes(), fit.seconds, fit.hardware)
         trial = self.trial
         train = Samples(*trial.variant.samples(trial, "train", cache), trial.device)
         valid = Samples(*trial.variant.samples(trial, "valid", cache), trial.device)
@@ -244,8 +297,7 @@ class Fit(TrialJob):
         weights = {}
         for name, tensor in explainer.state_dict().items():
             weights[name] = tensor.detach().cpu().contiguous().clone()
-        file = safetensors.torch.save(weights)
-        arrays = {"weights": np.frombuffer(file, np.uint8), "seconds": np.array(seconds)}
+        arrays = _fit_arrays(safetensors.torch.save(weights), seconds, hardware(trial.device))
         if trial.spec.is_plugin:
             arrays["states"] = valid.states[:FINGERPRINT_STATES]
             arrays["actions"] = valid.actions[:FINGERPRINT_STATES]
@@ -253,6 +305,8 @@ class Fit(TrialJob):
         return arrays
 
     def forecast(self, cache: Cache) -> float:
+        if self.shipped:
+            return 0.0
         trial = self.trial
         policy = copy.deepcopy(trial.data.agent.policy(trial.device))
         explainer = trial.unfitted(policy, trial.data.reference(cache))
@@ -285,3 +339,8 @@ class Fit(TrialJob):
 
         answers = answers_of(fitted, arrays["states"], arrays["actions"], trial.device)
         return Fingerprint(on_env=answers, hardware=hardware(trial.device))
+
+
+def _fit_arrays(file: bytes, seconds: float, machine: str) -> Arrays:
+    weights = np.frombuffer(file, np.uint8)
+    return {"weights": weights, "seconds": np.array(seconds), "hardware": np.array(machine)}

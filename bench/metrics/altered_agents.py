@@ -44,6 +44,10 @@ class HalfBlind(Variant):
     metric = "blind_share"
     side: str
 
+    @property
+    def name(self) -> str:
+        return f"blind-{self.side}"
+
     def identity(self) -> Any:
         return self.side
 
@@ -99,6 +103,7 @@ class Randomized(Variant):
     """This agent has new weights, and is still asked about the intact agent's actions."""
 
     metric = "randomization"
+    name = "randomized"
 
     def policy(self, data: Dataset, cache: Cache) -> nn.Module:
         return randomized(data.agent.policy())

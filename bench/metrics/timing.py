@@ -57,10 +57,12 @@ class Time(TrialJob):
         seconds(range(last, last + 1))  # A warm-up, whose time does not count.
         queries_before = queries()
         total = sum(map(seconds, shards(self.count)))
+        fit = cache.read(trial.fit) if trial.fit else {}
         return {
             "seconds_per_state": np.array(total / self.count),
             "queries_per_state": np.array((queries() - queries_before) / self.count),
-            "fit_seconds": cache.read(trial.fit)["seconds"] if trial.fit else np.array(0.0),
+            "fit_seconds": fit.get("seconds", np.array(0.0)),
+            "fit_hardware": fit.get("hardware", np.array("")),
         }
 
 

@@ -74,6 +74,10 @@ class Twin(Variant):
     which: int
 
     @property
+    def name(self) -> str:
+        return f"twin-{'ab'[self.which]}" if self.twins.card else ""
+
+    @property
     def needs(self) -> list[Job]:
         return [self.twins.sources[self.which]]
 

@@ -116,6 +116,8 @@ class AgentScores(BaseModel):
     random_score: float
     beats_random: bool
     action_names: list[str]
+    outside_changes: float | None = None
+    """The share of the states whose action changes with what lies outside the masked area."""
 
 
 class Timing(BaseModel):
@@ -128,6 +130,8 @@ class Timing(BaseModel):
     """How many were timed."""
     threads: int = 1
     hardware: str
+    fit_hardware: str = ""
+    """The machine that made the fit, which is another if the fit came with the package."""
 
 
 class Provenance(BaseModel):

@@ -47,7 +47,7 @@ def ship_twins(name: str) -> None:
 
 
 def ship_questions(env: str) -> None:
-    """Certify the real causes of an env such as `seaquest@strong`, or `seaquest/smoke`."""
+    """Ship the real causes and the background of an env such as `seaquest@strong`."""
     name, _, preset = env.partition("/")
     game, _, agent = name.partition("@")
     settings = resolve_settings(preset or "standard")
@@ -55,6 +55,8 @@ def ship_questions(env: str) -> None:
         _write_questions(data.trace.digest, None)  # Or the shipped ones would be loaded.
         jobs = [RealCauses(data, rule, LEAST_SOUGHT) for rule in REAL_RULES]
         scheduler.run(jobs, env)
+    background = data.background
+    write_whole(background.shipped_file, to_npz(scheduler.cache.read(background)))
     entry: dict[str, object] = {"env": env}
     for job in jobs:
         entry[job.rule] = {
