@@ -80,6 +80,6 @@ def _play_both(
     for index, step in enumerate(play(game, sampling(policy, seed), seed)):
         score += step.reward
         if index % LOOK_EVERY == 0:
-            probabilities.append(action_probabilities(policy, step.state, step.legal))
+            probabilities.append(action_probabilities(policy, step.state))
     random_score = sum(step.reward for step in play(game, at_random(actions, seed), seed))
     return score, random_score, probabilities

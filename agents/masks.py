@@ -2,25 +2,17 @@
 
 A module may mask actions by itself, from the frames, by giving them a very low output. Or the game
 may say which actions are legal, as it does for MaskablePPO. Such a policy sets `uses_action_masks`,
-and gives an output for every action until `restrict` ties it to the legal actions of one state.
+and gives an output for every action until `contexts.bind` ties it to one state's legal actions.
 """
 
 import numpy as np
-import torch
 from gymnasium import Env
 from torch import Tensor, nn
 
-FLOOR = -1e8
+from explainers.targets import MASKED_LOGIT
+
+FLOOR = MASKED_LOGIT
 """No output is lower. sb3-contrib and CleanRL mask with this value, and its square is finite."""
-GAP = 5000
-"""An output counts as masked if it is this far below both zero and its state's best output."""
-
-
-def masked_actions(outputs: Tensor) -> Tensor:
-    """Return which of some (…,K) logits or Q-values belong to masked actions, as booleans."""
-    outputs = outputs.detach()
-    best = outputs.amax(dim=-1, keepdim=True)
-    return (outputs <= FLOOR) | (outputs < best.clamp(max=0) - GAP)
 
 
 def raise_to_floor(outputs: Tensor) -> Tensor:
@@ -45,32 +37,6 @@ def legal_actions(env: Env) -> np.ndarray | None:
     if not callable(action_masks):
         return None
     legal = np.array(action_masks(), bool).ravel()
-    if len(legal) != env.action_space.n:  # type: ignore[attr-defined]
+    if len(legal) != getattr(env.action_space, "n", None):
         return None  # A wrapper has changed the actions.
     return legal if legal.any() else ~legal
-
-
-def restrict(policy: nn.Module, legal: np.ndarray | None) -> nn.Module:
-    """Return the function of the frames that the policy is in a state with these `legal` actions.
-
-    A policy that does not use its game's masks is returned as it is.
-    """
-    if legal is None or not uses_action_masks(policy):
-        return policy
-    return _Restricted(policy, legal)
-
-
-class _Restricted(nn.Module):
-    """Masks the same actions whatever the frames show."""
-
-    def __init__(self, policy: nn.Module, legal: np.ndarray) -> None:
-        super().__init__()
-        self.policy = policy
-        self.illegal = nn.Buffer(~torch.tensor(legal, dtype=torch.bool))
-        self.outputs_q_values = getattr(policy, "outputs_q_values", False)
-        self.has_gradients = getattr(policy, "has_gradients", True)
-        self.training = policy.training
-
-    def forward(self, states: Tensor) -> Tensor:
-        outputs = self.policy(states)
-        return outputs.masked_fill(self.illegal.to(outputs.device), FLOOR)

@@ -9,22 +9,29 @@ from typing import Protocol
 import numpy as np
 import torch
 from gymnasium import Env
+from gymnasium.spaces import Box
 from torch import Tensor, nn
 
+from agents.contexts import Context, Memory, is_recurrent, respond
+from agents.continuous import is_continuous
 from agents.errors import AgentError
 from agents.games import Game
-from agents.masks import legal_actions, masked_actions, restrict
+from agents.masks import legal_actions, uses_action_masks
 from agents.references import to_float
+from explainers.targets import is_masked
 
 EPSILON = 0.05
 """How often a Q-network acts at random. Its outputs are not logits, so they are not sampled."""
 FIRE = 1
 
+Action = int | np.ndarray
+"""It is a number, or (D,) float32 values if the game's actions are continuous."""
+
 
 class Player(Protocol):
     """Chooses the action in a state. It is given `legal` only by a game that has action masks."""
 
-    def __call__(self, state: np.ndarray, legal: np.ndarray | None = None) -> int: ...
+    def __call__(self, state: np.ndarray, legal: np.ndarray | None = None) -> Action: ...
 
 
 @dataclass(frozen=True)
@@ -33,42 +40,82 @@ class Step:
 
     state: np.ndarray
     screen: np.ndarray | None
-    action: int
+    action: Action
     reward: float
     legal: np.ndarray | None = None
     """In a game that has action masks, these (K,) booleans say which actions the state allows."""
 
 
-def action_probabilities(
-    policy: nn.Module, state: np.ndarray, legal: np.ndarray | None = None
-) -> np.ndarray:
-    """Return the softmax of the policy's outputs for a uint8 state and its legal actions."""
-    return _outputs(policy, state, legal).softmax(0).numpy()
+@torch.no_grad()
+def action_probabilities(policy: nn.Module, state: np.ndarray) -> np.ndarray:
+    """Return the softmax of a policy's outputs for a uint8 state. It must need no context."""
+    return policy(to_float(state)[None]).double()[0].softmax(0).numpy()
 
 
-def _outputs(policy: nn.Module, state: np.ndarray, legal: np.ndarray | None) -> Tensor:
-    with torch.no_grad():
-        return restrict(policy, legal)(to_float(state)[None])[0].double()
+class _Follower:
+    """This shows a policy the states of one episode in turn, and carries its memory along."""
+
+    def __init__(self, policy: nn.Module) -> None:
+        self.policy = policy
+        self.memory: Memory = None
+
+    def context(self, legal: np.ndarray | None) -> Context:
+        """Return the context of the next state, in which these actions are `legal`."""
+        if legal is None or not uses_action_masks(self.policy):
+            return Context(self.memory)
+        return Context(self.memory, torch.tensor(legal))
+
+    @torch.no_grad()
+    def see(self, state: np.ndarray, legal: np.ndarray | None) -> Tensor:
+        """Return the policy's outputs for the next state."""
+        outputs, self.memory = respond(self.policy, to_float(state)[None], [self.context(legal)])
+        return outputs[0]
+
+
+def with_contexts(policy: nn.Module, steps: Iterable[Step]) -> Iterator[tuple[Step, Context]]:
+    """Yield each step with the context that the policy has there.
+
+    The steps must be all those of one episode, from its start.
+    """
+    follower = _Follower(policy)
+    for step in steps:
+        yield step, follower.context(step.legal)
+        if is_recurrent(policy):
+            follower.see(step.state, step.legal)
+
+
+class _Sampling(_Follower):
+    def __init__(self, policy: nn.Module, seed: int) -> None:
+        super().__init__(policy)
+        self.random = np.random.RandomState(seed)
+
+    def __call__(self, state: np.ndarray, legal: np.ndarray | None = None) -> Action:
+        outputs = self.see(state, legal).double()
+        if is_continuous(self.policy):
+            if not outputs.isfinite().all():
+                raise AgentError(f"The agent gave the action {outputs.tolist()}. Keep it finite.")
+            return outputs.float().numpy()
+        if not getattr(self.policy, "outputs_q_values", False):
+            return int(self.random.choice(len(outputs), p=outputs.softmax(0).numpy()))
+        if self.random.rand() < EPSILON:
+            return _draw(self.random, len(outputs), ~is_masked(outputs).numpy())
+        return int(outputs.argmax())
 
 
 def sampling(policy: nn.Module, seed: int) -> Player:
-    """Return a player that acts as the agent does in training."""
+    """Return a player for one episode, which acts as the agent does in training.
+
+    Continuous actions are played exactly as the agent gives them, without noise.
+    """
+    return _Sampling(policy, seed)
+
+
+def at_random(actions: int | Box, seed: int) -> Player:
+    """Return a player that draws uniformly from those of `Game.actions` that the game allows."""
     random = np.random.RandomState(seed)
-
-    def choose(state: np.ndarray, legal: np.ndarray | None = None) -> int:
-        outputs = _outputs(policy, state, legal)
-        if not getattr(policy, "outputs_q_values", False):
-            return int(random.choice(len(outputs), p=outputs.softmax(0).numpy()))
-        if random.rand() < EPSILON:
-            return _draw(random, len(outputs), ~masked_actions(outputs).numpy())
-        return int(outputs.argmax())
-
-    return choose
-
-
-def at_random(actions: int, seed: int) -> Player:
-    """Return a player that draws uniformly from the actions that the game allows."""
-    random = np.random.RandomState(seed)
+    if isinstance(actions, Box):
+        low, high = actions.low, actions.high
+        return lambda state, legal=None: random.uniform(low, high).astype(np.float32)
     return lambda state, legal=None: _draw(random, actions, legal)
 
 
@@ -81,14 +128,19 @@ def _draw(random: np.random.RandomState, actions: int, allowed: np.ndarray | Non
 
 
 class _Recording:
-    def __init__(self, actions: Sequence[int]) -> None:
+    def __init__(self, actions: Sequence[Action]) -> None:
         self.remaining = iter(actions)
 
-    def __call__(self, state: np.ndarray, legal: np.ndarray | None = None) -> int:
-        return int(next(self.remaining))
+    def __call__(self, state: np.ndarray, legal: np.ndarray | None = None) -> Action:
+        return _plain(next(self.remaining))
 
 
-def from_trace(actions: Sequence[int]) -> Player:
+def _plain(action: Action) -> Action:
+    """Return a discrete action as a Python integer, and a continuous one as it is."""
+    return action if np.ndim(action) else int(action)
+
+
+def from_trace(actions: Sequence[Action]) -> Player:
     """Return a player that takes exactly these actions, to which `play` adds none."""
     return _Recording(actions)
 
@@ -123,7 +175,7 @@ def play(
 
 
 def replay_steps(
-    game: Game, seed: int, actions: Sequence[int], wanted: Iterable[int], screens: bool = False
+    game: Game, seed: int, actions: Sequence[Action], wanted: Iterable[int], screens: bool = False
 ) -> Iterator[Step]:
     """Yield the `wanted` steps of a recorded episode in order, as `play` gave them.
 
@@ -136,19 +188,19 @@ def replay_steps(
     with game.make() as env:
         state, _ = env.reset(seed=seed)
         stack = len(state)
-        for index, action in enumerate(actions[: max(wanted) + 1]):
+        for index, action in enumerate(map(_plain, actions[: max(wanted) + 1])):
             if index in wanted:
                 kept = np.array(state, order="C")
                 screen = _screen(game, env, kept) if screens else None
                 legal = legal_actions(env)
             holding_its_frame = range(index + 1, index + 1 + stack)
             if hasattr(env, "step_unseen") and wanted.isdisjoint(holding_its_frame):
-                reward, is_over = env.step_unseen(int(action))
+                reward, is_over = env.step_unseen(action)
             else:
-                state, reward, terminated, truncated, _ = env.step(int(action))
+                state, reward, terminated, truncated, _ = env.step(action)
                 is_over = terminated or truncated
             if index in wanted:
-                yield Step(kept, screen, int(action), float(reward), legal)
+                yield Step(kept, screen, action, float(reward), legal)
             if is_over:
                 return
 
@@ -168,8 +220,11 @@ def _episode(
             state = np.array(state, order="C")
             screen = _screen(game, env, state) if screens else None
             legal = legal_actions(env)
+            action: Action
             if lost_a_life:
                 action = FIRE
+                if isinstance(player, _Follower):  # A memory takes in every state.
+                    player.see(state, legal)
             elif legal is None:
                 action = player(state)
             else:

@@ -1,7 +1,8 @@
 """These classes are the interface that every explainer implements."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -93,6 +94,17 @@ class LearnedExplainer(Explainer):
     def fit(self, train: Dataset, valid: Dataset) -> None:
         """Learn from datasets of (state, action), which never hold a test state."""
         raise NotImplementedError(f"{type(self).__name__} must define fit(train, valid).")
+
+    def in_context(self, samples: Any, numbers: Iterable[int]) -> AbstractContextManager[None]:
+        """Give `policy` the memory and legal actions of some samples, within a `with` block.
+
+        `samples` is a dataset that `fit` was given, and `numbers` are n places in it. In the block,
+        a batch for `policy` must hold equally many copies of each sample, one sample after another.
+        An agent that needs no such context is left as it is.
+        """
+        if hasattr(samples, "in_context"):
+            return samples.in_context([int(number) for number in numbers])
+        return nullcontext()
 
     def state_dict(self) -> dict[str, Tensor]:
         """Return all that `fit` learned."""

@@ -10,15 +10,17 @@ from torch import Tensor, nn
 
 from explainers.errors import UnsupportedAgentError
 
-MASKED_GAP = 1e6
-"""An action whose logit lies this far below the largest has been masked out as illegal."""
+MASKED_GAP = 5000
+"""An output counts as masked if it is this far below both zero and its state's best output."""
 MASKED_LOGIT = -1e8
 """This stands in for a logit of −inf, whose difference from itself would be NaN."""
 
 
 def is_masked(logits: Tensor) -> Tensor:
-    """Tell which of the (…,K) logits belong to illegal actions, filled with −1e8, −inf or such."""
-    return logits < logits.amax(-1, keepdim=True) - MASKED_GAP
+    """Tell which of the (…,K) outputs belong to illegal actions, filled with −1e4, −inf or such."""
+    logits = logits.detach()
+    best = logits.amax(-1, keepdim=True)
+    return (logits <= MASKED_LOGIT) | (logits < best.clamp(max=0) - MASKED_GAP)
 
 
 def finite_logits(logits: Tensor) -> Tensor:

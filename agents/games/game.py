@@ -11,6 +11,7 @@ from agents.userfiles import UserFunction
 
 if TYPE_CHECKING:
     from gymnasium import Env
+    from gymnasium.spaces import Box
 
     from agents.games.registered import Registered
 
@@ -97,7 +98,7 @@ class Game:
         return self.function.digest if self.function else self.name
 
     def make(self) -> "Env":
-        """Return a new environment with discrete actions and uint8 (C,H,W) observations."""
+        """Return a new environment with uint8 (C,H,W) observations."""
         if self.kind == "atari":
             from agents.games.atari import Atari
 
@@ -114,8 +115,15 @@ class Game:
 
         return Lamps()
 
+    def actions(self, env: "Env") -> "int | Box":
+        """Return how many actions `env` has, or their space if they are continuous."""
+        from gymnasium.spaces import Box
+
+        space = env.action_space
+        return space if isinstance(space, Box) else int(space.n)  # type: ignore[attr-defined]
+
     def action_names(self, env: "Env") -> list[str]:
-        """Return the names that `env` gives its actions, or else their numbers."""
+        """Return the names that `env` gives its discrete actions, or else their numbers."""
         count = int(env.action_space.n)  # type: ignore[attr-defined]
         if env.has_wrapper_attr("get_action_meanings"):
             names = list(env.get_wrapper_attr("get_action_meanings")())

@@ -19,6 +19,8 @@ MAX_SIDE = 256
 MAX_CHANNELS = 16
 MAX_VALUES = 4 * 160 * 160
 MAX_ACTIONS = 64
+MAX_DIMENSIONS = 8
+"""A few typical actions cannot stand for continuous ones with many more dimensions."""
 LIFE_WRAPPER = "EpisodicLifeEnv"
 TRAINING_WRAPPERS = (LIFE_WRAPPER, "ClipRewardEnv", "ClipReward", "NormalizeReward")
 """These change the score or the episodes, and no frame. They go by name, since many copy them."""
@@ -56,7 +58,9 @@ class UserEnv(Wrapper):
             frame, info = self.env.reset(seed=seed)
             return self._state(frame), info
 
-    def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        if isinstance(self.action_space, spaces.Box):
+            action = np.array(action, self.action_space.dtype)  # The game may write to its copy.
         with self._explaining_errors(
             "`step` must return Gymnasium's five values, for every action"
         ):
@@ -166,11 +170,24 @@ def _single_env(env: Any, name: str) -> Env:
 
 def _action_problem(space: spaces.Space) -> str | None:
     """Say what is wrong with an action space, if anything, as the object of "it has"."""
+    if isinstance(space, spaces.Box):
+        return _continuous_problem(space)
     if not isinstance(space, spaces.Discrete):
-        kind = "continuous" if isinstance(space, spaces.Box) else type(space).__name__
-        return f"{kind} actions. The metrics need discrete ones, so offer a fixed set, {WRAP}"
+        return f"{type(space).__name__} actions. Offer a Discrete set of them, or a Box, {WRAP}"
     if space.start != 0 or not 2 <= space.n <= MAX_ACTIONS:
         return f"the actions {space}. Offer 2 to {MAX_ACTIONS} actions, numbered from 0"
+    return None
+
+
+def _continuous_problem(space: spaces.Box) -> str | None:
+    """Say the same of a space of continuous actions."""
+    if len(space.shape) != 1 or not 1 <= space.shape[0] <= MAX_DIMENSIONS:
+        return (
+            f"continuous actions of shape {space.shape}. Offer a vector of 1 to {MAX_DIMENSIONS} "
+            f"values, {WRAP}"
+        )
+    if space.low.dtype.kind != "f" or not space.is_bounded() or (space.low == space.high).any():
+        return f"the actions {space}. Give each dimension a finite range of floats, {WRAP}"
     return None
 
 
@@ -219,7 +236,7 @@ class OneOfVector(Env):
         frames: Any = self.vector.reset()
         return frames[0], {}
 
-    def step(self, action: int) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         frames: Any
         frames, (reward,), (is_over,), (info,) = self.vector.step(np.array([action]))
         frame = info["terminal_observation"] if is_over else frames[0]  # A vector resets itself.

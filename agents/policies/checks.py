@@ -3,9 +3,11 @@
 import torch
 from torch import Tensor, nn
 
+from agents.contexts import Context, bind, is_recurrent, parts_of
+from agents.continuous import is_continuous
 from agents.errors import AgentError
-from agents.masks import masked_actions
 from agents.policies.networks import recurrent_error
+from explainers.targets import is_masked
 
 OTHER_GAME = "Choose the game it was trained on, or describe that one with --env file.py:function."
 ROUNDING = 1e-4
@@ -19,24 +21,65 @@ def probe_states(first: Tensor) -> Tensor:
 
 
 def check_policy(policy: nn.Module, name: str, game: str, states: Tensor, actions: int) -> None:
-    """Refuse a policy that is not one function from each of `states` to `actions` logits."""
+    """Refuse a policy that is not one function from each of `states` to `actions` outputs."""
     _check_layers(policy, name)
     shape = tuple(states.shape[1:])
     expected = getattr(policy, "input_shape", None)
     if expected is not None and expected != shape:
         cure = _cure_for_shape(tuple(expected), shape)
         raise AgentError(f"{name} has the input shape {expected}, but {game} gives {shape}. {cure}")
+    contexts = [Context()]
+    if is_recurrent(policy):
+        contexts.append(_later_context(policy, name, game, states))
+    for context in contexts:
+        _check_function(bind(policy, context), name, game, states, actions, is_continuous(policy))
+
+
+@torch.no_grad()
+def _later_context(policy: nn.Module, name: str, game: str, states: Tensor) -> Context:
+    """Return a recurrent policy's context after two steps, and refuse a memory of another form."""
+    shapes = set()
+    for batch in (states, states[:1]):
+        memory = None
+        for _ in range(2):
+            try:
+                _, memory = policy(batch, memory)
+            except Exception as error:
+                raise AgentError(
+                    f"{name} fails on {len(batch)} states of {game}, of the shape "
+                    f"{tuple(states.shape[1:])} ({_cause(error)}). Its forward(frames, memory) "
+                    "must take None at an episode's start, and then the memory that it returned."
+                ) from error
+            parts = parts_of(memory) if isinstance(memory, Tensor | tuple) else []
+            fits = [isinstance(part, Tensor) and part.shape[:1] == (len(batch),) for part in parts]
+            if not fits or not all(fits):
+                raise AgentError(
+                    f"{name} must return (outputs, memory), where the memory is a tensor or a "
+                    "tuple of tensors with the batch on axis 0. nn.LSTM and nn.GRU have it on "
+                    "axis 1, so transpose theirs on the way out and on the way in."
+                )
+            shapes.add(tuple(part.shape[1:] for part in parts))
+    if len(shapes) > 1:
+        raise AgentError(f"{name} has a memory whose shape changes. Pad it to one shape.")
+    return Context(memory)
+
+
+def _check_function(
+    policy: nn.Module, name: str, game: str, states: Tensor, actions: int, continuous: bool
+) -> None:
+    """Refuse a bound policy whose outputs are of the wrong kind, or depend on more than a state."""
     with torch.no_grad():
         outputs = _outputs(policy, name, game, states)
         if outputs.shape[1] != actions:
+            kind = "dimensions of action" if continuous else "actions"
             raise AgentError(
-                f"{name} has {outputs.shape[1]} actions, but {game} has {actions}. {OTHER_GAME}"
+                f"{name} has {outputs.shape[1]} {kind}, but {game} has {actions}. {OTHER_GAME}"
             )
-        _check_values(outputs, name)
+        _check_values(outputs, name, continuous)
         if not torch.allclose(outputs, policy(states), atol=1e-5):
             raise AgentError(
                 f"{name} gives different outputs for the same state. "
-                "Switch off its noise or memory."
+                "Switch off its noise, and pass any memory in and out, under is_recurrent = True."
             )
     if getattr(policy, "has_gradients", True):
         _check_gradients(policy, name, states)
@@ -51,11 +94,11 @@ def check_policy(policy: nn.Module, name: str, game: str, states: Tensor, action
 
 def _differ_by_rounding(some: Tensor, others: Tensor) -> bool:
     """Return whether two batches of outputs mask the same actions, and agree on the rest."""
-    is_masked = masked_actions(some)
-    if not torch.equal(is_masked, masked_actions(others)):
+    masked = is_masked(some)
+    if not torch.equal(masked, is_masked(others)):
         return False
-    some = some.masked_fill(is_masked, 0)
-    others = others.masked_fill(is_masked, 0)
+    some = some.masked_fill(masked, 0)
+    others = others.masked_fill(masked, 0)
     return bool((some - others).abs().max() <= ROUNDING * others.abs().max().clamp(min=1))
 
 
@@ -71,9 +114,9 @@ def _cure_for_shape(expected: tuple[int, ...], given: tuple[int, ...]) -> str:
 
 
 def _check_layers(policy: nn.Module, name: str) -> None:
-    """Refuse a policy that has recurrent or quantized layers."""
+    """Refuse a policy that has quantized layers, or recurrent ones without saying so."""
     for layer in policy.modules():
-        if isinstance(layer, nn.RNNBase | nn.RNNCellBase):
+        if isinstance(layer, nn.RNNBase | nn.RNNCellBase) and not is_recurrent(policy):
             raise recurrent_error(name)
         package = type(layer).__module__
         if package.startswith("torch.ao.") and ".quantized." in package:
@@ -91,7 +134,7 @@ def _outputs(
     try:
         outputs = policy(batch)
     except Exception as error:
-        cause = " ".join(f"{type(error).__name__}: {error}".split())[:300]
+        cause = _cause(error)
         if only is None and not _runs_on_a_smaller_batch(policy, states):
             shape = tuple(states.shape[1:])
             raise AgentError(
@@ -104,10 +147,14 @@ def _outputs(
     is_float = isinstance(outputs, Tensor) and outputs.is_floating_point()
     if not is_float or outputs.ndim != 2 or len(outputs) != len(batch):
         raise AgentError(
-            f"{name} must return one (B,K) tensor of logits or Q-values, for a batch of any size. "
-            "Wrap it in a module that returns only those."
+            f"{name} must return one (B,K) tensor of logits, Q-values or continuous actions, for "
+            "a batch of any size. Wrap it in a module that returns only those."
         )
     return outputs
+
+
+def _cause(error: Exception) -> str:
+    return " ".join(f"{type(error).__name__}: {error}".split())[:300]
 
 
 def _runs_on_a_smaller_batch(policy: nn.Module, states: Tensor) -> bool:
@@ -120,14 +167,14 @@ def _runs_on_a_smaller_batch(policy: nn.Module, states: Tensor) -> bool:
     return False
 
 
-def _check_values(outputs: Tensor, name: str) -> None:
-    """Refuse outputs that cannot be logits or Q-values."""
+def _check_values(outputs: Tensor, name: str, continuous: bool) -> None:
+    """Refuse outputs that cannot be logits, Q-values or continuous actions."""
     if not outputs.isfinite().all():
         raise AgentError(
             f"{name} returns NaN or +inf. Check its weights. If it masks actions, fill their "
             "outputs with -inf or -1e8, and do not multiply by that value."
         )
-    if (outputs >= 0).all() and ((outputs.sum(1) - 1).abs() < 1e-3).all():
+    if not continuous and (outputs >= 0).all() and ((outputs.sum(1) - 1).abs() < 1e-3).all():
         raise AgentError(f"{name} returns probabilities. Return the logits, before the softmax.")
 
 

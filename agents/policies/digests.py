@@ -32,7 +32,9 @@ def operations_digest(policy: UserPolicy, states: Tensor) -> str:
     Unlike a digest of the outputs, it does not depend on how a CPU rounds.
     """
     with torch.no_grad(), _Operations() as operations:
-        policy.unfloored(states)
+        _, memory = policy.unfloored(states)
+        if policy.is_recurrent:
+            policy.unfloored(states, memory)
     for layer in policy.modules():
         if isinstance(layer, torch.jit.ScriptModule) and hasattr(layer, "forward"):
             graph: Any = layer.inlined_graph  # TorchScript runs out of Python's sight.

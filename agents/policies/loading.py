@@ -4,17 +4,25 @@ import re
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
+from gymnasium.spaces import Box
 from torch import Tensor, nn
 
 from agents.errors import AgentError
 from agents.games import Game, find_game
 from agents.masks import FLOOR, legal_actions, uses_action_masks
 from agents.play import at_random, play
-from agents.policies.checks import check_policy, probe_states
+from agents.policies.checks import OTHER_GAME, check_policy, probe_states
 from agents.policies.digests import agent_digest, operations_digest
 from agents.policies.names import DEFAULT, Agent, describe_agent, is_path
-from agents.policies.networks import Network, from_state_dict, toy_network
+from agents.policies.networks import (
+    IntoBounds,
+    Network,
+    RecurrentNetwork,
+    from_state_dict,
+    toy_network,
+)
 from agents.policies.sb3_zips import read_zip
 from agents.policies.sources import BUNDLED, Sources
 from agents.policies.user import UserPolicy, copy_of, match_precision
@@ -42,11 +50,14 @@ def load_agent(
 
     The arguments take what `--env`, `--agent`, `--weights` and `--cache` take. `agent` may also
     be a module or a Stable-Baselines3 model, which is copied.
+
+    A policy with continuous actions gives those, as (B,D). A recurrent one maps (frames, memory) to
+    (outputs, memory). `bench.load_states(...).policy` gives either kind as explainers see it.
     """
     game = find_game(game) if isinstance(game, str) else game
     name = describe_agent(game, agent)
     with game.make() as env:
-        actions = len(game.action_names(env))
+        actions = game.actions(env)
         states = probe_states(to_float(env.reset(seed=0)[0]))
         has_masks = legal_actions(env) is not None
     if game.kind == "user":  # `play` refuses a game that does not follow its seed.
@@ -59,7 +70,9 @@ def load_agent(
     if isinstance(policy, UserPolicy):
         match_precision(policy, states)
     _raise_biases_to_floor(policy)
-    check_policy(policy, name, game.name, states, actions)
+    _match_actions(policy, name, game.name, actions)
+    outputs = actions.shape[0] if isinstance(actions, Box) else actions
+    check_policy(policy, name, game.name, states, outputs)
     if uses_action_masks(policy) and not has_masks:
         raise AgentError(
             f"{name} acts by its game's action masks, but {game.name} has no `action_masks()` that "
@@ -70,6 +83,26 @@ def load_agent(
         policy.source = policy.source or operations_digest(policy, states)
         return copy_of(policy, name)
     return policy
+
+
+def _match_actions(policy: Any, name: str, game: str, actions: int | Box) -> None:
+    """Note whether the actions are continuous, and refuse a network that was made for others."""
+    network = policy.module if isinstance(policy, UserPolicy) else policy
+    policy.is_continuous = isinstance(actions, Box)
+    if not isinstance(network, Network):
+        return
+    last = network[-1]
+    if isinstance(last, IntoBounds) != policy.is_continuous:
+        own = "continuous" if isinstance(last, IntoBounds) else "discrete"
+        raise AgentError(f"{name} has {own} actions, but {game} does not. {OTHER_GAME}")
+    if isinstance(last, IntoBounds) and isinstance(actions, Box):
+        bounds = np.array([last.low.tolist(), last.high.tolist()])
+        wanted = np.array([actions.low, actions.high])
+        if bounds.shape != wanted.shape or not np.allclose(bounds, wanted):
+            raise AgentError(
+                f"{name} has actions from {bounds[0]} to {bounds[1]}, but {game} has them from "
+                f"{wanted[0]} to {wanted[1]}. {OTHER_GAME}"
+            )
 
 
 def _raise_biases_to_floor(policy: nn.Module) -> None:
@@ -86,7 +119,7 @@ def _from_memory(agent: Any, name: str, states: Tensor) -> nn.Module:
 
     A policy that `load_agent` returned keeps its digest, and with it its stored test set.
     """
-    if type(agent) in (Network, UserPolicy):
+    if type(agent) in (Network, RecurrentNetwork, UserPolicy):
         return copy_of(agent, name).cpu()
     return UserPolicy(copy_of(_as_module(agent, name, states), name))
 

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from agents.contexts import Memory
 from agents.errors import AgentError
 from agents.policies.weights import OWN_MODULE
 
@@ -19,7 +20,66 @@ class Network(nn.Sequential):
 
     outputs_q_values = False
     uses_action_masks = False
+    is_continuous = False
     input_shape: tuple[int, ...] | None = None
+
+
+class LstmStep(nn.Module):
+    """Takes one step of a stack of LSTM layers, whose memory is two (B,layers,size) tensors."""
+
+    def __init__(self, weights: Weights, name: str) -> None:
+        """Copy the weights of the `nn.LSTM` that is stored under `name`."""
+        super().__init__()
+        self.cells = nn.ModuleList()
+        while (key := f"{name}.weight_ih_l{len(self.cells)}") in weights:
+            gates, inputs = weights[key].shape
+            cell = nn.LSTMCell(inputs, gates // 4, device="meta")
+            own = {}
+            for part in cell.state_dict():
+                own[part] = weights[f"{name}.{part}_l{len(self.cells)}"].float().clone()
+            cell.load_state_dict(own, assign=True)
+            self.cells.append(cell)
+
+    def forward(self, features: Tensor, memory: Memory) -> tuple[Tensor, Memory]:
+        hiddens, contents = [], []
+        for layer, cell in enumerate(self.cells):
+            before = None if memory is None else (memory[0][:, layer], memory[1][:, layer])
+            features, content = cell(features, before)
+            hiddens.append(features)
+            contents.append(content)
+        return features, (torch.stack(hiddens, 1), torch.stack(contents, 1))
+
+
+class RecurrentNetwork(Network):
+    """Runs a chain of layers, of which one is an `LstmStep`."""
+
+    is_recurrent = True
+
+    def forward(self, values: Tensor, memory: Memory = None) -> tuple[Tensor, Memory]:
+        for layer in self:
+            if isinstance(layer, LstmStep):
+                values, memory = layer(values, memory)
+            else:
+                values = layer(values)
+        return values, memory
+
+
+class IntoBounds(nn.Module):
+    """Brings continuous actions within their bounds, as Stable-Baselines3 does before a step.
+
+    It stretches actions that a tanh has `squashed` into [−1,1], and clips any others.
+    """
+
+    def __init__(self, low: np.ndarray, high: np.ndarray, squashed: bool) -> None:
+        super().__init__()
+        self.low = nn.Buffer(torch.tensor(low, dtype=torch.float32))
+        self.high = nn.Buffer(torch.tensor(high, dtype=torch.float32))
+        self.squashed = squashed
+
+    def forward(self, actions: Tensor) -> Tensor:
+        if self.squashed:
+            return self.low + 0.5 * (actions + 1) * (self.high - self.low)
+        return actions.clamp(self.low, self.high)
 
 
 def conv(weights: Weights, name: str, stride: int, padding: int = 0) -> nn.Module:
@@ -130,6 +190,7 @@ def toy_network() -> Network:
 
 def recurrent_error(name: str) -> AgentError:
     return AgentError(
-        f"{name} is a recurrent policy, so its action depends on more than one state. "
-        "Use a feed-forward agent on stacked frames."
+        f"{name} has recurrent layers, but does not say how to carry their memory. Write a module "
+        "with is_recurrent = True, whose forward(frames, memory) returns (outputs, memory), and "
+        "pass --agent file.py:function."
     )

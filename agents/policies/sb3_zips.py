@@ -17,26 +17,32 @@ from torch import Tensor, nn
 
 from agents.errors import AgentError
 from agents.policies.networks import (
+    IntoBounds,
+    LstmStep,
     Network,
+    RecurrentNetwork,
     Weights,
     linear,
     mean_of_quantiles,
     nature_cnn,
-    recurrent_error,
 )
 from agents.policies.weights import damaged_error, open_zip, read_member, read_tensors
 
 ACTIVATIONS = ("ReLU", "Tanh", "ELU", "LeakyReLU", "GELU", "SiLU", "Sigmoid", "Mish")
 MASKABLE_PPO = "sb3_contrib.common.maskable.policies"
-ACTOR_CRITICS = ("stable_baselines3.common.policies", MASKABLE_PPO)
+RECURRENT_PPO = "sb3_contrib.common.recurrent.policies"
+ACTOR_CRITICS = ("stable_baselines3.common.policies", MASKABLE_PPO, RECURRENT_PPO)
+SAC = "stable_baselines3.sac.policies"
+TD3 = "stable_baselines3.td3.policies"
 QR_DQN = "sb3_contrib.qrdqn.policies"
 Q_NETWORKS = {"stable_baselines3.dqn.policies": "q_net", QR_DQN: "quantile_net"}
 """A value-based policy from each of these modules keeps its network under this name."""
 NATURE_CNN = "<class 'stable_baselines3.common.torch_layers.NatureCNN'>"
 OWN_LOGITS = (
-    "Write a function that returns an nn.Module which gives its logits or Q-values for states in "
-    "[0,1], and pass --agent file.py:function."
+    "Write a function that returns an nn.Module which gives its logits, Q-values or actions for "
+    "states in [0,1], and pass --agent file.py:function."
 )
+CNN_POLICY = "Use a PPO, A2C, DQN, SAC or TD3 agent with a CnnPolicy."
 LOAD_IT = "Load it in a function that returns the model, and pass --agent file.py:function."
 
 
@@ -72,7 +78,7 @@ def read_zip(path: Path) -> Network:
 
 
 def _check_spaces(data: dict[str, Any], name: str) -> tuple[int, ...]:
-    """Return the observations' shape, if the agent maps one image to a discrete action."""
+    """Return the observations' shape, if the agent maps one image to one action."""
     observations, actions = data["observation_space"], data["action_space"]
     written = observations.get("_shape") or observations.get("shape")
     shape = tuple(int(size) for size in re.findall(r"\d+", str(written)))
@@ -83,12 +89,12 @@ def _check_spaces(data: dict[str, Any], name: str) -> tuple[int, ...]:
         problems.append(f"vector observations of shape {shape}")
     elif len(shape) != 3:
         problems.append(f"observations of shape {shape}")
-    if not actions[":type:"].endswith(".Discrete'>"):
-        problems.append("continuous actions" if "Box" in actions[":type:"] else "compound actions")
+    if not actions[":type:"].endswith((".Discrete'>", ".Box'>")):
+        problems.append("compound actions")
     if problems:
         raise AgentError(
-            f"{name} is not a pixel agent with discrete actions: it has {' and '.join(problems)}. "
-            "Use a PPO, A2C or DQN agent with a CnnPolicy."
+            f"{name} is not a pixel agent with discrete or continuous actions: it has "
+            f"{' and '.join(problems)}. {CNN_POLICY}"
         )
     return shape
 
@@ -127,10 +133,8 @@ def _pickled_values(serialized: str) -> np.ndarray:
 def _rebuild(weights: Weights, data: dict[str, Any], name: str) -> Network:
     """Return the chain from pixels to outputs, and refuse a policy that is not standard."""
     settings = data.get("policy_kwargs") or {}
-    if any("lstm" in key for key in weights):
-        raise recurrent_error(name)
     module = data["policy_class"]["__module__"]
-    if module not in (*ACTOR_CRITICS, *Q_NETWORKS):
+    if module not in (*ACTOR_CRITICS, *Q_NETWORKS, SAC, TD3):
         if module.startswith("sb3_contrib."):  # Its model would be refused as well.
             raise AgentError(f"{name} has a policy from {module}, which is not read. {OWN_LOGITS}")
         raise AgentError(
@@ -139,6 +143,8 @@ def _rebuild(weights: Weights, data: dict[str, Any], name: str) -> Network:
     q_values = module in Q_NETWORKS
     if q_values:
         extractor = f"{Q_NETWORKS[module]}.features_extractor"
+    elif module in (SAC, TD3):
+        extractor = "actor.features_extractor"
     elif any(key.startswith("pi_features_extractor.") for key in weights):
         extractor = "pi_features_extractor"
     else:
@@ -149,17 +155,35 @@ def _rebuild(weights: Weights, data: dict[str, Any], name: str) -> Network:
         raise AgentError(f"{name} has no NatureCNN, as a CnnPolicy would. {LOAD_IT}")
 
     network = Network(*nature_cnn(weights, f"{extractor}.cnn", f"{extractor}.linear.0"))
-    if q_values:
+    if module == RECURRENT_PPO:
+        if any("_reverse" in key or "weight_hr" in key for key in weights):
+            raise AgentError(f"{name} has an LSTM that is not standard. {OWN_LOGITS}")
+        network = RecurrentNetwork(*network, LstmStep(weights, "lstm_actor"))
+    if module == SAC:
+        hidden = _layers(weights, "actor.latent_pi")
+        head = "actor.mu" if "actor.mu.weight" in weights else "actor.mu.0"
+    elif module == TD3:
+        *hidden, head = _layers(weights, "actor.mu")
+    elif q_values:
         *hidden, head = _layers(weights, f"{Q_NETWORKS[module]}.{Q_NETWORKS[module]}")
     else:
         hidden = _layers(weights, "mlp_extractor.shared_net")
         hidden += _layers(weights, "mlp_extractor.policy_net")
         head = "action_net"
     for layer in hidden:
-        network.extend([linear(weights, layer), _activation(settings, q_values, name)])
+        network.extend([linear(weights, layer), _activation(settings, module, name)])
     network.append(linear(weights, head))
     if module == QR_DQN:
         network[-1] = mean_of_quantiles(network[-1], int(data["action_space"]["n"]))
+    if module == SAC and head == "actor.mu.0":  # With gSDE, the mean is clipped.
+        limit = float(settings.get("clip_mean", 2))
+        network.append(nn.Hardtanh(-limit, limit))
+    space = data["action_space"]
+    if space[":type:"].endswith(".Box'>"):
+        squashed = module in (SAC, TD3) or str(settings.get("squash_output")) == "True"
+        if squashed:
+            network.append(nn.Tanh())
+        network.append(IntoBounds(_numbers(space["low"]), _numbers(space["high"]), squashed))
     network.outputs_q_values = q_values
     network.uses_action_masks = module == MASKABLE_PPO
     return network
@@ -170,10 +194,10 @@ def _layers(weights: Weights, prefix: str) -> list[str]:
     return [key.removesuffix(".weight") for key in weights if re.match(rf"{prefix}\.\d+\.w", key)]
 
 
-def _activation(settings: dict[str, Any], q_values: bool, name: str) -> nn.Module:
+def _activation(settings: dict[str, Any], module: str, name: str) -> nn.Module:
     """Return the activation that follows each hidden layer."""
     if "activation_fn" not in settings:
-        return nn.ReLU() if q_values else nn.Tanh()
+        return nn.Tanh() if module in ACTOR_CRITICS else nn.ReLU()
     for activation in ACTIVATIONS:
         if settings["activation_fn"] == f"<class 'torch.nn.modules.activation.{activation}'>":
             return getattr(nn, activation)()

@@ -2,11 +2,12 @@
 
 import copy
 from contextlib import suppress
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
+from agents.contexts import Memory, is_recurrent
 from agents.errors import AgentError
 from agents.masks import raise_to_floor, uses_action_masks
 from agents.policies.networks import Network
@@ -26,6 +27,9 @@ class UserPolicy(nn.Module):
         self.input_shape = module.input_shape if isinstance(module, Network) else None
         self.has_gradients = getattr(module, "has_gradients", True)
         self.uses_action_masks = uses_action_masks(module)
+        self.is_recurrent = is_recurrent(module)
+        self.is_continuous = False
+        """`load_agent` sets this, since the game decides it."""
         self.training = False
         for layer in module.modules():
             if isinstance(layer, nn.DataParallel):
@@ -38,23 +42,37 @@ class UserPolicy(nn.Module):
         self.training = mode
         return self
 
-    def forward(self, states: Tensor) -> Tensor:
-        outputs = self.unfloored(states)
-        return raise_to_floor(outputs) if isinstance(outputs, Tensor) else outputs
+    def forward(self, states: Tensor, memory: Memory = None) -> Any:
+        """Return the outputs, and with them the next memory if the module is recurrent."""
+        outputs, memory = self.unfloored(states, memory)
+        if isinstance(outputs, Tensor):
+            outputs = raise_to_floor(outputs)
+        return (outputs, memory) if self.is_recurrent else outputs
 
-    def unfloored(self, states: Tensor) -> Tensor:
-        """Return the module's outputs, in which a masked action may still be at −inf."""
+    def unfloored(self, states: Tensor, memory: Memory = None) -> tuple[Tensor, Memory]:
+        """Return the outputs, in which a masked action may still be at −inf, and any memory."""
         if states.requires_grad and torch.is_grad_enabled() and not self.has_gradients:
             raise AgentError(
                 "This explainer needs gradients, and the agent has none. Leave the explainer out."
             )
-        outputs = self.module(states.clone())
+        if self.is_recurrent:
+            outputs, memory = _pair(self.module(states.clone(), memory))
+        else:
+            outputs = self.module(states.clone())
         if not isinstance(outputs, Tensor):
-            return outputs  # `check_policy` refuses it.
+            return outputs, memory  # `check_policy` refuses it.
         if outputs.ndim == 1 and len(states) == 1:  # The module squeezes.
             outputs = outputs[None]
         is_narrow = outputs.dtype in (torch.float16, torch.bfloat16)
-        return outputs.float() if is_narrow else outputs
+        return outputs.float() if is_narrow else outputs, memory
+
+
+def _pair(returned: Any) -> tuple[Any, Memory]:
+    """Return a recurrent module's outputs and memory, with any sequence made a plain tuple."""
+    if not (isinstance(returned, tuple | list) and len(returned) == 2):
+        return returned, None  # `check_policy` refuses it.
+    outputs, memory = returned
+    return outputs, tuple(memory) if isinstance(memory, tuple | list) else memory
 
 
 def match_precision(policy: UserPolicy, states: Tensor) -> None:

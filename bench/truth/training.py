@@ -9,12 +9,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from agents.masks import masked_actions
+from agents.contexts import is_recurrent
+from agents.continuous import is_continuous
+from agents.masks import uses_action_masks
 from agents.references import to_float
 from bench.truth.certificate import TOLERANCE, MarkedState, worst_error
 from bench.truth.marks import Canvas
 from bench.truth.rules import RULES, mark_at_random, rarest_actions, targets
 from bench.truth.twins import LARGE, RANK, Difference, change, outputs, weights_of
+from explainers.targets import is_masked
 
 STEPS, BATCH = 5000, 32
 LEARNING_RATE = 4e-3
@@ -29,6 +32,12 @@ WARM_UP = 0.05
 
 def obstacle(agent: nn.Module) -> str:
     """Say why an agent can have no twins, or "" if it can."""
+    if is_continuous(agent):
+        return "the agent's actions are continuous, and twins are taught discrete ones"
+    if is_recurrent(agent):
+        return "the agent has a memory, and twins are taught on single states"
+    if uses_action_masks(agent):
+        return "the game masks the agent's actions, and may forbid those that twins are taught"
     if not weights_of(agent):
         return "the agent has no weights to train"
     return "" if getattr(agent, "has_gradients", True) else "the agent has no gradients"
@@ -51,7 +60,7 @@ def train_twin(
     learner = Learner(agent, device)
     logits = outputs(learner.module, states)
     own = logits.double().softmax(1).numpy()
-    actions = rarest_actions(own, masked_actions(logits).any(0).numpy())
+    actions = rarest_actions(own, is_masked(logits).any(0).numpy())
     if len(actions) < 2:
         return {}, actions
     random = np.random.RandomState(0)

@@ -9,11 +9,12 @@ from torch import nn
 
 import explainers
 from agents import AgentError, find_game, load_agent
+from agents.contexts import Context, bind
 from agents.games.toy import Lamps
-from agents.masks import masked_actions, restrict
 from agents.play import action_probabilities, at_random, play, replay_steps, sampling
 from agents.policies.digests import agent_digest
 from agents.references import to_float
+from explainers.targets import is_masked
 
 PIXELS = torch.randint(0, 256, (6, 2, 48, 48), generator=torch.Generator().manual_seed(0))
 STATES = PIXELS / 255
@@ -30,6 +31,10 @@ def game():
 def vector():
     return make_vec_env(game)
 """
+
+
+def restrict(policy, legal):
+    return bind(policy, Context(legal=torch.tensor(legal)))
 
 
 class Masked(nn.Module):
@@ -51,13 +56,13 @@ def contrib():
 @pytest.mark.parametrize("fill", FILLS)
 def test_masked_actions_are_found_and_their_outputs_are_finite(fill):
     outputs = load_agent("toy", Masked(fill))(STATES)
-    assert masked_actions(outputs).tolist() == [[False, False, False, False, True]] * 6
+    assert is_masked(outputs).tolist() == [[False, False, False, False, True]] * 6
     assert outputs[:, 4].tolist() == [max(fill, -1e8)] * 6
     assert torch.equal(outputs[:, :4], load_agent("toy")(STATES)[:, :4])
 
 
 def test_low_or_widely_spread_q_values_are_not_masked():
-    assert not masked_actions(torch.tensor([[-20_000.0, -21_000], [30_000, 0]])).any()
+    assert not is_masked(torch.tensor([[-20_000.0, -21_000], [30_000, 0]])).any()
 
 
 def test_a_bias_of_minus_infinity_is_finite_for_those_who_run_the_layers():
@@ -122,12 +127,12 @@ def test_maskable_ppo_needs_its_games_masks_and_plays_by_them(contrib, tmp_path,
             assert (step.action + index) % 3 == 0
             pixels = torch.tensor(step.state[None])
             theirs = model.policy.get_distribution(pixels, step.legal).distribution.probs[0]
-            ours = action_probabilities(policy, step.state, step.legal)
+            ours = action_probabilities(restrict(policy, step.legal), step.state)
             np.testing.assert_allclose(ours, theirs.detach(), atol=1e-6)
 
     (replayed,) = replay_steps(game, 0, [step.action for step in steps], [4])
     outputs = restrict(policy, replayed.legal)(STATES)
-    assert masked_actions(outputs).tolist() == [[True, True, False, True, True]] * 6
+    assert is_masked(outputs).tolist() == [[True, True, False, True, True]] * 6
     assert all(step.legal[step.action] for step in play(game, at_random(5, 0), seed=0))
 
 
@@ -138,6 +143,6 @@ def test_a_module_is_tied_to_the_games_masks_only_if_it_asks(contrib, tmp_path):
     module.uses_action_masks = True
     tied = load_agent(f"{tmp_path}/mine.py:game", module)
     legal = np.arange(5) < 2
-    assert masked_actions(restrict(free, legal)(STATES)).sum() == 0
-    assert masked_actions(restrict(tied, legal)(STATES)).sum() == 6 * 3
+    assert is_masked(restrict(free, legal)(STATES)).sum() == 0
+    assert is_masked(restrict(tied, legal)(STATES)).sum() == 6 * 3
     assert agent_digest(free) != agent_digest(tied)
