@@ -256,7 +256,8 @@ def _check_published(setup: Setup, env: Env) -> None:
             max_points=settings.curve.max_points,
         )
     )
-    if json.loads(published.trace.read_bytes())["collect"] != settings.collect.model_dump():
+    collect = settings.collect.for_discrete_actions()
+    if json.loads(published.trace.read_bytes())["collect"] != collect.model_dump():
         raise published.unlike("test set")
     if env.agent == "strong" or (env.agent == "hub" and env.game.kind == "atari"):
         raise published.unlike("agent")

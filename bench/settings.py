@@ -14,6 +14,7 @@ from bench.files import require_writable
 
 PRESETS = Path(__file__).with_name("presets")
 MAX_STATES = 10_000
+TYPICAL_ACTIONS = 8
 USUAL_METRICS = ["fidelity", "auc", "timing", "audit"]
 
 ReferenceName = Literal["background", "median", "black", "blur", "noise"]
@@ -41,6 +42,14 @@ class Collect(Section):
     valid_episodes: Episodes = 5
     test_episodes: Episodes = 20
     max_steps: Annotated[int, Field(ge=1, le=5000)] = 3500
+    typical_actions: int = Field(
+        TYPICAL_ACTIONS, ge=2, le=64, exclude_if=lambda count: count == TYPICAL_ACTIONS
+    )
+    """How many stand for continuous actions. The default is in no file and no digest."""
+
+    def for_discrete_actions(self) -> Self:
+        """Return the same without `typical_actions`, which has no effect on discrete ones."""
+        return self.model_copy(update={"typical_actions": TYPICAL_ACTIONS})
 
 
 class Curve(Section):

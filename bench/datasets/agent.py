@@ -14,7 +14,9 @@ import torch
 from torch import nn
 
 from agents import AgentError, Game, load_agent
-from agents.play import at_random, play
+from agents.contexts import bind, is_recurrent, needs_context
+from agents.continuous import is_continuous
+from agents.play import Step, at_random, play, with_contexts
 from agents.policies.digests import agent_digest
 from agents.policies.names import Agent, describe_agent, is_ours, is_path
 from agents.references import to_float
@@ -49,6 +51,8 @@ class AgentSpec:
     """Our own agents have none."""
     format_1_digest: str = ""
     """What `digest` was in format 1, if that was another."""
+    needs_context: bool = False
+    """Whether it acts on its memory or its game's masks, besides the frames."""
 
     @classmethod
     def load(
@@ -95,7 +99,7 @@ class AgentSpec:
         return digest(self.digest, fingerprint, self.game.identity, self.game.fingerprint)
 
     def policy(self, device: str = "cpu") -> nn.Module:
-        """Return this process's one copy. Plugins are never given it."""
+        """Return this process's one copy, as it plays. `Dataset.policy` is what is explained."""
         return _policy(self, device)
 
     def _module(self) -> nn.Module:
@@ -120,6 +124,7 @@ class AgentSpec:
             weights_digest=agent_digest(policy),
             fingerprint=Fingerprint(modules=modules, on_env=answers, hardware=hardware("cpu")),
             format_1_digest=former,
+            needs_context=needs_context(policy),
         )
 
 
@@ -145,27 +150,34 @@ def _load(game: Game, agent: Agent, weights: Path | None, cache: Path) -> nn.Mod
         return load_agent(game, agent, weights=weights, cache=cache)
 
 
-def _random_play(game: Game) -> tuple[np.ndarray, list[float]]:
-    """Return the states and rewards of the episode on which fingerprints are taken."""
+def _random_play(game: Game) -> list[Step]:
+    """Return the episode on which fingerprints are taken."""
     with game.make() as env:
-        actions = len(game.action_names(env))
-    steps = list(play(game, at_random(actions, seed=0), seed=0, max_steps=FINGERPRINT_STEPS))
-    return np.stack([step.state for step in steps]), [step.reward for step in steps]
+        actions = game.actions(env)
+    return list(play(game, at_random(actions, seed=0), seed=0, max_steps=FINGERPRINT_STEPS))
 
 
 def _game_fingerprint(game: Game) -> str:
     """Return a digest of how a game plays. Frames are bytes, so it allows for no rounding."""
-    states, rewards = _random_play(game)
-    return digest(states, np.float32(rewards).tolist(), imported_modules_digest(files_run()))
+    steps = _random_play(game)
+    states = np.stack([step.state for step in steps])
+    rewards = np.float32([step.reward for step in steps]).tolist()
+    return digest(states, rewards, imported_modules_digest(files_run()))
 
 
 @torch.no_grad()
 def _answers(game: Game, policy: nn.Module) -> tuple[Answer, ...]:
-    """Return the policy's log-probabilities on a few states, and whether it plays as a DQN."""
-    states, _ = _random_play(game)
-    outputs = policy(to_float(states[:: max(1, len(states) // 4)]))
-    log_probabilities = outputs.double().log_softmax(1).clamp(min=-50)
-    return summarise(log_probabilities), summarise(getattr(policy, "outputs_q_values", False))
+    """Return the policy's answers on a few states, and whether it plays as a DQN."""
+    steps = _random_play(game)
+    asked = slice(None, None, max(1, len(steps) // 4))
+    function = policy
+    if is_recurrent(policy):
+        contexts = [context for _, context in with_contexts(policy, steps)]
+        function = bind(policy, *contexts[asked])
+    outputs = function(to_float(np.stack([step.state for step in steps[asked]]))).double()
+    if not is_continuous(policy):
+        outputs = outputs.log_softmax(1).clamp(min=-50)
+    return summarise(outputs), summarise(getattr(policy, "outputs_q_values", False))
 
 
 @lru_cache(maxsize=2)

@@ -5,12 +5,16 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Box
 
 from agents import Game
+from agents.contexts import bind
+from agents.continuous import TypicalActions, is_continuous
 from agents.play import action_probabilities, at_random, play, sampling
 from bench.datasets.agent import AgentSpec
 from bench.datasets.dataset import Replay, to_png
-from bench.datasets.trace import Episode, SplitName, Trace, encode, spread
+from bench.datasets.recall import Recall, contexts_at, packed
+from bench.datasets.trace import Episode, SplitName, Trace, encode, encode_played, spread
 from bench.errors import InputError
 from bench.files import Arrays
 from bench.identity import digest
@@ -27,7 +31,10 @@ MAX_AT_ONCE = 100
 
 @dataclass(frozen=True)
 class Play(Job):
-    """One episode by the agent. Its states are cached as the episode's replay, to save one."""
+    """One episode by the agent. Its states and contexts are cached too, to save a replay.
+
+    Continuous actions are all labelled 0 here, since the typical ones are not yet known.
+    """
 
     stage = "collect"
     agent: AgentSpec
@@ -45,13 +52,19 @@ class Play(Job):
         with_screens = self.split == "test"
         player = sampling(policy, self.seed)
         steps = list(play(game, player, self.seed, self.max_steps, with_screens))
-        chosen = [steps[index] for index in spread(len(steps), min(self.quota, len(steps)))]
+        wanted = spread(len(steps), min(self.quota, len(steps)))
+        chosen = [steps[index] for index in wanted]
         states = np.stack([step.state for step in chosen])
+        contexts = contexts_at(policy, steps, wanted)
+        labels = [0] * len(states)
+        if not is_continuous(policy):
+            for index, context in enumerate(contexts):
+                labels[index] = action_probabilities(bind(policy, context), states[index]).argmax()
         episode = Episode(
             split=self.split,
             seed=self.seed,
-            actions=encode(step.action for step in steps),
-            labels=encode(int(action_probabilities(policy, s).argmax()) for s in states),
+            **encode_played([step.action for step in steps]),
+            labels=encode(labels),
             digest=digest(states),
             score=sum(step.reward for step in steps),
         )
@@ -59,6 +72,8 @@ class Play(Job):
         rewards = np.array([step.reward for step in chosen])
         replayed = {"states": states, "screens": screens, "rewards": rewards}
         cache.write(Replay(game, episode, with_screens).key, replayed)
+        if self.agent.needs_context:
+            cache.write(Recall(self.agent, episode).key, packed(contexts))
         return {
             "episode": np.array(episode.model_dump_json()),
             "digests": np.array([digest(state) for state in states]),
@@ -71,7 +86,7 @@ class RandomPlay(Job):
 
     stage = "collect"
     game: Game
-    actions: int
+    actions: int | Box
     seed: int
     max_steps: int
 
@@ -87,21 +102,36 @@ def collect_trace(agent: AgentSpec, collect: Collect, scheduler: Scheduler) -> T
     """Play until all three splits have their states."""
     game = agent.game
     with game.make() as env:
-        names = game.action_names(env)
+        actions = game.actions(env)
+        names = [] if isinstance(actions, Box) else game.action_names(env)
     episodes: list[Episode] = []
     seen: set[str] = set()
     for split in FIRST_SEED:  # The test split comes last, to be checked against the other two.
         episodes += _fill(agent, collect, split, seen, scheduler)
-    randoms = [RandomPlay(game, len(names), seed, collect.max_steps) for seed in RANDOM_SEEDS]
+    randoms = [RandomPlay(game, actions, seed, collect.max_steps) for seed in RANDOM_SEEDS]
     scheduler.run(randoms, f"{game.name} random play")
-    return Trace(
+    trace = Trace(
         game=game.identity,
         agent=agent.digest,
-        collect=collect,
+        collect=collect if isinstance(actions, Box) else collect.for_discrete_actions(),
         action_names=names,
         random_scores=[float(scheduler.cache.read(job)["score"]) for job in randoms],
         episodes=episodes,
     )
+    return _with_typical_actions(trace, actions) if isinstance(actions, Box) else trace
+
+
+def _with_typical_actions(trace: Trace, space: Box) -> Trace:
+    """Find the typical actions on the training states, and label every state with its nearest."""
+    taken = [episode.played[episode.steps] for episode in trace.episodes_of("train")]
+    on_training_states = np.stack([taken[episode][i] for episode, i in trace.order("train")])
+    typical = TypicalActions.of(on_training_states, space, trace.collect.typical_actions)
+    episodes = []
+    for episode in trace.episodes:
+        labels = encode(typical.nearest(episode.played[episode.steps]))
+        episodes.append(episode.model_copy(update={"labels": labels}))
+    found = {"typical_actions": typical, "action_names": typical.names, "episodes": episodes}
+    return trace.model_copy(update={"format": 2, **found})
 
 
 def _fill(

@@ -7,13 +7,17 @@ from typing import Any
 
 import imageio.v3 as imageio
 import numpy as np
+from torch import nn
 
 from agents import Game
+from agents.contexts import Context, bind
+from agents.continuous import TypicalChoice
 from agents.notes import replay_mismatch_cause
 from agents.play import replay_steps
 from agents.references import Reference, background_images
 from bench.datasets.agent import AgentSpec
-from bench.datasets.trace import SHIPPED, Episode, SplitName, Trace, decode
+from bench.datasets.recall import SplitContexts, as_plain_arrays, unpacked
+from bench.datasets.trace import SHIPPED, SPLITS, Episode, SplitName, Trace, decode
 from bench.errors import RunError
 from bench.files import Arrays, from_npz
 from bench.identity import content_digest, digest
@@ -43,7 +47,7 @@ class Replay(Job):
 
     @property
     def size(self) -> int:
-        return len(self.episode.actions)
+        return self.episode.length
 
     def identity(self) -> Any:
         episode = self.episode.model_dump(exclude={"dropped", "labels"})
@@ -51,7 +55,7 @@ class Replay(Job):
 
     def compute(self, cache: Cache) -> Arrays:
         episode = self.episode
-        actions = decode(episode.actions)
+        actions = episode.played
         steps = replay_steps(self.game, episode.seed, actions, episode.steps, self.with_screens)
         states, screens, rewards = [], [], []
         for step in steps:
@@ -153,10 +157,45 @@ class Dataset:
     def background(self) -> Background:
         return Background(Split(self.agent.game, self.trace, "train"))
 
+    @cached_property
+    def recalls(self) -> dict[SplitName, list[Job]]:
+        """What `contexts` reads for each split. That is nothing, for most agents."""
+        if not self.agent.needs_context:
+            return {name: [] for name in SPLITS}
+        return {name: [SplitContexts(self.agent, self.trace, name)] for name in SPLITS}
+
     @property
     def jobs(self) -> list[Job]:
-        """What `states` and `reference` read."""
-        return [self.scored, self.background]
+        """What `states`, `reference` and `policy` read."""
+        return [self.scored, self.background, *self.recalls[self.split]]
+
+    def policy(self, cache: Cache, number: int, device: str = "cpu") -> nn.Module:
+        """Return the agent as it is in one scored state: a function from frames to (B,K) logits.
+
+        It shares this process's one copy of the weights, so plugins are given a deep copy.
+        """
+        return self.bound_to(*self.contexts(cache)[number : number + 1], device=device)
+
+    def bound_to(self, *contexts: Context, device: str = "cpu") -> nn.Module:
+        """Return the same function in any contexts, such as those of a state that is not scored."""
+        policy = bind(self.agent.policy(device), *contexts)
+        if typical := self.trace.typical_actions:
+            return TypicalChoice(policy, typical).to(device)
+        return policy
+
+    def contexts(self, cache: Cache, split: SplitName | None = None) -> list[Context]:
+        """Return the context of each state of a split, or none if the agent needs none."""
+        if not self.agent.needs_context:
+            return []
+        if split in (None, self.split):
+            return _shared_contexts(cache, self.recalls[self.split][0].key)
+        return unpacked(cache.read(self.recalls[split][0]))
+
+    def sharing_a_policy(self, numbers: range) -> list[range]:
+        """Divide some scored states into runs, within each of which `policy` is the same."""
+        if not self.agent.needs_context:
+            return [numbers]
+        return [range(number, number + 1) for number in numbers]
 
     def states(self, cache: Cache) -> Arrays:
         """Return the arrays of the whole scored split, which are read-only."""
@@ -174,7 +213,19 @@ class Dataset:
         split = self.states(cache)
         arrays = {name: split[name][:count] for name in ("states", "actions", "episodes")}
         arrays["references"] = self.reference(cache).of_pixels(arrays["states"])
-        return arrays | {"digest": np.array(digest(*arrays.values()))}
+        arrays["digest"] = np.array(digest(*arrays.values()))
+        # The digest leaves out the memory, which another CPU rounds otherwise.
+        if contexts := self.contexts(cache)[:count]:
+            arrays |= as_plain_arrays(contexts)
+        if typical := self.trace.typical_actions:
+            arrays["typical_actions"] = np.array(typical.centres)
+            arrays["action_widths"] = np.array(typical.half_ranges) * typical.sigma
+        return arrays
+
+
+@lru_cache(maxsize=2)
+def _shared_contexts(cache: Cache, address: str) -> list[Context]:
+    return unpacked(cache.read(address))
 
 
 @lru_cache(maxsize=2)

@@ -28,9 +28,9 @@ def donors(episodes: np.ndarray, count: int) -> np.ndarray:
 def action_changes(data: Dataset, region: np.ndarray, count: int, cache: Cache) -> np.ndarray:
     """Say for each of the first states whether a donor's (H,W) region changes the greedy action."""
     split = data.states(cache)
-    policy = data.agent.policy()
     changes = []
     for number, donor in enumerate(donors(split["episodes"], count)):
+        policy = data.policy(cache, number)
         state = split["states"][number]
         swapped = np.where(region, split["states"][donor], state)
         before = action_probabilities(policy, state).argmax()

@@ -85,11 +85,13 @@ def known_trace(
     if stored and stored.exists():
         trace = read_trace(stored)
         renamed = trace.renamed(agent.game.identity, agent.digest)
-        if trace.collect == collect and trace in (renamed, as_format_1_named_it(trace, agent)):
+        is_theirs = trace in (renamed, as_format_1_named_it(trace, agent))
+        if trace.was_collected_under(collect) and is_theirs:
             return renamed
     for path in sorted(SHIPPED.glob(f"{agent.game.name}-*.json")):
         trace = read_trace(path)
-        if (trace.game, trace.agent, trace.collect) == (agent.game.identity, agent.digest, collect):
+        is_theirs = (trace.game, trace.agent) == (agent.game.identity, agent.digest)
+        if trace.was_collected_under(collect) and is_theirs:
             return trace
     if cached := cache.read_note(_address(agent, collect)):
         return Trace.model_validate(cached)
@@ -111,6 +113,7 @@ def _address(agent: AgentSpec, collect: Collect) -> str:
 
 def _acts_as_recorded(data: Dataset, cache: Cache) -> bool:
     split = data.states(cache)
-    policy = data.agent.policy()
-    actions = [action_probabilities(policy, state).argmax() for state in split["states"]]
+    actions = []
+    for number, state in enumerate(split["states"]):
+        actions.append(action_probabilities(data.policy(cache, number), state).argmax())
     return bool(np.mean(actions != split["actions"]) <= MAX_NEAR_TIES)

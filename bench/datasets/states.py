@@ -1,14 +1,15 @@
 """The states, for use outside the harness."""
 
+import copy
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from agents.policies.names import Agent
 from agents.references import to_float
@@ -40,6 +41,16 @@ class States:
     reference: Callable[[Tensor], Tensor] = field(repr=False)
     """From states to their references, for `explainers.create`."""
     _screens: np.ndarray = field(repr=False)
+    _policy: Callable[[int], nn.Module] = field(repr=False)
+
+    def policy(self, number: int) -> nn.Module:
+        """Return a new copy of the agent as explainers get it for one state.
+
+        It has that state's memory and legal actions, and gives logits even for continuous actions.
+        """
+        if not 0 <= number < len(self.states):
+            raise InputError(f"States run from 0 to {len(self.states) - 1}, not {number}.")
+        return copy.deepcopy(self._policy(int(number)))
 
     @cached_property
     def frames(self) -> np.ndarray:
@@ -87,4 +98,5 @@ def load_states(
         digest=arrays["digest"].item(),
         reference=data.reference(scheduler.cache),
         _screens=whole["screens"][:count],
+        _policy=partial(data.policy, scheduler.cache),
     )

@@ -1,16 +1,18 @@
 """A test set as it is stored. Replaying it gives the same bytes on any machine."""
 
+import base64
 import json
 import string
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from itertools import chain, zip_longest
 from pathlib import Path
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
+from agents.continuous import TypicalActions
 from bench.errors import InputError
 from bench.identity import digest
 from bench.settings import Collect
@@ -30,6 +32,14 @@ def decode(actions: str) -> list[int]:
     return [ALPHABET.index(letter) for letter in actions]
 
 
+def encode_played(actions: Sequence[Any]) -> dict[str, Any]:
+    """Return the fields of an `Episode` that hold these discrete or continuous actions exactly."""
+    if not np.ndim(actions[0]):
+        return {"actions": encode(actions)}
+    values = np.array(actions, "<f4")
+    return {"actions": base64.b64encode(values.tobytes()).decode(), "dimensions": values.shape[1]}
+
+
 def spread(length: int, count: int) -> list[int]:
     """Return `count` of an episode's steps, which are the middles of equal parts."""
     return [(2 * part + 1) * length // (2 * count) for part in range(count)]
@@ -43,7 +53,9 @@ class Episode(BaseModel):
     split: SplitName
     seed: int
     actions: str
-    """The actions played, one character each."""
+    """The actions played: one character each, or if continuous, base64 of little-endian float32."""
+    dimensions: int = Field(0, ge=0, exclude_if=lambda count: count == 0)
+    """How many values a continuous action has."""
     labels: str
     """The greedy action on each of the states that are spread through the episode."""
     digest: str
@@ -53,8 +65,20 @@ class Episode(BaseModel):
     """Which of them are left out, because they occur elsewhere too."""
 
     @property
+    def played(self) -> Any:
+        """The actions played: a list of numbers, or a (steps,D) array of continuous ones."""
+        if not self.dimensions:
+            return decode(self.actions)
+        values = np.frombuffer(base64.b64decode(self.actions, validate=True), "<f4")
+        return values.reshape(-1, self.dimensions)
+
+    @property
+    def length(self) -> int:
+        return len(self.played if self.dimensions else self.actions)
+
+    @property
     def steps(self) -> list[int]:
-        return spread(len(self.actions), len(self.labels))
+        return spread(self.length, len(self.labels))
 
     @property
     def kept(self) -> list[int]:
@@ -66,12 +90,15 @@ class Episode(BaseModel):
 class Trace(BaseModel):
     """A test set: the episodes of all three splits."""
 
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 1
+    """It is 2 only where the actions are continuous."""
     game: str
     agent: str
     """The digest of the agent that played."""
     collect: Collect
     action_names: list[str] = []
+    typical_actions: TypicalActions | None = Field(None, exclude_if=lambda found: found is None)
+    """If the actions are continuous, the labels and the names are those of these."""
     random_scores: list[float] = []
     """The scores of a random player, under the same caps on an episode."""
     episodes: list[Episode] = []
@@ -79,7 +106,14 @@ class Trace(BaseModel):
     @cached_property
     def digest(self) -> str:
         episodes = [(e.split, e.digest, e.labels, e.kept) for e in self.episodes]
-        return digest(self.game, self.agent, self.collect.model_dump(), episodes)
+        parts = [self.game, self.agent, self.collect.model_dump(), episodes]
+        if self.typical_actions:
+            parts.append(self.typical_actions.model_dump())
+        return digest(*parts)
+
+    def was_collected_under(self, collect: Collect) -> bool:
+        """Tell whether these settings ask for this test set."""
+        return self.collect == (collect if self.typical_actions else collect.for_discrete_actions())
 
     def renamed(self, game: str, agent: str) -> "Trace":
         """Return the same episodes under other digests."""
@@ -109,10 +143,18 @@ class Trace(BaseModel):
     @property
     def is_whole(self) -> bool:
         """Whether every split has its states, and every action is one of the game's."""
-        letters = set("".join(episode.actions + episode.labels for episode in self.episodes))
+        letters = set("".join(episode.labels for episode in self.episodes))
+        dimensions = 0
+        if typical := self.typical_actions:
+            dimensions = len(typical.half_ranges)
+            if len(typical.centres) != len(self.action_names):
+                return False
+        else:
+            letters |= set("".join(episode.actions for episode in self.episodes))
         return (
             all(len(self.order(split)) == getattr(self.collect, split) for split in SPLITS)
-            and all(0 < len(e.labels) <= len(e.actions) for e in self.episodes)
+            and all(episode.dimensions == dimensions for episode in self.episodes)
+            and all(0 < len(e.labels) <= e.length for e in self.episodes)
             and letters <= set(ALPHABET[: len(self.action_names)])
             and len(self.random_scores) > 1
         )
@@ -127,8 +169,9 @@ def read_trace(path: Path) -> Trace:
         raise InputError(f"{path} is over the 64 MB that a test set can take. {cure}")
     try:
         trace = Trace.model_validate(json.loads(path.read_bytes()))
+        is_whole = trace.is_whole
     except ValueError as error:
         raise InputError(f"{path} is damaged, or is from a newer release. {cure}") from error
-    if not trace.is_whole:
+    if not is_whole:
         raise InputError(f"{path} lacks some of its episodes, or they are damaged. {cure}")
     return trace
