@@ -7,6 +7,7 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
+from agents import find_game
 from bench.cli import shared
 from bench.errors import InputError
 from explainers import registry
@@ -53,14 +54,22 @@ def new_explainer(
 
 def check(
     spec: Annotated[str, Argument(help="An explainer's or a metric's name, or file.py:Class.")],
+    env: Annotated[str, Option(help="One game, as for `run`.")] = "toy",
+    agent: shared.Agent = None,
     assignments: shared.Set = None,
+    cache: shared.CacheFolder = None,
+    weights: shared.Weights = None,
 ) -> None:
-    """Test an explainer or a metric against its contract, on the toy game."""
+    """Test an explainer or a metric against its contract, by default on the toy game."""
+    from bench.settings import cache_folder, weights_folder
+
     options = shared.options(assignments)
+    find_game(env)  # A mistake in its name is found before torch is imported.
+    folders = weights_folder(weights), cache_folder(cache)
 
     from bench.checking import check_plugin
 
-    outcomes = check_plugin(spec, options)
+    outcomes = check_plugin(spec, options, env, agent, *folders)
     for name, failure in outcomes:
         print(f"FAIL  {name}: {failure}" if failure else f"ok    {name}")
     raise Exit(1 if any(failure for _, failure in outcomes) else 0)

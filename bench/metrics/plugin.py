@@ -18,6 +18,7 @@ from bench.maps.trial import seed_globals
 from bench.metrics.base import Case, Metric
 from bench.store.columns import Column, Direction
 from explainers import ContractError, ExplainerError
+from explainers.diagnosis import describe_error
 from explainers.loading.sources import Entry, Source, SourceError
 from explainers.options import resolve_options
 
@@ -47,6 +48,10 @@ class PluginMetric(Metric):
         changed = copy.copy(self)
         changed.identity = self.identity.model_copy(update=fields)
         return changed
+
+    def describe(self, error: BaseException) -> str:
+        """Describe an error of `measure`, with the user's line that raised it."""
+        return describe_error(error, _load(self.entry.source))
 
     def measure(self, case: Case) -> dict[str, float]:
         cls = _unedited(self.entry.source, self.identity.source)
@@ -110,22 +115,22 @@ NewCase = Callable[[str], Case]
 """It gives a fresh case, with the map of the built-in explainer of that name."""
 
 
-def valid_scores(metric: Metric, new_case: NewCase) -> None:
+def valid_scores(metric: PluginMetric, new_case: NewCase) -> None:
     """It gives a finite number or NaN for each column, and not only NaN."""
     if np.isnan(_scores(metric, new_case("gradient"))).all():
         raise ContractError("Every score of an ordinary map is NaN. Keep NaN for undefined ones.")
 
 
-def constant_map(metric: Metric, new_case: NewCase) -> None:
+def constant_map(metric: PluginMetric, new_case: NewCase) -> None:
     """The control `ones` is in every run."""
     try:
         _scores(metric, new_case("ones"))
     except Exception as error:
-        reason = Failure.of(error).reason
-        raise ContractError(f"A constant map fails ({reason}). Give NaN for it.") from error
+        cause = metric.describe(error)
+        raise ContractError(f"A constant map fails. {cause} Give NaN for it.") from error
 
 
-def repeatable(metric: Metric, new_case: NewCase) -> None:
+def repeatable(metric: PluginMetric, new_case: NewCase) -> None:
     """A score depends on its case alone."""
     first = _scores(metric, new_case("gradient"))
     _scores(metric, new_case("random"))
@@ -136,7 +141,7 @@ def repeatable(metric: Metric, new_case: NewCase) -> None:
         )
 
 
-def policy_untouched(metric: Metric, new_case: NewCase) -> None:
+def policy_untouched(metric: PluginMetric, new_case: NewCase) -> None:
     """The next state is scored with the same policy."""
     case = new_case("gradient")
     before = copy.deepcopy(case.policy).state_dict().values()
@@ -145,7 +150,7 @@ def policy_untouched(metric: Metric, new_case: NewCase) -> None:
         raise ContractError("The policy was changed. Work on copy.deepcopy(case.policy).")
 
 
-def outcomes(metric: Metric, new_case: NewCase) -> Iterator[tuple[str, str | None]]:
+def outcomes(metric: PluginMetric, new_case: NewCase) -> Iterator[tuple[str, str | None]]:
     """Yield each check's name, with its failure or None. All need valid scores to run."""
     for check in (valid_scores, constant_map, repeatable, policy_untouched):
         failure = None
@@ -153,13 +158,13 @@ def outcomes(metric: Metric, new_case: NewCase) -> Iterator[tuple[str, str | Non
             check(metric, new_case)
         except ContractError as error:
             failure = str(error)
-        except Exception as error:
-            failure = Failure.of(error).reason
+        except (Exception, SystemExit) as error:
+            failure = metric.describe(error)
         yield check.__name__, failure
         if failure and check is valid_scores:
             return
 
 
-def _scores(metric: Metric, case: Case) -> list[float]:
+def _scores(metric: PluginMetric, case: Case) -> list[float]:
     seed_globals(0)  # As in a run.
     return list(metric.measure(case).values())
