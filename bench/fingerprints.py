@@ -165,7 +165,10 @@ def _common_fingerprint(code: Code, device: str) -> Fingerprint:
 
 def _env_fingerprint(code: Code, data: Dataset, cache: Cache, device: str) -> Fingerprint:
     states = data.states(cache)["states"][:FINGERPRINT_STATES]
-    answers = _answers(code, data.agent.policy(), states, data.reference(cache), device)
+    answers: tuple[Answer, ...] = ()
+    for run in data.sharing_a_policy(range(len(states))):
+        policy = data.policy(cache, run.start)
+        answers += _answers(code, policy, states[run], data.reference(cache), device)
     return Fingerprint(on_env=answers, hardware=hardware(device))
 
 

@@ -100,13 +100,23 @@ class Results:
             by_frame.append(shard.get("frame_maps", the_same_for_each))
         return np.concatenate(by_frame)
 
-    def explainer(self, label: str, env: str | None = None, seed: int | None = None) -> "Explainer":
-        """Return an explainer as it was scored, with its agent, reference, options and fit."""
+    def explainer(
+        self,
+        label: str,
+        env: str | None = None,
+        seed: int | None = None,
+        *,
+        state: int | None = None,
+    ) -> "Explainer":
+        """Return an explainer as it was scored, with its agent, reference, options and fit.
+
+        An agent with a memory, or with its game's masks, is as it was in the scored `state`.
+        """
         from bench.maps.restoring import restored_explainer
 
         record = self._record(label, env, seed)
         trials = self._trials.get(record.env, [])
-        return restored_explainer(record, trials, self.folder, self._cache)
+        return restored_explainer(record, trials, self.folder, self._cache, state)
 
     def write_table(
         self,

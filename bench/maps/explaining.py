@@ -1,11 +1,12 @@
 """The job that makes maps."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from agents.contexts import Context
 from bench.files import Arrays
 from bench.jobs.cache import Cache
 from bench.maps.trial import TrialJob, explain_each
@@ -47,16 +48,31 @@ class Explain(TrialJob):
         split = self.trial.data.states(cache)
         states = split["states"][self.shard]
         intact = split["actions"][self.shard]
-        return states, self.trial.variant.actions(self.trial, states, intact, cache)
+        trial = self.trial
+        return states, trial.variant.actions(trial, states, self.contexts(cache), intact, cache)
 
-    def explainer(self, cache: Cache) -> Explainer:
-        return self.trial.explainer(cache)
+    def numbers(self, cache: Cache) -> Sequence[int]:
+        """Return the place in the scored split of each question's state."""
+        return self.shard
+
+    def contexts(self, cache: Cache) -> list[Context]:
+        """Return the contexts of the shard's states, or none if the agent needs none."""
+        return self.trial.data.contexts(cache)[self.shard.start : self.shard.stop]
+
+    def explainer(self, cache: Cache, number: int) -> Explainer:
+        """Return the explainer, with the policy of one scored state."""
+        return self.trial.explainer_at(cache, number)
 
     def outputs(self, states: np.ndarray, actions: np.ndarray, cache: Cache) -> Iterator[Any]:
         """Yield what the explainer returns for each state, unchecked."""
-        if imported := self.trial.spec.imported:
-            return iter(imported.maps()[self.shard])
-        return explain_each(self.explainer(cache), states, actions, self.trial.device)
+        trial = self.trial
+        if imported := trial.spec.imported:
+            yield from imported.maps()[self.shard]
+            return
+        numbers = self.numbers(cache)
+        for run in trial.data.sharing_a_policy(range(len(states))):
+            explainer = self.explainer(cache, numbers[run.start])
+            yield from explain_each(explainer, states[run], actions[run], trial.device)
 
     def compute(self, cache: Cache) -> Arrays:
         states, actions = self.questions(cache)

@@ -25,7 +25,7 @@ AGAIN = "Call `evaluate` as for that run, which reuses the cache, and ask what i
 
 
 def restored_explainer(
-    record: Record, trials: list[Trial], results: Path, cache_folder: Path
+    record: Record, trials: list[Trial], results: Path, cache_folder: Path, state: int | None
 ) -> Explainer:
     """Make an explainer from the run's own `trials` if it is there, or else from its record."""
     forget_files()
@@ -41,8 +41,17 @@ def restored_explainer(
         raise InputError(f"No score of {label} rests on a fit. Evaluate `fidelity` too.")
     if trial.fit and not (cache.has(trial.fit) and trial.fit.weights_digest(cache) == record.fit):
         raise InputError(f"The cache in {cache_folder} does not have the fit of {label}. {AGAIN}")
-    Scheduler(cache).run([trial.data.background], record.env)
-    return trial.explainer(cache)
+    data = trial.data
+    if state is None and data.agent.needs_context:
+        raise InputError(
+            f"{data.agent.name} has another memory or other legal actions in each state. Say "
+            f"which is to be explained, as in explainer({label!r}, state=0)."
+        )
+    count = getattr(data.trace.collect, data.split)
+    if state is not None and not 0 <= state < count:
+        raise InputError(f"States run from 0 to {count - 1}, not {state}.")
+    Scheduler(cache).run([data.background, *data.recalls[data.split]], record.env)
+    return trial.explainer_at(cache, state or 0)
 
 
 def _trial_from(record: Record, results: Path, cache: Cache) -> Trial:

@@ -4,7 +4,8 @@ import copy
 import random
 import time
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cache as remembered
 from functools import cached_property
@@ -18,6 +19,7 @@ from pydantic import BaseModel, TypeAdapter
 from torch import Tensor, nn
 from torch.utils import data as torch_data
 
+from agents.contexts import Context, in_contexts
 from agents.references import to_float
 from bench.datasets.dataset import Dataset
 from bench.files import Arrays
@@ -58,19 +60,30 @@ class Variant:
         """Return JSON of all that tells it from others of its class, besides `needs`."""
         return None
 
-    def policy(self, data: Dataset, cache: Cache) -> nn.Module:
-        """Return the agent as a new module, on the CPU."""
-        return copy.deepcopy(data.agent.policy())
+    def exists(self, cache: Cache) -> bool:
+        """Tell whether there is such an agent. If not, nothing is fitted to it or asked of it."""
+        return True
+
+    def policy(self, intact: nn.Module, data: Dataset, cache: Cache) -> nn.Module:
+        """Return the agent as a new module on the CPU, given the intact one."""
+        return copy.deepcopy(intact)
 
     def samples(
         self, trial: "Trial", split: Literal["train", "valid"], cache: Cache
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return the uint8 states and the actions that a learned explainer is fitted on."""
         arrays = cache.read(getattr(trial.data, split))
-        return arrays["states"], self.actions(trial, arrays["states"], arrays["actions"], cache)
+        states = arrays["states"]
+        contexts = trial.data.contexts(cache, split)
+        return states, self.actions(trial, states, contexts, arrays["actions"], cache)
 
     def actions(
-        self, trial: "Trial", states: np.ndarray, intact: np.ndarray, cache: Cache
+        self,
+        trial: "Trial",
+        states: np.ndarray,
+        contexts: Sequence[Context],
+        intact: np.ndarray,
+        cache: Cache,
     ) -> np.ndarray:
         """Return the actions to explain, given the intact agent's."""
         return intact.copy()
@@ -104,15 +117,23 @@ class Trial:
         """What `explainer` and the dataset read."""
         return [*self.data.jobs, *self.variant.needs, *([self.fit] if self.fit else [])]
 
-    def policy(self, cache: Cache) -> nn.Module:
-        """Return a copy of the agent for this explainer alone, so that it can harm no other."""
-        return self.variant.policy(self.data, cache).to(self.device).eval()
+    def policy(self, cache: Cache, number: int | None = None) -> nn.Module:
+        """Return a copy of the agent for this explainer alone, so that it can harm no other.
 
-    def outputs(self, states: np.ndarray, cache: Cache) -> np.ndarray:
-        """Return the agent's (n,K) logits on uint8 states."""
+        It is bound to the scored state of that `number`, or else to none.
+        """
+        intact = self.data.bound_to() if number is None else self.data.policy(cache, number)
+        return self.variant.policy(intact, self.data, cache).to(self.device).eval()
+
+    def outputs(self, states: np.ndarray, contexts: Sequence[Context], cache: Cache) -> np.ndarray:
+        """Return the agent's (n,K) logits on uint8 states, each in its context if it needs one."""
         policy = self.policy(cache)
-        batches = (to_float(states[i : i + BATCH]) for i in range(0, len(states), BATCH))
-        return torch.cat([policy(batch.to(self.device)) for batch in batches]).cpu().numpy()
+        outputs = []
+        for start in range(0, len(states), BATCH):
+            batch = slice(start, start + BATCH)
+            with in_contexts(policy, contexts[batch]):
+                outputs.append(policy(to_float(states[batch]).to(self.device)))
+        return torch.cat(outputs).cpu().numpy()
 
     def unfitted(self, policy: nn.Module, reference: Reference) -> Any:
         """Make the explainer, at the run's precision and without any fit."""
@@ -122,14 +143,17 @@ class Trial:
         return self.spec.build(policy, reference, self.seed)
 
     def explainer(
-        self, cache: Cache, policy: nn.Module | None = None, reference: Reference | None = None
+        self, cache: Cache, policy: nn.Module, reference: Reference | None = None
     ) -> Explainer:
-        """Make the explainer ready to call, by default with this trial's policy and reference."""
-        policy = self.policy(cache) if policy is None else policy
+        """Make the explainer ready to call, by default with the dataset's reference."""
         explainer = self.unfitted(policy, reference or self.data.reference(cache))
         if self.fit:
             explainer.load_state_dict(self.fit.state_dict(cache))
         return explainer
+
+    def explainer_at(self, cache: Cache, number: int) -> Explainer:
+        """Make the explainer ready to call on one scored state, and any that shares its policy."""
+        return self.explainer(cache, self.policy(cache, number))
 
 
 def seed_globals(seed: int) -> None:
@@ -175,13 +199,21 @@ def answers_of(
         return ()
 
 
+@dataclass(frozen=True, eq=False)
 class Samples(torch_data.Dataset):
     """(state, action) pairs, kept as uint8 until they are asked for."""
 
-    def __init__(self, states: np.ndarray, actions: np.ndarray, device: str) -> None:
-        self.states = states
-        self.actions = actions
-        self.device = device
+    states: np.ndarray
+    actions: np.ndarray
+    device: str
+    policy: nn.Module
+    """The policy of the explainer that is fitted on them."""
+    contexts: Sequence[Context]
+
+    def in_context(self, numbers: list[int]) -> AbstractContextManager[None]:
+        """Bind the policy to some of the samples for a while."""
+        contexts = [self.contexts[number] for number in numbers] if self.contexts else []
+        return in_contexts(self.policy, contexts)
 
     def __len__(self) -> int:
         return len(self.states)
@@ -273,7 +305,8 @@ class Fit(TrialJob):
         if self.shipped:
             return []
         data = self.trial.data
-        return [data.train, data.valid, data.background, *self.trial.variant.needs]
+        recalls = [*data.recalls["train"], *data.recalls["valid"]]
+        return [data.train, data.valid, data.background, *recalls, *self.trial.variant.needs]
 
     @cached_property
     def key(self) -> str:
@@ -288,9 +321,12 @@ class Fit(TrialJob):
         if fit := self.shipped:
             return _fit_arrays((SHIPPED / fit.file).read_bytes(), fit.seconds, fit.hardware)
         trial = self.trial
-        train = Samples(*trial.variant.samples(trial, "train", cache), trial.device)
-        valid = Samples(*trial.variant.samples(trial, "valid", cache), trial.device)
-        explainer = trial.unfitted(trial.policy(cache), trial.data.reference(cache))
+        if not trial.variant.exists(cache):
+            return {}
+        policy = trial.policy(cache)
+        train = self._samples("train", policy, cache)
+        valid = self._samples("valid", policy, cache)
+        explainer = trial.unfitted(policy, trial.data.reference(cache))
         start = time.perf_counter()
         explainer.fit(train, valid)
         seconds = time.perf_counter() - start
@@ -308,7 +344,7 @@ class Fit(TrialJob):
         if self.shipped:
             return 0.0
         trial = self.trial
-        policy = copy.deepcopy(trial.data.agent.policy(trial.device))
+        policy = copy.deepcopy(trial.data.bound_to(Context(), device=trial.device))
         explainer = trial.unfitted(policy, trial.data.reference(cache))
         state = to_float(trial.data.states(cache)["states"][0]).to(trial.device)
         return explainer.forecast_fit(state, trial.data.trace.collect.train)
@@ -316,6 +352,8 @@ class Fit(TrialJob):
     def is_stale(self, cache: Cache) -> bool:
         """Tell whether a plugin, given this fit, now answers otherwise than just after it."""
         arrays = cache.read(self)
+        if not arrays:
+            return False
         then = Fingerprint.model_validate_json(arrays["fingerprint"].item())
         return not self._fingerprint(arrays, cache).matches(then)
 
@@ -325,19 +363,28 @@ class Fit(TrialJob):
     def weights_digest(self, cache: Cache) -> str:
         return digest(cache.read(self)["weights"])
 
+    def _samples(
+        self, split: Literal["train", "valid"], policy: nn.Module, cache: Cache
+    ) -> Samples:
+        trial = self.trial
+        states, actions = trial.variant.samples(trial, split, cache)
+        return Samples(states, actions, trial.device, policy, trial.data.contexts(cache, split))
+
     def _tensors(self, arrays: Arrays) -> dict[str, Tensor]:
         tensors = safetensors.torch.load(arrays["weights"].tobytes())
         return {name: tensor.to(self.trial.device) for name, tensor in tensors.items()}
 
     def _fingerprint(self, arrays: Arrays, cache: Cache) -> Fingerprint:
         trial = self.trial
+        policy = trial.policy(cache)
 
         def fitted() -> Explainer:
-            explainer = trial.unfitted(trial.policy(cache), trial.data.reference(cache))
+            explainer = trial.unfitted(policy, trial.data.reference(cache))
             explainer.load_state_dict(self._tensors(arrays))
             return explainer
 
-        answers = answers_of(fitted, arrays["states"], arrays["actions"], trial.device)
+        with in_contexts(policy, [Context()]):  # Any fixed context serves to compare two versions.
+            answers = answers_of(fitted, arrays["states"], arrays["actions"], trial.device)
         return Fingerprint(on_env=answers, hardware=hardware(trial.device))
 
 

@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from agents.contexts import Context
 from agents.references import to_float
 from bench.datasets.dataset import Dataset
 from bench.jobs.cache import Cache
@@ -51,15 +53,20 @@ class HalfBlind(Variant):
     def identity(self) -> Any:
         return self.side
 
-    def policy(self, data: Dataset, cache: Cache) -> nn.Module:
+    def policy(self, intact: nn.Module, data: Dataset, cache: Cache) -> nn.Module:
         median = to_float(data.reference(cache).median)
         hidden = torch.tensor(half(self.side, *median.shape[1:]))
-        return Blinded(super().policy(data, cache), hidden, median)
+        return Blinded(super().policy(intact, data, cache), hidden, median)
 
     def actions(
-        self, trial: Trial, states: np.ndarray, intact: np.ndarray, cache: Cache
+        self,
+        trial: Trial,
+        states: np.ndarray,
+        contexts: Sequence[Context],
+        intact: np.ndarray,
+        cache: Cache,
     ) -> np.ndarray:
-        return trial.outputs(states, cache).argmax(1)
+        return trial.outputs(states, contexts, cache).argmax(1)
 
 
 class BlindShare(Metric):
@@ -105,8 +112,8 @@ class Randomized(Variant):
     metric = "randomization"
     name = "randomized"
 
-    def policy(self, data: Dataset, cache: Cache) -> nn.Module:
-        return randomized(data.agent.policy())
+    def policy(self, intact: nn.Module, data: Dataset, cache: Cache) -> nn.Module:
+        return randomized(intact)
 
 
 class Randomization(Metric):

@@ -21,13 +21,15 @@ from bench.metrics.ranking import rank_correlation, top_share
 from bench.settings import REFERENCES, Settings
 from bench.store.columns import unit_column
 from explainers import Explainer
+from explainers.targets import is_masked
 
 BUDGET = 25
 
 
 def middle_action(outputs: np.ndarray) -> int:
-    """Return the action at index ⌊K/2⌋, by descending logit."""
-    return int(np.argsort(-outputs, kind="stable")[len(outputs) // 2])
+    """Return the action at index ⌊K/2⌋ of the K that are not masked, by descending logit."""
+    legal = int((~is_masked(torch.tensor(outputs))).sum())
+    return int(np.argsort(-outputs, kind="stable")[legal // 2])
 
 
 class ExplainMiddleAction(Explain):
@@ -35,7 +37,8 @@ class ExplainMiddleAction(Explain):
 
     def questions(self, cache: Cache) -> tuple[np.ndarray, np.ndarray]:
         states, _ = super().questions(cache)
-        return states, np.array([middle_action(q) for q in self.trial.outputs(states, cache)])
+        outputs = self.trial.outputs(states, self.contexts(cache), cache)
+        return states, np.array([middle_action(each) for each in outputs])
 
 
 class Steering(Metric):
@@ -85,10 +88,10 @@ class ExplainNoisyStates(Explain):
         references = self.trial.data.reference(cache).of_pixels(states)
         return np.stack(list(map(with_noise, states, references))), actions
 
-    def explainer(self, cache: Cache) -> Explainer:
+    def explainer(self, cache: Cache, number: int) -> Explainer:
         states, _ = super().questions(cache)
         reference = CleanReference(self.trial.data.reference(cache), states)
-        return self.trial.explainer(cache, reference=reference)
+        return self.trial.explainer(cache, self.trial.policy(cache, number), reference)
 
 
 class Stability(Metric):

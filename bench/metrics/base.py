@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cache as remembered
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -147,28 +147,30 @@ class Score(Job):
         """Yield a case for each state of the shard, before the intact agent."""
         trial = self.maps.trial
         explained = cache.read(self.maps)
-        policy = trial.data.agent.policy(trial.device)
-        if self.runs_plugin:
-            policy = copy.deepcopy(policy)
         split = trial.data.states(cache)
         others = [cache.read(job)["maps"] for job in self.other_maps]
-        explainer = None if trial.spec.imported else remembered(lambda: trial.explainer(cache))
         frame_maps = explained.get("frame_maps", [None] * len(self.maps.shard))
-        for index, number in enumerate(self.maps.shard):
-            yield Case(
-                policy,
-                split["states"][number],
-                trial.data.reference(cache, self.reference_name),
-                int(explained["actions"][index]),
-                explained["maps"][index],
-                trial.spec,
-                trial.device,
-                other_maps=[maps[index] for maps in others],
-                explainer=explainer,
-                frame_maps=frame_maps[index],
-                episode=int(split["episodes"][number]),
-                step=int(split["steps"][number]),
-            )
+        for run in trial.data.sharing_a_policy(self.maps.shard):
+            policy = trial.data.policy(cache, run.start, trial.device)
+            if self.runs_plugin:
+                policy = copy.deepcopy(policy)
+            explainer = remembered(partial(trial.explainer_at, cache, run.start))
+            for number in run:
+                index = number - self.maps.shard.start
+                yield Case(
+                    policy,
+                    split["states"][number],
+                    trial.data.reference(cache, self.reference_name),
+                    int(explained["actions"][index]),
+                    explained["maps"][index],
+                    trial.spec,
+                    trial.device,
+                    other_maps=[maps[index] for maps in others],
+                    explainer=None if trial.spec.imported else explainer,
+                    frame_maps=frame_maps[index],
+                    episode=int(split["episodes"][number]),
+                    step=int(split["steps"][number]),
+                )
 
     def table(self, cache: Cache) -> pd.DataFrame:
         """Return the results that are one number for each state."""

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from agents.contexts import in_contexts
 from agents.references import to_float
 from bench import provenance
 from bench.files import Arrays
@@ -40,23 +41,27 @@ class Time(TrialJob):
     def compute(self, cache: Cache) -> Arrays:
         trial = self.trial
         split = trial.data.states(cache)
-        policy = trial.policy(cache)
+        contexts = trial.data.contexts(cache)
+        policy = trial.policy(cache, 0)
         queries = count_queries(policy)  # Before the explainer can copy the policy.
         explainer = trial.explainer(cache, policy)
 
         def seconds(shard: range) -> float:
             states = to_float(split["states"][shard]).to(trial.device)
             actions = torch.tensor(split["actions"][shard], device=trial.device)
-            start = time.perf_counter()
-            explainer.explain_batch(states, actions)
-            if states.is_cuda:
-                torch.cuda.synchronize(states.device)
-            return time.perf_counter() - start
+            with in_contexts(policy, contexts[shard.start : shard.stop]):
+                start = time.perf_counter()
+                explainer.explain_batch(states, actions)
+                if states.is_cuda:
+                    torch.cuda.synchronize(states.device)
+                return time.perf_counter() - start
 
         last = len(split["states"]) - 1
         seconds(range(last, last + 1))  # A warm-up, whose time does not count.
         queries_before = queries()
-        total = sum(map(seconds, shards(self.count)))
+        total = 0.0
+        for shard in shards(self.count):
+            total += sum(map(seconds, trial.data.sharing_a_policy(shard)))
         fit = cache.read(trial.fit) if trial.fit else {}
         return {
             "seconds_per_state": np.array(total / self.count),

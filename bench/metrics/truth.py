@@ -84,18 +84,19 @@ class Twin(Variant):
     def identity(self) -> Any:
         return self.which
 
-    def policy(self, data: Dataset, cache: Cache) -> nn.Module:
+    def exists(self, cache: Cache) -> bool:
+        return bool(cache.read(self.needs[0]))
+
+    def policy(self, intact: nn.Module, data: Dataset, cache: Cache) -> nn.Module:
         return self.twins.policy(self.which, cache)
 
     def samples(
         self, trial: Trial, split: Literal["train", "valid"], cache: Cache
     ) -> tuple[np.ndarray, np.ndarray]:
-        if not cache.read(self.needs[0]):  # There are no twins, and nothing will be asked.
-            return super().samples(trial, split, cache)
         states = cache.read(getattr(trial.data, split))["states"]
         canvas = Canvas.of(trial.data.agent.game, states.shape[1:])
         marked, _ = mark_at_random(states, canvas, np.random.RandomState(SPLITS.index(split)))
-        return marked, trial.outputs(marked, cache).argmax(1)
+        return marked, trial.outputs(marked, [], cache).argmax(1)
 
 
 @dataclass(frozen=True)
@@ -125,6 +126,9 @@ class ExplainQuestions(Explain):
     def questions(self, cache: Cache) -> tuple[np.ndarray, np.ndarray]:
         asked = self.asked(cache)
         return np.stack([each.pixels for each in asked]), np.array([each.action for each in asked])
+
+    def numbers(self, cache: Cache) -> list[int]:
+        return [question.number for question in self.asked(cache)]
 
     def outputs(self, states: np.ndarray, actions: np.ndarray, cache: Cache) -> Iterator[Any]:
         trial = self.trial

@@ -1,5 +1,6 @@
 """Getting the maps that `explain` draws, with the fits and the cache that `run` uses."""
 
+import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -7,9 +8,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from agents.play import action_probabilities, from_trace, play
+from agents.contexts import Context
+from agents.play import action_probabilities, from_trace, play, with_contexts
 from bench.datasets.dataset import Dataset, from_png
-from bench.datasets.trace import decode
 from bench.errors import InputError, RunError
 from bench.fingerprints import Fingerprinter
 from bench.jobs.cache import Cache
@@ -26,6 +27,7 @@ from bench.metrics.truth import Answer, explain_questions
 from bench.pictures.video import compose
 from bench.settings import Options, Settings
 from bench.truth.questions import RuleQuestions
+from explainers import Explainer
 from explainers.maps import as_map
 
 
@@ -116,7 +118,7 @@ class MapViewer:
         for job in jobs:
             explained, trial = cache.read(job), job.trial
             yield Case(
-                self.data.agent.policy(trial.device),
+                self.data.policy(cache, number, trial.device),
                 self.data.states(cache)["states"][number],
                 self.data.reference(cache),
                 int(explained["actions"][0]),
@@ -162,18 +164,21 @@ class MapViewer:
         trials, episodes = self._callable_trials(), self.data.trace.episodes_of("test")
         if not 0 <= number < len(episodes):
             raise InputError(f"Test episodes run from 0 to {len(episodes) - 1}, not {number}.")
-        actions = decode(episodes[number].actions)
+        actions = episodes[number].played
         if not (steps := range(steps.start, min(steps.stop, len(actions)), steps.step)):
             raise InputError(f"--start must be from 0 to {len(actions) - 1} in this episode.")
         self._compute([job for trial in trials for job in trial.needs])
-        explainers = [trial.explainer(self.scheduler.cache) for trial in trials]
         agent = self.data.agent
         played = play(agent.game, from_trace(actions), episodes[number].seed, screens=True)
 
         def frames() -> Iterator[np.ndarray]:
-            shown = islice(played, steps.start, steps.stop, steps.step)
-            for index, step in zip(steps, shown, strict=True):
-                greedy = action_probabilities(agent.policy(), step.state).argmax()
+            followed = with_contexts(agent.policy(), played)
+            shown = islice(followed, steps.start, steps[-1] + 1, steps.step)
+            explainers: list[Explainer] = []
+            for index, (step, context) in zip(steps, shown, strict=True):
+                if agent.needs_context or not explainers:
+                    explainers = self._explainers(context)
+                greedy = action_probabilities(self.data.bound_to(context), step.state).argmax()
                 asked, masks = np.array([greedy if action is None else action]), {}
                 for trial, explainer in zip(trials, explainers, strict=True):
                     spec = trial.spec
@@ -190,6 +195,14 @@ class MapViewer:
                 yield compose(step.screen, f"step {index}: {self.action_names[asked[0]]}", masks)
 
         return len(steps), frames()
+
+    def _explainers(self, context: Context) -> list[Explainer]:
+        """Make each explainer, with a copy of the agent in one context."""
+        explainers = []
+        for trial in self.trials:
+            policy = copy.deepcopy(self.data.bound_to(context)).to(trial.device)
+            explainers.append(trial.explainer(self.scheduler.cache, policy))
+        return explainers
 
     def _callable_trials(self) -> list[Trial]:
         for trial in self.trials:

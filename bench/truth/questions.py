@@ -112,7 +112,7 @@ class RealCauses(Job):
         found = list(self.shipped["found"])
         while len(found) < self.sought and tried < len(split["states"]):
             state = split["states"][tried]
-            policy = self.data.agent.policy()
+            policy = self.data.policy(cache, tried)
             if certificate := certify(policy, state, reference.of_pixels(state), self.rule):
                 a, b, x, y = certificate
                 found.append([tried, a, b, *x, *y])
@@ -165,14 +165,15 @@ class RealCauses(Job):
                     twin=twin,
                     picture=state[-1],
                     reference=reference,
-                    new_policy=partial(self._policy, orders[twin], state, reference),
+                    new_policy=partial(self._policy, cache, number, orders[twin]),
                 )
                 questions.append(question)
         return questions
 
-    def _policy(self, order: list[int], state: np.ndarray, reference: Reference) -> nn.Module:
-        states = to_float(np.stack([state, reference.of_pixels(state)]))
-        return reordered(self.data.agent.policy(), order, torch.cat([states, 1 - states]))
+    def _policy(self, cache: Cache, number: int, order: list[int]) -> nn.Module:
+        state = self.data.states(cache)["states"][number]
+        states = to_float(np.stack([state, self.data.reference(cache).of_pixels(state)]))
+        return reordered(self.data.policy(cache, number), order, torch.cat([states, 1 - states]))
 
 
 def planted_questions(twins: Twins, rule: Rule, cache: Cache, shard: range) -> list[Question]:
