@@ -55,8 +55,9 @@ def ship_questions(env: str) -> None:
         _write_questions(data.trace.digest, None)  # Or the shipped ones would be loaded.
         jobs = [RealCauses(data, rule, LEAST_SOUGHT) for rule in REAL_RULES]
         scheduler.run(jobs, env)
-    background = data.background
-    write_whole(background.shipped_file, to_npz(scheduler.cache.read(background)))
+    if not preset:  # A small test set's background takes no time to make.
+        background = data.background
+        write_whole(background.shipped_file, to_npz(scheduler.cache.read(background)))
     entry: dict[str, object] = {"env": env}
     for job in jobs:
         entry[job.rule] = {

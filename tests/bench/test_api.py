@@ -203,7 +203,7 @@ def test_swept_values_that_read_alike_or_long_get_short_distinct_labels(evaluate
 
 @pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
 def test_a_torchscript_function_among_a_classs_globals_is_named_as_the_cause(evaluate):
-    scripted = torch.jit.CompilationUnit("def double(x): return 2 * x").double
+    scripted = torch.jit.CompilationUnit("def double(x): return 2 * x\n").double
 
     class Mine(Explainer):
         def explain(self, state, action):

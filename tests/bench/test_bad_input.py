@@ -41,7 +41,7 @@ from bench.settings import resolve_settings
         (["--device", "gpu"], "cuda"),
         (["--jobs", "0"], "from 1"),
         (["--name", "../up"], "--name"),
-        (["--agent", "nowhere.zip"], "no file nowhere.zip"),
+        (["--agent", "nowhere.zip"], "nowhere.zip. --agent takes"),
         (["--out", f"{__file__}/below"], "--out"),
         (["--cache", f"{__file__}/below"], "--cache"),
         (["--weights", __file__], "not a folder"),

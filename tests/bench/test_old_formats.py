@@ -66,7 +66,7 @@ def test_an_edited_plugin_does_not_join_its_old_row(cli, old, add, tmp_path):
     edited = (old / "mine.py").read_text().replace("return ", "return -", 1)
     (tmp_path / "mine.py").write_text(edited)
     ran = add(f"{tmp_path}/mine.py:Mine", "--name", "old", "--metrics", "timing")
-    assert "replaced mine (" in ran.out
+    assert "mine (its code, options or inputs changed)" in ran.out
 
 
 def test_compare_finds_todays_scores_the_same(cli, old, add):

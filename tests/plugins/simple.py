@@ -86,3 +86,8 @@ class Copies(Explainer):
 
 def weightless_agent():
     return torch.nn.Sequential(torch.nn.Flatten(), torch.nn.AdaptiveMaxPool1d(5))
+
+
+def indifferent_agent():
+    """It has no weights, and gives every action the same output."""
+    return torch.nn.Sequential(weightless_agent(), torch.nn.Hardtanh(-2, -1))

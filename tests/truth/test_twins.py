@@ -1,3 +1,4 @@
+import copy
 import zlib
 
 import numpy as np
@@ -23,7 +24,7 @@ from bench.statistics.scores import read_results
 from bench.truth.jobs import SHIPPED, ShippedCard, Twins, shipped_file
 from bench.truth.marks import Canvas
 from bench.truth.rules import RULES
-from bench.truth.training import train_twin
+from bench.truth.training import Muon, train_twin
 from bench.truth.twins import make_twin
 
 BLIND = ["detector", "edges", "unseeded", "average", "random", "ones", "foreground", "contrast"]
@@ -54,7 +55,9 @@ def twins(shared_cache):
 
 
 def test_an_oracle_scores_1_without_a_verdict_and_its_inverse_0(scored):
-    truth = scored.table("truth")
+    truth = (
+        scored.table("truth").filter(regex="pointing|localization").drop(columns="pointing@when")
+    )
     assert set(truth.loc["oracle"]) == {1} and set(truth.loc["inverse"]) == {0}
     (standings,) = map(EnvLeaderboard, read_results(scored.results()))
     assert faults(standings, "oracle") == []
@@ -118,7 +121,7 @@ def test_no_state_that_a_twin_was_trained_on_is_scored(twins):
         cache.read(job)["states"] for job in (twins.data.background.train, twins.needs[-1])
     )
     assert len(seen) > 7000 and seen & {zlib.crc32(state.tobytes()) for state in train}
-    tried = test[cache.read(twins)["tried"]]
+    tried = test[cache.read(twins)["tried"].any(0)]
     assert not seen & {zlib.crc32(state.tobytes()) for state in tried}
 
 
@@ -138,7 +141,7 @@ def test_training_sees_training_states_alone(cli, monkeypatch):
 def test_an_untrained_twin_certifies_nothing_and_the_report_says_why(cli):
     ran = cli.run("gradient", "--metrics", "truth", "--set", "truth.steps=0", env="seaquest")
     assert ran.out.count("obey it on only 0% of states") == 5
-    assert cli.table("truth").isna().all(axis=None)
+    assert cli.table("truth").filter(like="pointing").isna().all(axis=None)
 
 
 def test_an_agent_without_weights_is_skipped_with_the_reason(cli, plugins):
@@ -174,3 +177,58 @@ def test_the_outside_dqn_gets_twins_of_its_own(cli, published):
     example = ROOT / "docs/examples/pacman_dqn.py"
     flags = "--agent", f"{example}:agent", "--metrics", "truth", "--set", "truth.steps=5"
     assert "twins obey it on only" in cli.run("gradient", *flags, env=f"{example}:game").out
+
+
+def test_planted_questions_in_python_have_their_twin_and_cause(shared_cache):
+    keywords = {"preset": "smoke", "cache": shared_cache}
+    questions = bench.load_questions("seaquest", "Rival", **keywords)
+    assert [question.index for question in questions] == list(range(8))
+    for question in questions:
+        state, hidden = question.state, question.reference(question.state)
+        without_decoy = torch.where(torch.tensor(question.decoys[0]), hidden, state)
+        assert question.policy(without_decoy[None]).argmax() == question.action
+
+
+def test_the_curves_of_truth_follow_max_points(cli):
+    def insertion(points):
+        flags = "--metrics", "truth", "--set", "truth.states=1", "--overwrite"
+        cli.run("ones", *flags, "--set", f"curve.max_points={points}", env="seaquest")
+        return bench.load_results(cli.results()).per_state()["marked/insertion@0.25"].mean()
+
+    assert abs(insertion(2) - insertion(32)) > 0.02
+
+
+def test_muon_in_float32_takes_the_steps_of_torchs_own():
+    torch.manual_seed(0)
+    for shape in [(6, 20), (20, 6)]:
+        ours, theirs = torch.zeros(shape), torch.zeros(shape)
+        optimizers = [
+            Muon([ours]),
+            torch.optim.Muon([theirs], weight_decay=0, adjust_lr_fn="match_rms_adamw"),
+        ]
+        for _ in range(4):
+            ours.grad = theirs.grad = torch.randn(shape)
+            for optimizer in optimizers:
+                optimizer.param_groups[0]["lr"] = 0.01
+                optimizer.step()
+        assert 0 < (ours - theirs).norm() < 0.03 * theirs.norm()  # bfloat16 has three digits.
+
+
+def test_training_says_how_many_states_a_twin_obeys_and_teaches_no_masked_action(toy, monkeypatch):
+    monkeypatch.setattr("bench.truth.training.REPORT_EVERY", 2)
+    agent = copy.deepcopy(toy[0])
+    agent[-1].bias[0] = -1e8
+    states = (255 * toy[1].states).round().byte().numpy()
+    said = []
+    canvas = Canvas.of(find_game("toy"), (2, 48, 48))
+    _, actions = train_twin(agent, states, canvas, 1, 4, "cpu", said.append)
+    assert 0 not in actions
+    assert [line[:22] for line in said] == ["twin B at step 2 of 4,", "twin B at step 4 of 4,"]
+    assert all(line.endswith("% certified") for line in said)
+
+
+def test_a_dry_run_estimates_the_training_of_twins(cli):
+    lines = cli.run("ones", "--metrics", "truth", "--dry-run").out.splitlines()
+    (line,) = (line for line in lines if "states and twins" in line)
+    number, unit = line.split()[-2:]
+    assert float(number) * {"s": 1, "min": 60, "h": 3600}[unit] > 10  # It is 10,000 steps.
