@@ -28,8 +28,6 @@ from bench.truth.real import REAL_RULES, certify, output_orders, reordered, wind
 from bench.truth.rules import PLANTED_RULES, TWINS, Rule
 
 SHIPPED_QUESTIONS = SHIPPED / "real.json"
-LEAST_SOUGHT = 40
-"""A search goes on to this many certified states, so that all runs with fewer share one."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,10 +86,6 @@ class RealCauses(Job):
     def needs(self) -> list[Job]:
         return self.data.jobs
 
-    @property
-    def sought(self) -> int:
-        return max(self.wanted, LEAST_SOUGHT)
-
     @cached_property
     def shipped(self) -> dict[str, Any]:
         """What was found for this very test set when it was published, so that every CPU agrees."""
@@ -103,14 +97,18 @@ class RealCauses(Job):
 
     def identity(self) -> Any:
         data = self.data
-        return data.agent.cache_identity, data.reference_name, self.rule, self.sought, self.shipped
+        wanted = max(self.wanted, len(self.shipped["found"]))
+        return data.agent.cache_identity, data.reference_name, self.rule, wanted, self.shipped
 
     def compute(self, cache: Cache) -> Arrays:
         split = self.data.states(cache)
         reference = self.data.reference(cache)
         tried = self.shipped["tried"]
         found = list(self.shipped["found"])
-        while len(found) < self.sought and tried < len(split["states"]):
+        while tried < len(split["states"]):
+            episodes = {split["episodes"][number] for number, *_ in found}
+            if len(found) >= self.wanted and len(episodes) >= MIN_EPISODES:
+                break
             state = split["states"][tried]
             policy = self.data.agent.policy()
             if certificate := certify(policy, state, reference.of_pixels(state), self.rule):

@@ -11,9 +11,9 @@ import numpy as np
 from agents import find_game
 from bench.datasets.preparing import prepared
 from bench.files import to_npz, write_whole
-from bench.settings import resolve_settings
+from bench.settings import Truth, resolve_settings
 from bench.truth.jobs import SHIPPED, ShippedCard, Twins, shipped_file
-from bench.truth.questions import LEAST_SOUGHT, SHIPPED_QUESTIONS, RealCauses
+from bench.truth.questions import SHIPPED_QUESTIONS, RealCauses
 from bench.truth.real import REAL_RULES
 from bench.truth.rules import RULES
 from bench.truth.training import STEPS
@@ -53,7 +53,7 @@ def ship_questions(env: str) -> None:
     settings = resolve_settings(preset or "standard")
     with prepared(game, agent or None, settings, None, None, jobs=1) as (data, scheduler):
         _write_questions(data.trace.digest, None)  # Or the shipped ones would be loaded.
-        jobs = [RealCauses(data, rule, LEAST_SOUGHT) for rule in REAL_RULES]
+        jobs = [RealCauses(data, rule, Truth().states) for rule in REAL_RULES]
         scheduler.run(jobs, env)
     if not preset:  # A small test set's background takes no time to make.
         background = data.background

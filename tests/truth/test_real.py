@@ -40,7 +40,8 @@ def slow_best_pair(p, count):
     for x, y in permutations(range(count), 2):
         for b in set(range(len(p[everything]))) - {a}:
             found.append((min(margin(a, x, y), margin(b, y, x)), (a, b, x, y)))
-    return max(found)[1] if max(found)[0] >= 0.02 else None
+    best_margin, best = max(found, key=lambda pair: pair[0])  # Of equal ones, the first.
+    return best if best_margin >= 0.02 else None
 
 
 def subsets(count):

@@ -133,7 +133,7 @@ def test_training_sees_training_states_alone(cli, monkeypatch):
         return train_twin(agent, states, *rest)
 
     monkeypatch.setattr("bench.truth.training.train_twin", spy)
-    cli.run("ones", "--metrics", "truth", "--set", "truth.steps=3")
+    cli.run("ones", "--metrics", "truth", "--set", "truth.steps=3", status=1)
     train = bench.load_states("toy", split="train", preset="smoke", cache=cli.cache)
     assert len(given) == 2 and all(torch.equal(to_float(each), train.states) for each in given)
 
@@ -146,7 +146,7 @@ def test_an_untrained_twin_certifies_nothing_and_the_report_says_why(cli):
 
 def test_an_agent_without_weights_is_skipped_with_the_reason(cli, plugins):
     flags = "--agent", f"{plugins}/simple.py:weightless_agent", "--metrics", "auc,truth"
-    assert "has no weights to train" in cli.run(f"{plugins}/simple.py:Average", *flags).out
+    assert "has no weights to train" in cli.run(f"{plugins}/simple.py:Average", *flags, status=1).out
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
