@@ -5,23 +5,27 @@ from torch import Tensor
 
 
 def loss_terms(
-    m: Tensor, n: Tensor, kept: Tensor, removed: Tensor, actions: Tensor
+    own: Tensor, rival: Tensor, kept: Tensor, removed: Tensor, actions: Tensor
 ) -> dict[str, Tensor]:
-    """The four unweighted terms, each a mean over the batch.
+    """Return the four unweighted terms, each a mean over the batch.
 
-    `m` is the action's (B,H,W) mask and `n` the maximum of the other actions' masks. `kept` and
-    `removed` are the (B,K) logits on overlay(s, m) and on overlay(s, 1−m).
+    `own` is the action's (B,…,H,W) mask, the paper's m. `rival` is the maximum of the other
+    actions' masks, the paper's n. `kept` and `removed` are the agent's (B,K) logits on
+    overlay(s, m) and on overlay(s, 1−m).
     """
-    log_p, log_q = kept.log_softmax(1), removed.log_softmax(1)
+    log_kept = kept.log_softmax(1)
+    log_removed = removed.log_softmax(1)
+    action_count = kept.shape[1]
     return {
-        "action": -log_p.gather(1, actions[:, None]).mean() / kept.shape[1],
-        "entropy": (log_q.exp() * log_q).mean(),
-        "area": m.mean() + n.mean(),
-        "smooth": total_variation(m) + total_variation(n),
+        "action": -log_kept.gather(1, actions[:, None]).mean() / action_count,
+        "entropy": (log_removed.exp() * log_removed).mean(),
+        "area": own.mean() + rival.mean(),
+        "smooth": total_variation(own) + total_variation(rival),
     }
 
 
 def total_variation(masks: Tensor) -> Tensor:
-    """The absolute differences to the right and lower neighbours, summed, per pixel."""
-    steps = torch.diff(masks, dim=-1).abs().sum() + torch.diff(masks, dim=-2).abs().sum()
-    return steps / masks.numel()
+    """Return the mean over the pixels of their absolute steps to the right and downwards."""
+    across = torch.diff(masks, dim=-1).abs().sum()
+    down = torch.diff(masks, dim=-2).abs().sum()
+    return (across + down) / masks.numel()
