@@ -148,10 +148,10 @@ class FastShap(NetworkExplainer):
 
     def _differences(self, states: Tensor, references: Tensor, masks: Tensor) -> Tensor:
         """Return the (B,masks,K) probabilities under each mask, less those under its complement."""
-        both = torch.stack([masks, 1 - masks]).to(states.dtype)
-        overlays = torch.lerp(references[:, None], states[:, None], both)
+        both = torch.stack([masks, 1 - masks], dim=1).to(states.dtype)
+        overlays = torch.lerp(references[:, None, None], states[:, None, None], both)
         probabilities = self._probabilities(overlays.flatten(0, 2))
-        kept, removed = probabilities.unflatten(0, both.shape[:3])
+        kept, removed = probabilities.unflatten(0, both.shape[:3]).unbind(1)
         return kept - removed
 
     @torch.no_grad()

@@ -62,7 +62,7 @@ class NetworkExplainer(LearnedExplainer):
         return _repeatable(device)
 
     def prepare(self, samples: Any) -> Any:
-        """Return a dataset of (state, action, reference) for one of (state, action)."""
+        """Return a dataset of (state, action, reference, number) for one of (state, action)."""
         return _WithReferences(samples, self.reference)
 
     def frame_count(self, channels: int) -> int:
@@ -79,7 +79,8 @@ class NetworkExplainer(LearnedExplainer):
         stale_epochs = 0
         with torch.random.fork_rng(), self.arithmetic(state.device):
             torch.manual_seed(self.seed)
-            network = self._build_for(state, for_training=True)
+            with self.in_context(train, [0]):
+                network = self._build_for(state, for_training=True)
             valid = self.prepare(valid)
             for epoch in self._epochs(network, self.prepare(train)):
                 loss = self.validation_loss(valid)
@@ -118,8 +119,9 @@ class NetworkExplainer(LearnedExplainer):
         """Return the mean loss on a dataset from `prepare`."""
         self.fitted().to(valid[0][0].device).eval()
         total = 0.0
-        for states, actions, references in DataLoader(valid, self.options.batch):
-            total += float(self.loss(states, actions, references)) * len(states)
+        for states, actions, references, numbers in DataLoader(valid, self.options.batch):
+            with self.in_context(valid.samples, numbers):
+                total += float(self.loss(states, actions, references)) * len(states)
         return total / len(valid)
 
     def state_dict(self) -> dict[str, Tensor]:
@@ -149,9 +151,10 @@ class NetworkExplainer(LearnedExplainer):
         parameters = list(network.parameters())
         for epoch, done in enumerate(range(0, steps, len(batches)), start=1):
             network.train()
-            for states, actions, references in islice(batches, steps - done):
+            for states, actions, references, numbers in islice(batches, steps - done):
                 optimizer.zero_grad()
-                self.loss(states, actions, references).backward(inputs=parameters)
+                with self.in_context(train.samples, numbers):
+                    self.loss(states, actions, references).backward(inputs=parameters)
                 optimizer.step()
                 schedule.step()
             yield epoch
@@ -182,18 +185,25 @@ def to_pixels(outputs: Tensor, states: Tensor) -> Tensor:
 
 
 class _WithReferences(Dataset):
-    """This dataset adds each state's reference to a dataset of (state, action)."""
+    """This dataset adds each state's reference and number to a dataset of (state, action)."""
 
     def __init__(self, samples: Any, reference: Reference) -> None:
         self.samples = samples
         self.reference = reference
+        self.kept: list[Any] = []
+
+    def keep_all(self) -> None:
+        """Make every item now, and keep it."""
+        self.kept = [self[index] for index in range(len(self))]
 
     def __len__(self) -> int:
         return len(self.samples)
 
-    def __getitem__(self, index: int) -> tuple[Tensor, int, Tensor]:
+    def __getitem__(self, index: int) -> tuple[Tensor, int, Tensor, int]:
+        if self.kept:
+            return self.kept[index]
         state, action = self.samples[index]
-        return state, action, self.reference(state)
+        return state, action, self.reference(state), index
 
 
 @contextmanager

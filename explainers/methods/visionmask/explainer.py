@@ -130,7 +130,7 @@ class VisionMask(NetworkExplainer):
         """Keep all of ResNet-50's samples on its GPU, so that no step waits for a transfer."""
         prepared = super().prepare(samples)
         if self._is_resnet_on_gpu(samples[0][0].device):
-            return [prepared[index] for index in range(len(prepared))]
+            prepared.keep_all()
         return prepared
 
     def _is_resnet_on_gpu(self, device: torch.device) -> bool:
