@@ -10,6 +10,7 @@ from importlib import metadata
 from pathlib import Path
 
 from bench.jobs.cache import Cache
+from bench.store.records import Package
 from explainers.loading.modules import ROOT
 
 PACKAGES = (
@@ -60,6 +61,19 @@ def _processor() -> str:
         if len(fields := dict(lines)) == 3:
             return "{model name} (family {cpu family}, model {model})".format_map(fields)
     return platform.processor() or platform.machine()
+
+
+def package_of(distribution: str) -> Package:
+    """Describe an installed distribution, so that others can install the same."""
+    found = metadata.distribution(distribution)
+    origin = json.loads(found.read_text("direct_url.json") or "{}")
+    url = origin.get("url", "")
+    if url.startswith("file:"):  # Records hold no folders.
+        url = f"file:{url.rstrip('/').rpartition('/')[2]}"
+    if repository := origin.get("vcs_info"):
+        url = f"{repository['vcs']}+{url}@{repository['commit_id']}"
+    pages = [line.partition(",")[2].strip() for line in found.metadata.get_all("Project-URL", [])]
+    return Package(name=found.name, version=found.version, url=url or next(iter(pages), ""))
 
 
 def _commit() -> str | None:

@@ -37,7 +37,7 @@ from bench.metrics import registry as metric_registry
 from bench.metrics.base import Measured
 from bench.metrics.plugin import PluginMetric
 from bench.metrics.selection import MetricSet, load_metrics
-from bench.provenance import stamped_cache
+from bench.provenance import package_of, stamped_cache
 from bench.report.build import build_report
 from bench.report.terminal import print_summary
 from bench.report.wording import significant
@@ -599,6 +599,7 @@ class Run:
 
     def _record(self, plan: EnvPlan, row: RowPlan, **outcome: Any) -> Record:
         spec, trace = row.spec, plan.data.trace
+        distribution = getattr(spec.source, "distribution", "")
         stock = [entry.name for entry in explainer_registry.built_in()] if spec.is_stock else []
         return Record(
             env=plan.name,
@@ -620,6 +621,7 @@ class Run:
                 outside_changes=self.cache.read(plan.outside_changes)["share"].item(),
             ),
             citation=spec.citation,
+            package=package_of(distribution) if distribution else None,
             provenance=self._provenance(self.cache.own_provenance),
             **outcome,
         )

@@ -1,9 +1,9 @@
-"""The commands that play an agent: `run`, and `export` for its states."""
+"""The commands that play an agent: `run`, `export` and `verify`."""
 
 from pathlib import Path
 from typing import Annotated
 
-from typer import Exit, Option
+from typer import Argument, Exit, Option
 
 from agents import find_game
 from bench.cli import shared
@@ -140,3 +140,46 @@ def export(
     with prepared(env, agent, settings, cache, weights, jobs) as (data, scheduler):
         write_whole(to, to_npz(data.exported(scheduler.cache, settings.states)))
     print(f"Wrote {settings.states} {settings.split} states of {game.name} to {to}.")
+
+
+def verify(
+    name: Annotated[str, Argument(help="A folder of results, or a name under results/.")],
+    explainers: Annotated[list[str], Option(help="The rows to check, as `run` takes them.")],
+    states: Annotated[int, Option(min=1, help="The least states of each metric to check.")] = 10,
+    env: Annotated[
+        list[str] | None, Option(help="Only these games. Give your own as for `run`.")
+    ] = None,
+    agent: Annotated[str | None, Option(help="Your own agent, if the results are of one.")] = None,
+    metrics: Annotated[list[str] | None, Option(help="Your own metrics, to check too.")] = None,
+    assignments: Annotated[
+        list[str] | None,
+        Option("--set", metavar="KEY=VALUE", help="An option that names a file, with its folder."),
+    ] = None,
+    out: shared.Out = Path(),
+    cache: shared.CacheFolder = None,
+    weights: shared.Weights = None,
+    jobs: shared.Jobs = None,
+) -> None:
+    """Compute a sample of stored scores again. Exits 1 if one is not what the code gives."""
+    from bench.arguments import Arguments
+    from bench.settings import comma_list
+
+    (results,) = shared.stored_results(out, name)
+    given = Arguments(
+        env=comma_list(shared.joined(env) or ""),
+        explainers=shared.joined(explainers),
+        agent=agent,
+        metrics=comma_list(shared.joined(metrics) or ""),
+        options=shared.options(assignments),
+        cache=cache,
+        weights=weights,
+        jobs=jobs,
+    )
+
+    import bench.verify
+
+    holds = True
+    for finding in bench.verify.verify(results, given, states):
+        print(*finding.lines(), sep="\n")
+        holds &= finding.holds
+    raise Exit(0 if holds else 1)

@@ -52,7 +52,7 @@ class Cache:
     def write(self, address: str, arrays: Arrays) -> None:
         payload = self.provenance.encode() + b"\n" + to_npz(arrays)
         try:
-            write_whole(self._path(address), _checksum(address, payload) + payload)
+            write_whole(self.path(address), _checksum(address, payload) + payload)
         except OSError as error:
             raise RunError(
                 f"Cannot write to the cache in {self.folder} ({error.strerror}). Make room, then "
@@ -71,7 +71,7 @@ class Cache:
 
     def provenance_of(self, job: Job) -> dict[str, Any]:
         """Return that of the run which computed a job, or {} if its file is gone or damaged."""
-        path = self._path(self.address(job))
+        path = self.path(self.address(job))
         with suppress(FileNotFoundError, ValueError), path.open("rb") as file:
             file.seek(CHECKSUM_BYTES)
             return json.loads(file.readline())
@@ -86,8 +86,11 @@ class Cache:
         for job in jobs:
             if isinstance(job, str) or self._has_foundations(job):
                 with suppress(OSError):  # It is not there, or it is another user's.
-                    path = self._path(self._address(job))
+                    path = self.path(self._address(job))
                     os.utime(path, ns=(time.time_ns(), path.stat().st_mtime_ns))
+
+    def path(self, address: str) -> Path:
+        return self.folder / "units" / address[:2] / address
 
     def files(self) -> list[Path]:
         """Return what this or an earlier release wrote for jobs, and nothing else."""
@@ -103,18 +106,15 @@ class Cache:
     def _address(self, job: Job | str) -> str:
         return job if isinstance(job, str) else self.address(job)
 
-    def _path(self, address: str) -> Path:
-        return self.folder / "units" / address[:2] / address
-
     def _has_foundations(self, job: Job) -> bool:
         """Tell whether the results that the job's address is bound to are there."""
         for need in job.unrepeatable_needs.values():
-            if not (self._has_foundations(need) and self._path(self.address(need)).exists()):
+            if not (self._has_foundations(need) and self.path(self.address(need)).exists()):
                 return False
         return True
 
     def _checksum(self, job: Job) -> str:
-        path = self._path(self.address(job))
+        path = self.path(self.address(job))
 
         def first_bytes() -> bytes | None:
             with suppress(FileNotFoundError), path.open("rb") as file:
@@ -125,7 +125,7 @@ class Cache:
 
     def _payload(self, address: str) -> bytes | None:
         try:
-            content = self._path(address).read_bytes()
+            content = self.path(address).read_bytes()
         except FileNotFoundError:
             return None
         checksum = content[:CHECKSUM_BYTES]

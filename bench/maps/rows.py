@@ -131,7 +131,10 @@ def _expand(item: Any) -> list[RequestedRow]:
 def _row(spec: Any, label: str = "") -> RequestedRow:
     spec = str(spec) if isinstance(spec, Path) else spec
     is_file_of_maps = isinstance(spec, str) and spec.lower().endswith((".npz", ".npy"))
-    source = ImportedMaps.open(spec) if is_file_of_maps else registry.find(spec)
+    if isinstance(spec, Entry | ImportedMaps):
+        source = spec
+    else:
+        source = ImportedMaps.open(spec) if is_file_of_maps else registry.find(spec)
     label = str(label or source.name)
     if label.lower() in SECTIONS:
         raise InputError(f"{label!r} is a section of the settings. Name the row, as in other=SPEC.")

@@ -23,6 +23,7 @@ DESCRIPTION = (
     "identity",
     "set_by_game",
     "citation",
+    "package",
 )
 """The fields of a record that all the seeds of a row share."""
 

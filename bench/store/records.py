@@ -134,6 +134,15 @@ class Timing(BaseModel):
     """The machine that made the fit, which is another if the fit came with the package."""
 
 
+class Package(BaseModel):
+    """The distribution that an installed plugin came in."""
+
+    name: str
+    version: str
+    url: str
+    """Where it was installed from, with the commit if that was a repository, or its home page."""
+
+
 class Provenance(BaseModel):
     """Where some work was done, and with what."""
 
@@ -206,6 +215,7 @@ class Record(BaseModel):
     """The digest of a learned explainer's weights."""
     agent: AgentScores
     citation: str = ""
+    package: Package | None = None
     provenance: Provenance
     lines: int = 0
     """How many lines the per-state table has."""

@@ -131,6 +131,8 @@ class Entry:
     source: Source
     group: str
     summary: str = ""
+    distribution: str = ""
+    """The name of the distribution that an installed one came in."""
 
     @property
     def built_in(self) -> bool:
@@ -150,7 +152,9 @@ def with_installed(kind: str, built_in: Iterable[Entry]) -> dict[str, Entry]:
                 f"Rename the entry point in {package}, or uninstall it."
             )
         source = InModule(point.module, point.attr or "")
-        found[name] = Entry(name, source, "installed", f"from {package}")
+        found[name] = Entry(
+            name, source, "installed", f"from {package}", package if point.dist else ""
+        )
     return found
 
 

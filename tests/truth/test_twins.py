@@ -146,7 +146,9 @@ def test_an_untrained_twin_certifies_nothing_and_the_report_says_why(cli):
 
 def test_an_agent_without_weights_is_skipped_with_the_reason(cli, plugins):
     flags = "--agent", f"{plugins}/simple.py:weightless_agent", "--metrics", "auc,truth"
-    assert "has no weights to train" in cli.run(f"{plugins}/simple.py:Average", *flags, status=1).out
+    assert (
+        "has no weights to train" in cli.run(f"{plugins}/simple.py:Average", *flags, status=1).out
+    )
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")

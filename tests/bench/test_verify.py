@@ -1,0 +1,93 @@
+import json
+
+import pandas as pd
+import pytest
+
+
+@pytest.fixture
+def verify(cli):
+    def call(rows, *more, cache=None):
+        places = "--cache", cache or cli.cache, "--jobs", 1
+        return cli("verify", cli.results(), "--explainers", rows, *places, *more)
+
+    return call
+
+
+def edit(path, column, change):
+    table = pd.read_csv(path)
+    table.assign(**{column: change(table[column])}).to_csv(path, index=False)
+
+
+def test_honest_rows_hold_with_their_stored_options_and_seeds(cli, verify, plugins):
+    rows = f"small=rise,{plugins}/simple.py:Unseeded"
+    cli.run(rows, "--seeds", "3,4", "--set", "small.masks=20", "--metrics", "auc,stability")
+    before = cli.per_state()
+    ran = verify(rows, "--states", 20)
+    assert ran.status == 0, ran.out + ran.err
+    # Two seeds of 12 states have 4 columns of fidelity and 6 of auc, and 10 states have stability.
+    assert ran.out.count(f"ok: {2 * 12 * (4 + 6) + 10} stored scores") == 2
+    assert cli.per_state() == before
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda scores: 0.99,
+        lambda scores: scores - 0.005,
+        lambda scores: scores.where(scores > 0.97),
+    ],
+    ids=["to 0.99", "by a little", "the low ones blanked"],
+)
+def test_edited_scores_fail(cli, verify, change):
+    cli.run("gradient", "--metrics", "auc")
+    edit(cli.results() / "toy/gradient.seed-any.csv", "insertion@0.25", change)
+    ran = verify("gradient")
+    assert ran.status == 1 and "insertion@0.25 differs" in ran.out
+    assert "deletion@0.25" not in ran.out
+
+
+def test_no_cached_map_is_trusted(cli, verify, monkeypatch):
+    cli.run("sarfa", "--metrics", "auc")
+    monkeypatch.setattr("explainers.methods.sarfa.Sarfa.explain", lambda self, state, _: -state)
+    assert verify("sarfa").status == 1
+
+
+def test_a_learned_row_needs_its_own_fit(cli, verify, plugins, tmp_path):
+    row = f"{plugins}/simple.py:Drifting"
+    cli.run(row, "--metrics", "auc")
+    assert verify(row).status == 0
+    ran = verify(row, cache=tmp_path)
+    assert ran.status == 1 and "whose fit is neither shipped nor cached" in ran.out
+
+
+def test_edited_scores_of_truth_fail(cli, verify):
+    cli.run("gradient", "--metrics", "real", "--set", "truth.states=6", env="seaquest")
+    assert verify("gradient").status == 0
+    edit(cli.results() / "seaquest/gradient.seed-any.csv", "real", lambda scores: scores * 0 + 1)
+    assert "real differs" in verify("gradient").out
+
+
+def test_a_row_that_is_not_there_is_bad_input(cli, verify):
+    cli.run("gradient", "--metrics", "auc")
+    ran = verify("sarfa")
+    assert ran.status == 2 and "no finished row called sarfa" in ran.err
+
+
+def test_a_record_names_the_package_of_an_installed_plugin(cli, tmp_path, monkeypatch):
+    (tmp_path / "extra_plugin.py").write_text(
+        "import explainers\nclass Mine(explainers.Explainer):\n def explain(self, s, a): return s"
+    )
+    info = tmp_path / "extra-1.2.dist-info"
+    info.mkdir()
+    (info / "METADATA").write_text("Name: extra\nVersion: 1.2")
+    (info / "entry_points.txt").write_text("[rl_saliency_bench.explainers]\nx = extra_plugin:Mine")
+    origin = {
+        "url": "https://example.org/a/extra.git",
+        "vcs_info": {"vcs": "git", "commit_id": "c0"},
+    }
+    (info / "direct_url.json").write_text(json.dumps(origin))
+    monkeypatch.syspath_prepend(tmp_path)
+    cli.run("x", "--metrics", "fidelity")
+    record = json.loads((cli.results() / "toy/x.seed-42.json").read_text())
+    url = "git+https://example.org/a/extra.git@c0"
+    assert record["package"] == {"name": "extra", "version": "1.2", "url": url}
