@@ -687,6 +687,11 @@ def _scores_line(plan: EnvPlan) -> str:
     own = significant(trace.score)
     at_random = significant(mean(trace.random_scores))
     line = f"{plan.name}: the agent scores {own}, and a random player {at_random}."
+    if typical := trace.typical_actions:
+        line += (
+            f" Its {len(typical.centres)} typical actions hold {typical.variance_share:.0%} of "
+            "the variance of its actions."
+        )
     source = plan.agent.source
     note = preprocessing_note(plan.agent.game, None if source is None else str(source))
     if trace.beats_random():
