@@ -11,6 +11,7 @@ from agents.contexts import Memory, is_recurrent
 from agents.errors import AgentError
 from agents.masks import raise_to_floor, uses_action_masks
 from agents.policies.networks import Network
+from explainers.errors import UnsupportedAgentError
 
 
 class UserPolicy(nn.Module):
@@ -52,9 +53,7 @@ class UserPolicy(nn.Module):
     def unfloored(self, states: Tensor, memory: Memory = None) -> tuple[Tensor, Memory]:
         """Return the outputs, in which a masked action may still be at −inf, and any memory."""
         if states.requires_grad and torch.is_grad_enabled() and not self.has_gradients:
-            raise AgentError(
-                "This explainer needs gradients, and the agent has none. Leave the explainer out."
-            )
+            raise UnsupportedAgentError("the agent has no gradients")
         if self.is_recurrent:
             outputs, memory = _pair(self.module(states.clone(), memory))
         else:

@@ -9,6 +9,7 @@ from torch import nn
 
 from agents import AgentError, load_agent
 from agents.policies.loading import agent_digest
+from explainers import UnsupportedAgentError
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 STATES = torch.rand(5, 2, 48, 48, generator=torch.Generator().manual_seed(1))
@@ -103,7 +104,7 @@ def test_a_module_declared_without_gradients_fails_only_those_who_ask_for_them()
     net.has_gradients = False
     policy = load_agent("toy", net)
     torch.testing.assert_close(policy(STATES), Net()(STATES))
-    with pytest.raises(AgentError, match="needs gradients"):
+    with pytest.raises(UnsupportedAgentError, match="no gradients"):
         policy(STATES.clone().requires_grad_())
 
 
