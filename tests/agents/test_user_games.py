@@ -116,7 +116,7 @@ def test_each_layout_of_an_image_becomes_channels_first(game_of, declared, seen)
     ("expression", "cause"),
     [
         ("gym.make('CartPole-v1')", "vector observations"),
-        ("gym.make('Pendulum-v1')", "continuous actions"),
+        ("gym.make('Pendulum-v1')", "vector observations"),
         ("Noise(7, 7, 3)", "sides of at least 8"),
         ("Noise(6, 24, 20, 3)", "at most 16 channels"),
         ("Noise(315, 320, 1)", "over the limit"),

@@ -1,0 +1,227 @@
+"""Whole runs on agents with continuous actions, a memory, or their game's masks."""
+
+import json
+import runpy
+from functools import cache
+from itertools import islice
+from pathlib import Path
+
+import imageio.v2 as imageio
+import numpy as np
+import pytest
+import torch
+
+import bench
+from agents import find_game
+from agents.play import from_trace, play
+from agents.references import to_float
+from bench.datasets.trace import SHIPPED, read_trace
+from bench.errors import InputError
+
+ROOT = Path(__file__).parents[2]
+FILE = ROOT / "tests/plugins/kinds.py"
+KINDS = runpy.run_path(str(FILE))
+AGENTS = {"remembering": "lamps", "masked": "masking", "driver": "steered"}
+"""Each agent's game."""
+SMALL = {"collect.train": 60, "collect.valid": 8, "collect.train_episodes": 1}
+"""A whole episode is for training, so a sample is at an episode's start."""
+
+
+def keywords(agent):
+    return {"env": f"{FILE}:{AGENTS[agent]}", "agent": f"{FILE}:{agent}"}
+
+
+def flags(agent, folder):
+    given = keywords(agent) | {"preset": "smoke", "cache": folder, "jobs": 1}
+    words = [f"--{name}={value}" for name, value in given.items()]
+    return words + [f"--set={name}={value}" for name, value in SMALL.items()]
+
+
+@pytest.fixture(scope="module")
+def run_of(shared_cache, tmp_path_factory):
+    @cache
+    def run(agent):
+        plugins = [f"{FILE}:{name}" for name in ("Outputs", "Careless", "Careful")]
+        return bench.evaluate(
+            **keywords(agent),
+            explainers=[*plugins, "visionmask", "occlusion"],
+            preset="smoke",
+            states=4,
+            metrics=["fidelity", "timing", "audit", "truth"],
+            options=SMALL | {"visionmask.steps": 2, "audit.states": 2},
+            name="kinds",
+            out=tmp_path_factory.mktemp("out"),
+            cache=shared_cache,
+            jobs=1,
+        )
+
+    return run
+
+
+def trace_of(results):
+    (path,) = results.folder.glob("*/testset.json")
+    return read_trace(path)
+
+
+def record_of(results, label):
+    (path,) = results.folder.glob(f"*/{label}.seed-*.json")
+    return json.loads(path.read_bytes())
+
+
+@torch.no_grad()
+def logits_in_play(agent, trace, number):
+    """Replay a test state's episode to the user's own module, as far as that state."""
+    place, index = trace.order("test")[number]
+    episode = trace.episodes_of("test")[place]
+    module = KINDS[agent]()
+    steps = play(find_game(keywords(agent)["env"]), from_trace(episode.played), episode.seed)
+    memory = None
+    for step in islice(steps, episode.steps[index] + 1):
+        state = to_float(step.state)[None]
+        if agent == "remembering":
+            (outputs,), memory = module(state, memory)
+        else:
+            (outputs,) = module(state)
+    if agent == "masked":
+        return np.where(step.legal, outputs, -1e8)
+    if agent == "driver":
+        assert np.array_equal(step.action, outputs)
+        typical = trace.typical_actions
+        offsets = (outputs.numpy() - np.array(typical.centres)) / [1, 5]
+        return -(offsets**2).sum(1) / (2 * typical.sigma**2)
+    return outputs.numpy()
+
+
+@pytest.mark.parametrize("agent", AGENTS)
+def test_labels_maps_and_scores_are_those_of_the_agent_in_play(run_of, shared_cache, agent):
+    results = run_of(agent)
+    trace = trace_of(results)
+    data = bench.load_states(**keywords(agent), preset="smoke", options=SMALL, cache=shared_cache)
+    scores = results.per_state().query("explainer == 'outputs'").set_index("state")
+    for number, saliency in enumerate(results.maps("outputs")):
+        expected = logits_in_play(agent, trace, number)
+        close = {"rtol": 1e-4, "atol": 1e-4}
+        np.testing.assert_allclose(saliency[0, : len(expected)], expected, **close)
+        assert scores.action[number] == expected.argmax()
+        confidence = torch.tensor(expected).softmax(0).max().item()
+        assert scores.confidence[number] == pytest.approx(confidence, abs=1e-4)
+        state = data.states[[number]]
+        np.testing.assert_allclose(data.policy(number)(state)[0], expected, **close)
+        restored = results.explainer("occlusion", state=number)
+        np.testing.assert_allclose(restored.policy(state)[0], expected, **close)
+
+
+@pytest.mark.parametrize("agent", AGENTS)
+def test_real_questions_are_put_to_the_agent_in_play(run_of, shared_cache, agent):
+    trace = trace_of(run_of(agent))
+    given = {"preset": "smoke", "options": SMALL, "cache": shared_cache}
+    questions = bench.load_questions(rule="object", **keywords(agent), **given)
+    assert len(questions) == 4
+    for question in questions:
+        expected = logits_in_play(agent, trace, question.number)[question.agents_action]
+        asked = question.policy(question.state[None])[0, question.action]
+        assert asked.item() == pytest.approx(expected, rel=1e-4, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("agent", "needed"), [("remembering", "memory"), ("masked", "legal actions")]
+)
+def test_a_fit_that_ignores_the_context_is_skipped_and_its_cure_works(run_of, agent, needed):
+    results = run_of(agent)
+    careless = record_of(results, "careless")
+    assert careless["status"] == "skipped"
+    assert needed in careless["reason"] and "self.in_context" in careless["reason"]
+    assert len(results.problems) == 1
+    assert (results.maps("careful") == 1).all()
+    for label in ("careful", "visionmask"):
+        record = record_of(results, label)
+        assert (record["status"], record["failures"]) == ("ok", {})
+    with pytest.raises(InputError, match="state=0"):
+        results.explainer("occlusion")
+
+
+@pytest.mark.parametrize(
+    ("agent", "reason"), [("remembering", "memory"), ("masked", "masks"), ("driver", "continuous")]
+)
+def test_twins_are_skipped_with_the_reason(run_of, agent, reason):
+    rules = record_of(run_of(agent), "occlusion")["measurements"]["truth"]["details"]["rules"]
+    assert rules and all(reason in rule["skipped"] for rule in rules.values())
+
+
+def test_only_a_test_set_with_continuous_actions_is_of_format_2(run_of):
+    assert run_of("driver").problems == []
+    continuous = trace_of(run_of("driver"))
+    assert continuous.format == 2 and len(continuous.action_names) == 8
+    recurrent = trace_of(run_of("remembering"))
+    assert recurrent.format == 1
+    assert "typical" not in recurrent.to_json() and "dimensions" not in recurrent.to_json()
+    shipped = SHIPPED / "seaquest-smoke.json"
+    assert read_trace(shipped).to_json() == shipped.read_text()
+
+
+def test_the_number_of_typical_actions_matters_only_to_continuous_ones(shared_cache):
+    given = {"preset": "smoke", "cache": shared_cache}
+    three = {"collect.typical_actions": 3}
+    data = bench.load_states(**keywords("driver"), options=SMALL | three, **given)
+    assert data.policy(0)(data.states).shape == (12, 3)
+    usual = read_trace(SHIPPED / "seaquest-smoke.json")
+    assert usual.was_collected_under(usual.collect.model_copy(update={"typical_actions": 3}))
+
+
+def test_a_memory_is_recomputed_from_a_stored_test_set_alone(run_of, tmp_path):
+    first = run_of("remembering")
+    again = bench.evaluate(
+        **keywords("remembering"),
+        explainers={"again": f"{FILE}:Outputs"},
+        preset="smoke",
+        states=4,
+        metrics=["fidelity"],
+        options=SMALL,
+        name="kinds",
+        out=first.folder.parents[1],
+        cache=tmp_path,
+        jobs=1,
+    )
+    assert np.array_equal(again.maps("again"), first.maps("outputs"))
+
+
+@pytest.mark.parametrize("agent", ["remembering", "driver"])
+def test_a_state_and_a_video_are_drawn(cli, run_of, agent):
+    trace = trace_of(run_of(agent))
+    given = *flags(agent, cli.cache), "--explainers", "occlusion", "--out", cli.folder
+    taken = trace.action_names[logits_in_play(agent, trace, 3).argmax()]
+    assert f"(the agent takes {taken})" in cli("explain", *given, "--state", 3).out
+    video = cli.folder / "video.gif"
+    ran = cli("explain", *given, "--episode", "--start", 55, "--to", video)
+    assert ran.status == 0, ran.err
+    assert len(imageio.mimread(video)) == 3
+
+
+def test_an_export_holds_each_states_memory(cli):
+    cli("export", *flags("remembering", cli.cache), "--to", cli.folder / "states.npz")
+    export = np.load(cli.folder / "states.npz")
+    data = bench.load_states(
+        **keywords("remembering"), preset="smoke", options=SMALL, cache=cli.cache
+    )
+    assert export["memory_1"][:, 0].tolist() == data.steps.tolist()  # The agent counts its steps.
+    assert export["has_memory"].tolist() == (data.steps > 0).tolist()
+
+
+def test_check_takes_the_agent_that_a_method_is_made_for(cli):
+    example = f"{ROOT}/docs/examples/own_attention.py:OwnAttention"
+    on_toy = cli("check", example)
+    assert on_toy.status == 1 and "Check it with another agent" in on_toy.out
+    assert cli("check", example, "--agent", f"{FILE}:remembering").status == 0
+    continuous = "--env", f"{FILE}:steered", "--agent", f"{FILE}:driver"
+    assert cli("check", "gradient", *continuous).status == 0
+
+
+def test_check_names_the_line_of_a_metric_that_raises(cli):
+    (cli.folder / "mine.py").write_text(
+        "from bench.metrics import Metric\n"
+        "class Mine(Metric):\n"
+        "    columns = {'mine': 'higher'}\n"
+        "    def measure(self, case):\n"
+        "        return {'mine': 1 / 0}\n"
+    )
+    assert "at mine.py:5" in cli("check", f"{cli.folder}/mine.py:Mine").out
