@@ -22,8 +22,10 @@ from bench.maps.spec import specify
 from bench.maps.trial import Trial, explain_each
 from bench.metrics import Case
 from bench.metrics.ranking import soft_mask
+from bench.metrics.truth import Answer, explain_questions
 from bench.pictures.video import compose
 from bench.settings import Options, Settings
+from bench.truth.questions import RuleQuestions
 from explainers.maps import as_map
 
 
@@ -48,6 +50,8 @@ class MapViewer:
     data: Dataset
     trials: list[Trial]
     scheduler: Scheduler
+    settings: Settings
+    device: str
 
     @classmethod
     def of(
@@ -75,7 +79,7 @@ class MapViewer:
             if trial.fit and fingerprinter.has_stale_fit([trial.fit]):
                 spec = fingerprinter.with_recomputed(spec, afresh=True, stored=[])
             trials.append(replace(trial, spec=spec))
-        return cls(data, trials, scheduler)
+        return cls(data, trials, scheduler, settings, device)
 
     @property
     def action_names(self) -> list[str]:
@@ -120,6 +124,36 @@ class MapViewer:
                 trial.spec,
                 trial.device,
             )
+
+    def answers(self, rule: str, index: int) -> list[Answer]:
+        """Return each explainer's answer to one question of a rule of truth, in their order."""
+        cache, game = self.scheduler.cache, self.data.agent.game.name
+        trials = self._callable_trials()
+        asked = RuleQuestions.of(rule, self.data, self.settings, self.device)
+        self.scheduler.run(asked.needs, f"{game} {asked.rule}")
+        if reason := asked.facts(cache, 0)["skipped"]:
+            raise InputError(f"The rule {asked.rule} has no questions on {game}: {reason}.")
+        questions = asked.questions(cache, range(self.settings.truth.states))
+        if not 0 <= index < len(questions):
+            raise InputError(
+                f"The questions of {asked.rule} run from 0 to {len(questions) - 1}, not {index}. "
+                "For more, raise truth.states."
+            )
+
+        place = index // len(asked.questions(cache, range(1)))
+        answers = []
+        for trial in trials:
+            jobs = explain_questions(trial, asked, range(place, place + 1))
+            jobs = [job for job in jobs if index in (each.index for each in job.asked(cache))]
+            self._compute(jobs)
+            found = [each for each in jobs[0].answers(cache) if each.question.index == index]
+            if not found:
+                raise InputError(
+                    f"{trial.spec.label} gives no map for each frame, which the rule {asked.rule} "
+                    "needs. Leave it out, or set its option frames=true if it has one."
+                )
+            answers += found
+        return answers
 
     def film(
         self, number: int, steps: range, action: int | None
