@@ -145,6 +145,7 @@ class Results:
         rows: Names = None,
         env: str | None = None,
         states: str | Iterable[int] | None = None,
+        rules: Names = None,
         titles: Mapping[str, str] | None = None,
         width: str = "column",
     ) -> "Figure":
@@ -156,6 +157,7 @@ class Results:
             rows=rows,
             env=env,
             states=states,
+            rules=rules,
             titles=titles or {},
             width=width,
         )
