@@ -18,7 +18,10 @@ def explain(
     explainers: Annotated[
         list[str] | None, Option(help="As for `run`; by default, visionmask.")
     ] = None,
-    state: Annotated[int, Option(help="Its place in the test set, from 0.")] = 0,
+    state: Annotated[int, Option(help="Its place in the test set, or in the rule, from 0.")] = 0,
+    rule: Annotated[
+        str | None, Option(help="Draw a question of truth under this rule, such as either.")
+    ] = None,
     action: Annotated[str | None, Option(help="A name or number; by default, the agent's.")] = None,
     remove: Annotated[
         list[str] | None, Option(help="An object's number, or a rectangle X0,Y0,X1,Y1.")
@@ -39,7 +42,7 @@ def explain(
     jobs: shared.Jobs = None,
     device: shared.Device = "cpu",
 ) -> None:
-    """Draw one state with its counterfactuals, or one episode as a video."""
+    """Draw one state with its counterfactuals, one question of truth, or one episode as a video."""
     game = find_game(env)
     if objects not in ("connected", "sam"):
         raise unknown("source of objects", objects, ["connected", "sam"])
@@ -47,7 +50,17 @@ def explain(
         raise InputError(f"{number} stands alone. Write --state {number} or --episode {number}.")
     if episode and (remove or objects == "sam"):
         raise InputError("--remove and --objects are for one state. Leave them out of a video.")
+    if rule is not None and (episode or remove or action is not None or objects == "sam"):
+        raise InputError(
+            "A question of truth has its own state and action. With --rule, leave out --episode, "
+            "--action, --remove and --objects."
+        )
     name = f"episode-{number or 0}.gif" if episode else f"state-{state}.png"
+    if rule is not None:
+        from bench.truth.questions import rule_named
+
+        rule = rule_named(rule)
+        name = f"{rule}-{state}.png"
     kinds = (".gif", ".mp4") if episode else (".png", ".pdf")
     to = shared.target_file(to or out / f"{game.name}-{name}", *kinds)
 
@@ -56,6 +69,8 @@ def explain(
     from bench.datasets.preparing import prepared
     from bench.maps.rows import requested_rows
     from bench.pictures.counterfactuals import write_counterfactuals
+    from bench.pictures.frames import write_frames
+    from bench.pictures.questions import write_question
     from bench.pictures.sam import Sam
     from bench.pictures.video import write_video
     from bench.pictures.viewer import MapViewer
@@ -66,7 +81,7 @@ def explain(
     device = require_device(device)
     assigned = grouped(shared.options(assignments), ["sam", *(row.name for row in rows)])
     settings = resolve_settings(preset, assigned, reference=reference, split="test")
-    if not 0 <= state < settings.collect.test:
+    if rule is None and not 0 <= state < settings.collect.test:
         raise InputError(f"States run from 0 to {settings.collect.test - 1}, not {state}.")
     sam = Sam(resolve_options(Sam, assigned.get("sam", {})), device) if objects == "sam" else None
 
@@ -77,6 +92,11 @@ def explain(
             steps = range(start, start + frames * every, every)
             count, film = viewer.film(number or 0, steps, asked)
             write_video(track(film, "drawing", count, console=scheduler.console), to, every)
+        elif rule is not None:
+            print(*write_question(viewer, rule, state, to), sep="\n")
         else:
             print(*write_counterfactuals(viewer, state, asked, remove or [], sam, to), sep="\n")
+            beside = to.with_stem(f"{to.stem}-frames")
+            if write_frames(list(viewer.cases(state, asked)), beside):
+                print(f"Wrote {beside}")
     print(f"Wrote {to}")

@@ -21,7 +21,7 @@ def table(
     to: Annotated[Path, Option(help="A .tex, .csv or .md file.")],
     rows: Rows = None,
     columns: Annotated[
-        list[str] | None, Option(help="Scores, as in accuracy,insertion@0.25.")
+        list[str] | None, Option(help="Scores, as in truth,accuracy,insertion@0.25.")
     ] = None,
     env: Annotated[list[str] | None, Option(help="Games, with commas; by default, all.")] = None,
     titles: Titles = None,
@@ -62,13 +62,20 @@ def table(
 def figure(
     name: Name,
     kind: Annotated[
-        str, Argument(help="maps, curves, cost, truth, worst, reference, state-curves, confusion.")
+        str,
+        Argument(
+            help="answer, maps, curves, cost, truth, questions, worst, reference, state-curves or "
+            "confusion."
+        ),
     ],
     to: Annotated[Path, Option(help="A .pdf, .png or .svg file.")],
     rows: Rows = None,
     env: Annotated[str | None, Option(help="The game, if there are several.")] = None,
     states: Annotated[
         list[str] | None, Option(help="For `maps`: which of the stored states.")
+    ] = None,
+    rules: Annotated[
+        list[str] | None, Option(help="For `questions` and `truth`: which rules, with commas.")
     ] = None,
     titles: Titles = None,
     width: Width = "column",
@@ -88,6 +95,7 @@ def figure(
         rows=shared.joined(rows),
         env=env,
         states=shared.joined(states),
+        rules=shared.joined(rules),
         titles=renamed,
         width=width,
     )

@@ -58,6 +58,7 @@ def _tables(boards: list[EnvLeaderboard]) -> Iterator[tuple[str, str]]:
         yield f"{table}.tex", stock_table(table, having) if having else ""
     yield "summary.csv", to_csv(dataframes.summary_frame(envs))
     yield "validity.csv", to_csv(dataframes.validity_frame(envs))
+    yield "truth_agreement.csv", to_csv(dataframes.agreement_frame(envs))
     yield "references.csv", to_csv(dataframes.reference_frame(envs))
     yield "rankings.csv", to_csv(dataframes.ranking_frame(envs))
     yield "comparisons.csv", to_csv(dataframes.comparison_frame(envs))

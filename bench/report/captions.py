@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from bench.report import wording
-from bench.report.cells import SYMBOLS, Spread, Table, machine_letters
+from bench.report.cells import FIT, SYMBOLS, Spread, Table, machine_letters
 from bench.statistics.estimates import MIN_EPISODES
 from bench.statistics.leaderboard import Caution
 from bench.statistics.scores import EnvScores
@@ -75,8 +75,15 @@ def timing(table: Table) -> list[str]:
     found = [f"Timed on {'; '.join(sorted(machines))}."]
     if letters:
         found.append("Seconds from different machines do not compare; queries do.")
-    precisions = {row.label: row.record.identity.explainer.precision for row in rows}
     titles = {row.label: row.title for row in table.rows}
+    if any(column.name == FIT for column in table.columns):
+        fitted: dict[str, dict[str, str]] = {}
+        for row in rows:
+            if machine := wording.other_fit_machine(row.timing):
+                fitted.setdefault(machine, {})[row.label] = titles[row.label]
+        for machine, names in fitted.items():
+            found.append(f"The fit of {wording.listed(names.values())} was timed on {machine}.")
+    precisions = {row.label: row.record.identity.explainer.precision for row in rows}
     for precision in sorted(set(precisions.values()) - {"float32"}):
         users = (titles[label] for label, own in precisions.items() if own == precision)
         found.append(f"{wording.listed(users, MOST_NOTES)} queried the policy in {precision}.")
@@ -108,10 +115,9 @@ def problems(envs: list[EnvScores]) -> list[str]:
 
 def skipped_rules(env: EnvScores) -> list[str]:
     """Return a sentence for each rule of truth that was skipped on an env."""
-    rules = env.details("truth").get("rules", {})
     return [
         f"On {env.title}, the rule “{rule}” was skipped: {_brief(about['skipped'])}"
-        for rule, about in rules.items()
+        for rule, about in env.rules.items()
         if about["skipped"]
     ]
 
@@ -188,8 +194,6 @@ def _bold(table: Table) -> Iterator[str]:
             "Bold marks the best explainer and those not distinguishable from it (paired test, "
             "Holm-corrected, 5% level)."
         )
-    if any(cell.cautions for cell in table.cells):
-        yield "The best unmarked scores are bold too; if all are marked, none is."
     if any(cell.bold and cell.column.aggregate == "timing" for cell in table.cells):
         yield "The lowest cost is bold without a test."
 

@@ -10,9 +10,11 @@ from typing import Literal
 from bench.report import wording
 from bench.statistics.leaderboard import Caution, Leaderboard
 from bench.statistics.scores import EnvScores, Summary
-from bench.store.columns import Column
+from bench.statistics.truth import by_truth
+from bench.store.columns import Column, headlines
 
 Spread = Literal["ci", "std", "none"]
+FIT = "fit_seconds"
 SYMBOLS: dict[Caution, str] = {"controls": "†", "steering": "‡", "overshoot": "§", "partial": "¶"}
 
 
@@ -98,30 +100,32 @@ def build_table(
     """Build a table with one block for each leaderboard.
 
     With `labels`, it has only those rows, in that order, and bold is worked out among them.
-    `titles` rename rows, columns and envs.
+    Otherwise a table of truth is sorted by it. `titles` rename rows, columns and envs.
     """
     titles = titles or {}
     known = {name: column for board in boards for name, column in board.columns.items()}
+    titles = {name: h.terminal_title for name, h in headlines(known, "truth").items()} | {**titles}
     columns = [
         known[name].model_copy(update={"title": titles.get(name, known[name].title)})
         for name in column_names
     ]
+    has_truth = any(column.table == "truth" for column in columns)
     row_titles = {label: title for each in boards for label, title in each.titles.items()}
     controls = {label for board in boards for label in board.controls}
     letters = machine_letters([env for board in boards for env in board.envs])
 
     blocks = []
     for board in boards:
-        bold = {name: board.bold(name, labels) for name in column_names}
+        bold = {name: board.leaders(name, labels) for name in column_names}
         rows = []
-        for label in labels or board.labels:
+        for label in labels or (by_truth(board) if has_truth else board.labels):
             cells = [
                 Cell(
                     column,
                     board.summary(label, column.name),
                     bold=label in bold[column.name],
                     cautions=tuple(board.cautions(label, column.name)),
-                    machine=_machine(board, label, letters) if column.in_seconds else "",
+                    machine=_machine(board, label, column, letters),
                 )
                 for column in columns
             ]
@@ -137,6 +141,13 @@ def machine_letters(envs: list[EnvScores]) -> dict[str, str]:
     return dict(zip(machines, cycle(ascii_lowercase))) if len(machines) > 1 else {}
 
 
-def _machine(board: Leaderboard, label: str, letters: dict[str, str]) -> str:
-    timings = [env.row(label).timing for env in board.envs if label in env.titles]
-    return "".join(sorted({letters.get(timing.hardware, "") for timing in timings if timing}))
+def _machine(board: Leaderboard, label: str, column: Column, letters: dict[str, str]) -> str:
+    """Return the letters of the machines behind a time. The caption names that of a shipped fit."""
+    if not column.in_seconds:
+        return ""
+    found = set()
+    for env in board.envs:
+        timing = env.row(label).timing if label in env.titles else None
+        if timing and not (column.name == FIT and wording.other_fit_machine(timing)):
+            found.add(letters.get(timing.hardware, ""))
+    return "".join(sorted(found))

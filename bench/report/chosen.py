@@ -9,7 +9,7 @@ import pandas as pd
 
 from bench.errors import InputError, unknown
 from bench.files import write_whole
-from bench.report import captions, latex
+from bench.report import captions, latex, overview
 from bench.report.cells import Cell, Spread, Table, build_table, heading
 from bench.report.dataframes import to_csv
 from bench.report.typesetting import WIDTHS
@@ -18,7 +18,7 @@ from bench.settings import as_list
 from bench.statistics.leaderboard import Leaderboard
 from bench.statistics.pooled import PooledLeaderboard
 from bench.statistics.scores import EnvScores
-from bench.store.columns import headlines
+from bench.statistics.truth import TRUTH
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -48,9 +48,9 @@ def write_table(
     envs = _chosen_envs(envs, env)
     whole = PooledLeaderboard(envs)
     boards: Sequence[Leaderboard] = [whole] if pooled else whole.boards
-    column_titles = {name: column.title for name, column in whole.columns.items()}
+    column_titles = _column_titles(whole)
     labels = _chosen("row", rows, whole.titles)
-    column_names = _chosen("column", columns, column_titles) or _usual_columns(whole)
+    column_names = _chosen_columns(whole, columns)
     stored_titles = whole.titles | column_titles | {board.name: board.title for board in boards}
     titles = _by_name(titles, stored_titles)
     latex_titles = _by_name(latex_titles, stored_titles)
@@ -78,9 +78,23 @@ def write_table(
     )
 
 
-def _usual_columns(board: Leaderboard) -> list[str]:
-    """Name the columns of a table for which none were chosen."""
-    return list(headlines(board.columns, "truth", "study")) or list(board.columns)[:3]
+def _column_titles(board: Leaderboard) -> dict[str, str]:
+    titles = {name: column.title for name, column in board.columns.items()}
+    return titles | {name: h.terminal_title for name, h in board.headlines("truth").items()}
+
+
+def _chosen_columns(board: Leaderboard, given: Names) -> list[str]:
+    """Name the columns that `given` means, or the usual ones. `truth` stands for both tests."""
+    names = []
+    for name in _chosen("column", given, {TRUTH: TRUTH} | _column_titles(board)):
+        if name in board.columns:
+            names.append(name)
+        elif board.headlines("truth"):
+            names += board.headlines("truth")
+        else:
+            raise InputError(overview.missing_truth(board))
+    usual = list(board.headlines("truth", "study")) or list(board.columns)[:3]
+    return list(dict.fromkeys(names)) or usual
 
 
 def draw_figure(
@@ -91,6 +105,7 @@ def draw_figure(
     rows: Names,
     env: str | None,
     states: str | Iterable[int] | None,
+    rules: Names,
     titles: Mapping[str, str],
     width: str,
 ) -> "Figure":
@@ -115,8 +130,12 @@ def draw_figure(
     numbers = _state_numbers(states)
     if numbers and kind != "maps":
         raise InputError("--states is for the figure `maps`. Leave it out.")
+    rule_names = [str(rule).strip().lower() for rule in as_list(rules)] if rules else []
+    if rule_names and kind not in ("questions", "truth"):
+        raise InputError("--rules is for the figures `questions` and `truth`. Leave it out.")
+    view = View(scores, width, _by_name(titles, scores.titles), numbers, rule_names)
     with styled():
-        figure = FIGURES[kind].draw(View(scores, width, _by_name(titles, scores.titles), numbers))
+        figure = FIGURES[kind].draw(view)
         if figure is None:
             first = scores.rows[0]
             raise InputError(

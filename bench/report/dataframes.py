@@ -11,7 +11,9 @@ from bench.statistics.leaderboard import Comparison, EnvLeaderboard
 from bench.statistics.pooled import PooledLeaderboard
 from bench.statistics.rankings import kendall_tau, reference_rankings, signed_means
 from bench.statistics.scores import EnvScores, Summary
+from bench.statistics.truth import agreement_of_tests
 from bench.store.columns import TABLES
+from bench.store.roles import PLANTED, REAL, ROLES
 
 SCORE_COLUMNS = ["env", "explainer", "metric", *(field.name for field in fields(Summary))]
 COMPARISON_COLUMNS = ["env", "metric", *(field.name for field in fields(Comparison))]
@@ -71,29 +73,47 @@ def summary_frame(envs: list[EnvScores]) -> pd.DataFrame:
 
 
 def validity_frame(envs: list[EnvScores]) -> pd.DataFrame:
-    """List how well each column orders the rows as the truth does. τ is positive if it does."""
+    """List how well each ordinary score orders the rows as truth does. τ is positive if it does.
+
+    The planted test is compared with the score on its own marked states, and the real test with
+    the score on the real agent.
+    """
     lines = []
     for board in map(EnvLeaderboard, envs):
-        truth_names = list(board.headlines("truth"))
-        truth = signed_means(board, truth_names[0], board.labels) if truth_names else {}
-        for column_name in filter(board.has, board.column_names("validity")):
-            scores = signed_means(board, column_name, board.labels)
-            means = [
-                board.summary(label, column_name).mean for label in signed_means(board, column_name)
-            ]
-            control = board.best(board.controls, column_name) or ""
+        planted = signed_means(board, PLANTED, board.labels)
+        real = signed_means(board, REAL, board.labels)
+        for name in (name for name, role in ROLES.items() if role.judged):
+            marked_name = f"marked/{name}"
+            marked = signed_means(board, marked_name, board.labels)
+            ordinary = signed_means(board, name, board.labels)
+            if not (marked or (ordinary and real)):
+                continue
+            explainers = signed_means(board, marked_name)
+            means = [board.summary(label, marked_name).mean for label in explainers]
+            control = board.best(board.controls, marked_name) or ""
             lines.append(
                 {
                     "env": board.name,
-                    "metric": board.columns[column_name].base_name,
-                    "kendall_tau": kendall_tau(scores, truth),
-                    "rows": len(scores.keys() & truth.keys()),
+                    "metric": name,
+                    "kendall_tau": kendall_tau(marked, planted),
+                    "kendall_tau_real": kendall_tau(ordinary, real),
+                    "rows": len(marked.keys() & planted.keys() or ordinary.keys() & real.keys()),
                     "best_control": control,
-                    "best_control_mean": board.summary(control, column_name).mean,
+                    "best_control_mean": board.summary(control, marked_name).mean,
                     "explainers_min": min(means, default=math.nan),
                     "explainers_max": max(means, default=math.nan),
                 }
             )
+    return pd.DataFrame(lines)
+
+
+def agreement_frame(envs: list[EnvScores]) -> pd.DataFrame:
+    """List how well the two tests of truth agree on each env, and on the mean of several."""
+    pooled = PooledLeaderboard(envs)
+    lines = []
+    for board in [*pooled.boards, pooled] if len(envs) > 1 else pooled.boards:
+        if agreement := agreement_of_tests(board):
+            lines.append({"env": board.name} | vars(agreement))
     return pd.DataFrame(lines)
 
 
@@ -126,14 +146,14 @@ def ranking_frame(envs: list[EnvScores]) -> pd.DataFrame:
 
 
 def hardware_frame(envs: list[EnvScores]) -> pd.DataFrame:
-    """List where each row was timed."""
+    """List where each row was timed, and where a learned one was fitted."""
     lines = [
-        (env.name, row.label, row.timing.hardware, row.timing.threads)
+        (env.name, row.label, row.timing.hardware, row.timing.threads, row.timing.fit_hardware)
         for env in envs
         for row in env.rows
         if row.timing
     ]
-    return pd.DataFrame(lines, columns=["env", "explainer", "hardware", "threads"])
+    return pd.DataFrame(lines, columns=["env", "explainer", "hardware", "threads", "fit_hardware"])
 
 
 def to_csv(frame: pd.DataFrame) -> str:

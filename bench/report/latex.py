@@ -22,6 +22,7 @@ from bench.statistics.leaderboard import EnvLeaderboard
 from bench.statistics.pooled import PooledLeaderboard
 from bench.statistics.scores import EnvScores
 from bench.store.columns import Column
+from bench.store.roles import PLANTED, REAL
 
 BOLD_WIDTH = 1.16
 """Bold text is this many times as wide as plain text."""
@@ -35,7 +36,10 @@ def stock_table(name: str, boards: list[EnvLeaderboard]) -> str:
 
     The study's Tables 2 and 5 have the explainers in columns, and its Table 3 has them in rows.
     """
-    table = build_table(boards, _stock_columns(name, boards))
+    column_names = _stock_columns(name, boards)
+    if not column_names:
+        return ""
+    table = build_table(boards, column_names)
     if name in ("fidelity", "timing"):
         grids = [_explainers_in_columns(table)]
     else:
@@ -51,6 +55,8 @@ def _stock_columns(table: str, boards: list[EnvLeaderboard]) -> list[str]:
     if table == "truth":
         kinds = [name.partition("@")[0] for name in names]
         names.sort(key=lambda name: (kinds.index(name.partition("@")[0]), "@" in name))
+        names.sort(key=lambda name: name.startswith("localization"))
+        names.sort(key=lambda name: name not in (PLANTED, REAL))
     if table == "auc":
         names.sort(key=_fraction_then_kind)
     return names
@@ -133,7 +139,10 @@ def _grouped(column: Column, table: str) -> tuple[str, str]:
     if table == "auc":
         return part, f"{kind[:3]} {arrow}"
     if table == "truth":
-        return f"{kind.capitalize()} {arrow}", part or "all rules"
+        if column.name in (PLANTED, REAL):
+            return f"Truth {arrow}", column.title
+        group = "planted" if kind == PLANTED else kind
+        return f"{group.capitalize()} {arrow}", part or "all rules"
     return "", heading(column)
 
 
@@ -193,11 +202,14 @@ def study_tables(envs: list[EnvScores], findings: list[claims.Finding]) -> str:
             head = ("Env", "Metric", *(env.titles[label] for label in study.EXPLAINERS))
             body = [(env.title if texts is grid[0] else "", *texts) for texts in grid]
             beside += across_pages(_text_grid(head, body))
-    outcomes = _text_grid(claims.HEADINGS, [finding.texts(envs) for finding in findings])
     sizes = f" Here n = {envs[0].record.identity.conditions.states:,} test states per game."
+    outcomes = [
+        _text_grid(*claims.tally(envs, findings)),
+        _text_grid(*claims.table(envs, findings)),
+    ]
     return document(
         floats("paper", beside, study.ABOUT + sizes) if beside else [],
-        floats("claims", [outcomes], claims.ABOUT + sizes),
+        floats("claims", outcomes, claims.ABOUT + sizes),
     )
 
 
@@ -205,6 +217,6 @@ def _text_grid(head: tuple[str, ...], body: list[tuple[str, ...]]) -> Grid:
     """Lay out a table of plain text, whose first two columns hold names."""
     lines = []
     for texts in body:
-        lines.append(Line([tex.box(text, 10) for text in texts]))
-    headings = [tex.box(text) for text in head]
+        lines.append(Line([tex.box(text, 12) for text in texts]))
+    headings = [tex.box(text, 10) for text in head]
     return Grid(headings, lines, name_columns=2, groups=[""] * (len(head) - 2))

@@ -1,210 +1,203 @@
 """The overview answers "which explainer?" in a few sentences that are made from the scores."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import combinations
 
 from bench.report import wording
-from bench.report.dataframes import validity_frame
-from bench.report.verdicts import faults, verdicts
+from bench.report.verdicts import summarise_verdicts
 from bench.statistics.leaderboard import EnvLeaderboard, Leaderboard
-from bench.statistics.rankings import (
-    kendall_tau,
-    mean_of_defined,
-    reference_rankings,
-    signed_means,
-)
-from bench.store.columns import with_roles
-from bench.store.roles import HeadlineKind
+from bench.statistics.rankings import kendall_tau, mean_of_defined, reference_rankings, signed_means
+from bench.statistics.truth import TRUTH, TruthLeaderboard, agreement_of_tests
+from bench.store.columns import Column, with_roles
+from bench.store.roles import PLANTED, REAL, RIGHT
 
-NO_TRUTH = "Ground truth was not measured. To see which explainer is right, add --metrics truth."
+NO_TRUTH = (
+    "Ground truth was not measured. To see which explainer is right, add --metrics real, or "
+    "--metrics truth for both tests."
+)
 MOST_NAMES = 4
 
 
 @dataclass(frozen=True)
-class VerdictSummary:
-    """This class says how a method fared in the tests of all the envs."""
+class Groups:
+    """The tested explainers fall into three groups, each with its best first."""
 
-    words: list[str]
-    """Each fault has a few words, which say where it was found if there are several envs."""
-    passed: int
-    unclear: int
-
-    @property
-    def tested(self) -> bool:
-        return bool(self.words or self.passed or self.unclear)
-
-    @property
-    def text(self) -> str:
-        if self.words:
-            return ", ".join(self.words)
-        if not self.tested:
-            return "not tested"
-        return f"none ({self.unclear} unclear)" if self.unclear else "none"
+    right: list[str]
+    """These fail no test, and their truth is clearly above the threshold `RIGHT`."""
+    unclear: list[str]
+    failing: list[str]
 
 
-def summarise_verdicts(board: Leaderboard, label: str) -> VerdictSummary:
-    """Gather one row's verdicts from every env of a leaderboard."""
-    where: dict[str, list[str]] = {}
-    outcomes = []
-    for env_board in map(EnvLeaderboard, board.envs):
-        outcomes += [verdict.outcome for verdict in verdicts(env_board, label)]
-        for fault in faults(env_board, label):
-            where.setdefault(fault, []).append(env_board.title)
-    words = []
-    for fault, titles in where.items():
-        place = titles[0] if len(titles) == 1 else f"{len(titles)} of {len(board.envs)}"
-        words.append(f"{fault} ({place})" if len(board.envs) > 1 else fault)
-    return VerdictSummary(words, outcomes.count("passed"), outcomes.count("unclear"))
+def groups(board: Leaderboard) -> Groups:
+    """Sort the explainers into the right, the failing, and those whose tests say neither."""
+    truth = TruthLeaderboard(board)
+    found = Groups([], [], [])
+    for label in truth.best_first(board.explainers, TRUTH):
+        verdicts = summarise_verdicts(board, label)
+        score = truth.summary(label)
+        if verdicts.faults:
+            found.failing.append(label)
+        elif score.ci_low >= RIGHT and truth.competes(label, TRUTH):
+            found.right.append(label)
+        elif score.known:
+            found.unclear.append(label)
+    return found
 
 
-def answer(board: Leaderboard) -> dict[str, str]:
-    """Return a sentence or two under each heading that has something to say."""
-    parts = {
-        "Truth": _truth(board),
-        "Tests": _tests(board),
-        "The study's scores": _leaders(board, "study"),
-        "Cost": _cost(board),
-        "Stability of the ranking": _stability(board),
-    }
-    joined = {heading: " ".join(sentences) for heading, sentences in parts.items()}
-    return {heading: text for heading, text in joined.items() if text}
+def answer(board: Leaderboard) -> list[str]:
+    """Say which explainers are right, which of those is the cheapest, and which fail.
+
+    Without truth, the sentences say who leads on the scores that were measured.
+    """
+    found = groups(board)
+    if board.headlines("truth"):
+        sentences = [_right(board, found), _best_and_cheapest(board, found.right)]
+    else:
+        sentences = [*leaders(board), _cheapest(board, board.explainers, "The cheapest")]
+    sentences.append(_failing(board, found))
+    return [sentence for sentence in sentences if sentence]
+
+
+def _right(board: Leaderboard, found: Groups) -> str:
+    if found.right:
+        verbs = "finds the true cause and fails"
+        if len(found.right) > 1:
+            verbs = "find the true cause and fail"
+        return f"{_names(board, found.right, 2 * MOST_NAMES)} {verbs} no test."
+    truth = TruthLeaderboard(board)
+    if not any(truth.summary(label).has_interval for label in board.labels):
+        return "There are too few episodes to say which explainer is right."
+    return "No explainer clearly finds the true cause and fails no test."
+
+
+def _best_and_cheapest(board: Leaderboard, right: list[str]) -> str:
+    """Name the best of the right explainers, those that tie with it, and the cheapest."""
+    if len(right) < 2:
+        return ""
+    tied = [label for label in TruthLeaderboard(board).ties(right[0]) if label in right]
+    if len(tied) == len(right) - 1:
+        best = "They tie"
+    elif tied:
+        best = f"Of these, {_names(board, [right[0], *tied])} tie for the best score"
+    else:
+        best = f"Of these, {board.titles[right[0]]} scores best"
+    return _cheapest(board, right, f"{best}, and the cheapest") or f"{best}."
+
+
+def _cheapest(board: Leaderboard, labels: list[str], opening: str) -> str:
+    """Finish a sentence with the cheapest of some explainers, if several have a cost."""
+    column = cost_column(board)
+    if column is None or sum(board.competes(label, column.name) for label in labels) < 2:
+        return ""
+    cheapest = board.best_first(labels, column.name)[0]
+    cost = wording.significant(board.summary(cheapest, column.name).mean, 2)
+    return f"{opening} is {board.titles[cheapest]}, at {cost} {column.role.cost_unit} per state."
+
+
+def _failing(board: Leaderboard, found: Groups) -> str:
+    clauses = []
+    if found.failing:
+        verb = "fails" if len(found.failing) == 1 else "fail"
+        names = _names(board, found.failing, 2 * MOST_NAMES)
+        clauses.append(f"{names} {verb} at least one test")
+    if found.unclear and (found.right or found.failing):
+        verb = "is" if len(found.unclear) == 1 else "are"
+        clauses.append(f"{_names(board, found.unclear)} {verb} undecided")
+    return f"{'; '.join(clauses)}." if clauses else ""
+
+
+def cost_column(board: Leaderboard) -> Column | None:
+    """Return the first cost in which the rows compare: seconds, or queries if machines differ."""
+    for column in with_roles(board.columns):
+        if column.role.cost_unit and board.is_ranked(column.name) and board.has(column.name):
+            return column
+    return None
 
 
 def missing_truth(board: Leaderboard) -> str:
-    """Say why there is no truth, or nothing if there is."""
-    if board.headlines("truth"):
+    """Say which tests of truth are missing and why, or nothing if both are there."""
+    if board.has(PLANTED) and board.has(REAL):
         return ""
-    if any(env.details("truth") for env in board.envs):
+    if board.has(PLANTED) or board.has(REAL):
+        kind, metric = ("Real", "real") if board.has(PLANTED) else ("Planted", "truth")
+        if any(env.details(metric) for env in board.envs):
+            return f"{kind} causes could not be tested, as every rule was skipped."
+        return f"{kind} causes, the other test of truth, were not tested: add --metrics {metric}."
+    if any(env.rules for env in board.envs):
         return "Ground truth could not be measured, as every rule was skipped."
     return NO_TRUTH
 
 
-def leader(board: Leaderboard, column_name: str, name: str) -> str:
-    """Say who leads in a column, by how much, and with what caution.
+def leaders(board: Leaderboard) -> Iterator[str]:
+    """Say who leads on each of the study's headline scores, or on those that stand in for them."""
+    headlines = board.headlines("study") or board.headlines("budget")
+    for column_name, headline in headlines.items():
+        if not (best := board.leaders(column_name)):
+            continue
+        name = headline.title.lower()
+        mean = board.summary(best[0], column_name).mean
+        score = wording.number(mean, board.columns[column_name], 2)
+        if len(best) > 1:
+            text = f"{_names(board, best)} tie for the best {name} ({score})"
+        else:
+            text = f"{board.titles[best[0]]} has the best {name} ({score})"
+        if "controls" in board.cautions(best[0], column_name):
+            text += ", which does not beat a map that ignores the agent"
+        yield f"{text}."
 
-    `name` is what the sentence calls the column. The text is empty if no explainer has a score in
-    it.
-    """
-    if not (leaders := board.leaders(column_name)):
+
+def ties(truth: TruthLeaderboard, label: str) -> str:
+    """State a row's truth, and name the explainers that it ties with."""
+    score = truth.summary(label)
+    if not score.known:
         return ""
-    first = leaders[0]
-    column = board.columns[column_name]
-    titles = board.titles
-
-    def mean(label: str) -> str:
-        return wording.number(board.summary(label, column_name).mean, column)
-
-    def scored(label: str) -> str:
-        return f"{titles[label]} ({mean(label)})"
-
-    second = board.best([label for label in board.explainers if label != first], column_name)
-    if len(leaders) > 1:
-        rivals = wording.listed((titles[label] for label in leaders[1:]), MOST_NAMES)
-        text = f"{scored(first)} leads on {name}, too close to tell from {rivals}"
-    elif second and (lead := board.lead(first, second, column_name)):
-        text = f"{scored(first)} leads {titles[second]} on {name} by {wording.gap(lead, column)}"
-    else:
-        text = f"{titles[first]} scores {mean(first)} on {name}"
-
-    cautions = board.cautions(first, column_name)
-    control = board.best(board.controls, column_name)
-    if "controls" in cautions:
-        text += ", but does not beat the best control"
-    elif control and (lead := board.lead(first, control, column_name)) and lead.difference > 0:
-        text += f", and is {wording.number(lead.difference, column)} ahead of the best control"
-    if inflating := [caution for caution in cautions if caution in column.role.inflated_by]:
-        text += f"; that score is marked for {wording.listed(inflating)}"
-        unmarked = [label for label in board.explainers if not board.cautions(label, column_name)]
-        if best := board.best(unmarked, column_name):
-            text += f", and the best unmarked is {scored(best)}"
+    text = f"Its truth is {score.mean:.2f}"
+    if score.has_interval and (tied := truth.ties(label)):
+        text += f", which ties with {_names(truth, tied, 2 * MOST_NAMES)}"
     return f"{text}."
 
 
-def _truth(board: Leaderboard) -> Iterator[str]:
-    """Say who leads on truth, and how well the other scores agree with it."""
-    if reason := missing_truth(board):
-        yield reason
-        return
-    yield from _leaders(board, "truth")
-    validity = validity_frame(board.envs)
-    if not validity.empty and len(taus := validity["kendall_tau"].dropna()):
-        yield f"The other scores match this order at a mean Kendall's τ of {_tau(taus.mean())}."
+def agreement(board: Leaderboard) -> str:
+    """Say how well the two tests of truth agree, if both were taken."""
+    found = agreement_of_tests(board)
+    if found is None:
+        return ""
+    text = (
+        f"The planted and the real test put {found.same_side} of {found.explainers} explainers on "
+        f"the same side of {RIGHT}"
+    )
+    if not math.isnan(found.kendall_tau):
+        text += f", and their rankings agree at a Kendall's τ of {wording.tau(found.kendall_tau)}"
+    return f"{text}."
 
 
-def _tests(board: Leaderboard) -> Iterator[str]:
-    """Name the explainers that fail none of the tests."""
-    records = {label: summarise_verdicts(board, label) for label in board.explainers}
-    tested = {label: each for label, each in records.items() if each.tested}
-    if not tested:
-        return
-    clean = [board.titles[label] for label, each in tested.items() if not each.words]
-    if not clean:
-        yield "Every tested explainer fails a test that a right method cannot fail."
-    else:
-        verb = "fails" if len(clean) == 1 else "fail"
-        yield f"{wording.listed(clean, 2 * MOST_NAMES)} {verb} none of the tests that were run."
-
-
-def _leaders(board: Leaderboard, kind: HeadlineKind) -> Iterator[str]:
-    """Say who leads in each headline of one kind."""
-    for column_name, headline in board.headlines(kind).items():
-        if text := leader(board, column_name, headline.phrase):
-            yield text
-
-
-def _cost(board: Leaderboard) -> Iterator[str]:
-    """Name the cheapest and the dearest explainer, in the first unit in which they compare."""
-    for column in with_roles(board.columns):
-        unit = column.role.cost_unit
-        scores = signed_means(board, column.name) if unit else {}
-        if len(scores) < 2:
-            continue
-        costs = {label: -score for label, score in scores.items()}
-        cheapest, *_, dearest = sorted(costs, key=lambda label: costs[label])
-        low = f"{wording.significant(costs[cheapest], 2)} ({board.titles[cheapest]})"
-        high = f"{wording.significant(costs[dearest], 2)} ({board.titles[dearest]})"
-        yield f"From {low} to {high} {unit} a state."
-        return
-
-
-def _stability(board: Leaderboard) -> Iterator[str]:
+def stability(board: Leaderboard) -> Iterator[str]:
     """Say how far the order of the explainers survives a change of game, agent and reference."""
-    if len(board.explainers) < 3 or not board.headlines("truth", "study"):
+    if len(board.explainers) < 3:
         return
     boards = [EnvLeaderboard(env) for env in board.envs]
-    taus_by_score = {
-        "truth": _taus_by_change(boards, list(board.headlines("truth"))),
-        "insertion and deletion": _taus_by_change(boards, list(board.headlines("study"))),
-    }
-    clauses = []
-    tried: set[str] = set()
-    for score, taus in taus_by_score.items():
-        tried.update(taus)
-        if taus:
-            figures = [f"{_tau(tau)} across {change}s" for change, tau in taus.items()]
-            clauses.append(f"by {score}, {wording.listed(figures)}")
-    if clauses:
-        yield f"Kendall's τ (1: the same order, 0: unrelated) is, {'; '.join(clauses)}."
-    if untried := [change for change in ("game", "agent", "reference") if change not in tried]:
-        yield f"No change of {' or '.join(untried)} is compared here."
+    for column_name, headline in board.headlines("truth", "study").items():
+        taus = _taus_by_change(boards, column_name)
+        if figures := [f"{wording.tau(tau)} across {change}" for change, tau in taus.items()]:
+            yield f"{headline.title}: τ is {wording.listed(figures)}."
 
 
-def _taus_by_change(boards: list[EnvLeaderboard], column_names: list[str]) -> dict[str, float]:
-    """Return the columns' mean Kendall's τ across each kind of change that the results have."""
-    taus: dict[str, list[float]] = {"game": [], "agent": [], "reference": []}
+def _taus_by_change(boards: list[EnvLeaderboard], column_name: str) -> dict[str, float]:
+    """Return a column's mean Kendall's τ across each kind of change that the results have."""
+    taus: dict[str, list[float]] = {"games": [], "agents of one game": [], "references": []}
     for first, second in combinations(boards, 2):
-        change = "agent" if first.env.game_name == second.env.game_name else "game"
-        for name in column_names:
-            taus[change].append(kendall_tau(signed_means(first, name), signed_means(second, name)))
+        change = "agents of one game" if first.env.game_name == second.env.game_name else "games"
+        rankings = signed_means(first, column_name), signed_means(second, column_name)
+        taus[change].append(kendall_tau(*rankings))
     for board in boards:
-        for rankings in reference_rankings(board):
-            if rankings.column_name in column_names:
-                taus["reference"].append(rankings.agreement)
+        for by_reference in reference_rankings(board):
+            if by_reference.column_name == column_name:
+                taus["references"].append(by_reference.agreement)
     means = {change: mean_of_defined(values) for change, values in taus.items()}
     return {change: mean for change, mean in means.items() if not math.isnan(mean)}
 
 
-def _tau(value: float) -> str:
-    return f"{round(value, 2) + 0:.2f}".replace("-", "−")
+def _names(board: Leaderboard, labels: Iterable[str], most: int = MOST_NAMES) -> str:
+    return wording.listed((board.titles[label] for label in labels), most)

@@ -21,6 +21,7 @@ from bench.statistics.leaderboard import EnvLeaderboard, Leaderboard
 from bench.statistics.pooled import PooledLeaderboard
 from bench.statistics.rankings import reference_rankings
 from bench.statistics.scores import EnvScores
+from bench.statistics.truth import by_truth
 from bench.store.records import distinct
 
 TABLES = {
@@ -46,12 +47,12 @@ class SummaryGrid:
     @classmethod
     def of(cls, board: Leaderboard) -> "SummaryGrid":
         boards = board.boards if isinstance(board, PooledLeaderboard) else [board]
-        by_env = {name: h.page_title for name, h in board.headlines("truth", "study").items()}
-        context = {name: h.page_title for name, h in board.headlines("context").items()}
+        by_env = {name: h.title for name, h in board.headlines("truth", "study").items()}
+        context = {name: h.title for name, h in board.headlines("context").items()}
         overall = [*board.column_names("custom")[:3], *context]
         return cls(
-            parts=build_table(boards, list(by_env), board.labels, titles=by_env),
-            overall=build_table([board], overall, titles=context),
+            parts=build_table(boards, list(by_env), by_truth(board), titles=by_env),
+            overall=build_table([board], overall, by_truth(board), titles=context),
         )
 
     @property
@@ -95,7 +96,7 @@ def render_page(name: str, boards: list[EnvLeaderboard], figures: Path) -> str:
         boards=boards,
         pooled=PooledLeaderboard(envs) if len(envs) > 1 else None,
         claims=claims,
-        findings=[finding.texts(beside) for finding in claims.findings(beside)],
+        findings=claims.table(beside, claims.findings(beside)),
         beside={env.name: study.side_by_side(env) for env in beside},
         about_beside=study.ABOUT,
         beside_head={g.name: ["Metric", *map(g.titles.get, study.EXPLAINERS)] for g in beside},

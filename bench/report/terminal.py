@@ -1,7 +1,7 @@
-"""A run ends with a summary: one table, and then at most one line for each explainer."""
+"""A run ends with a summary: one table, a line for each explainer at fault, and the answer."""
 
 from collections.abc import Collection, Iterator
-from textwrap import fill, shorten
+from textwrap import fill
 
 from rich.box import SIMPLE_HEAD
 from rich.cells import cell_len
@@ -10,12 +10,13 @@ from rich.segment import Segments
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from bench.report import captions, wording
+from bench.report import captions, overview, wording
 from bench.report.cells import Cell, Row, Spread, Table, build_table
-from bench.report.overview import missing_truth, summarise_verdicts
+from bench.report.verdicts import summarise_verdicts
 from bench.statistics.leaderboard import Leaderboard
 from bench.statistics.pooled import PooledLeaderboard, leaderboard_of
 from bench.statistics.scores import EnvScores
+from bench.store.roles import CHANCE
 
 WIDTH = 100
 NAME_WIDTH = 32
@@ -47,6 +48,9 @@ def print_summary(
     for row in table.rows:
         if line := _line(board, row):
             console.print(Text(line), soft_wrap=True)
+    if board.headlines("truth") and board.explainers:
+        console.print()
+        console.print(Text(fill(" ".join(overview.answer(board)), width)), soft_wrap=True)
 
 
 def _notes(table: Table, board: Leaderboard, left_out: list[str]) -> Iterator[str]:
@@ -54,8 +58,9 @@ def _notes(table: Table, board: Leaderboard, left_out: list[str]) -> Iterator[st
     envs = board.envs
     for env in envs:
         yield f"{env.title}: {wording.agent_score(env)}"
-    if reason := missing_truth(board):
-        yield reason
+    yield from filter(None, [wording.outside_the_mask(envs), overview.missing_truth(board)])
+    if board.headlines("truth"):
+        yield f"{_truth_key(board)} {overview.agreement(board)}".strip()
     for env in envs:
         yield from captions.skipped_rules(env)
     if key := captions.machine_key(table):
@@ -67,6 +72,12 @@ def _notes(table: Table, board: Leaderboard, left_out: list[str]) -> Iterator[st
     few = captions.lacks_intervals(table)
     spread = "there are too few episodes for intervals" if few else "± is half the 95% interval"
     yield f"{pooled} on {wording.split(envs)} states; {spread}."
+
+
+def _truth_key(board: Leaderboard) -> str:
+    """Say what the columns of truth measure."""
+    kinds = " or ".join(headline.terminal_title for headline in board.headlines("truth").values())
+    return f"Truth is how often a map prefers a {kinds} cause to a decoy; {CHANCE} is chance."
 
 
 def _fitted(table: Table, width: int) -> tuple[Columns, list[str]]:
@@ -96,6 +107,7 @@ def _columns(table: Table, spreads: list[Spread]) -> Columns:
         found[heading] = [_text(row.cells[index], spreads[index]) for row in table.rows]
         if (
             index == 0
+            and column.table != "truth"
             and isinstance(board, PooledLeaderboard)
             and (ranks := board.ranks(column.name))
         ):
@@ -146,6 +158,14 @@ def _line(board: Leaderboard, row: Row) -> str:
         return f"{problems[0]} The report has {len(problems) - 1} more."
     if problems:
         return problems[0]
-    if row.control or not (words := summarise_verdicts(board, row.label).words):
+    verdicts = summarise_verdicts(board, row.label)
+    if row.control or not verdicts.faults:
         return ""
-    return shorten(f"{row.title}: {', '.join(words)}", WIDTH, placeholder=" …")
+    words = [fault.text for fault in verdicts.faults]
+    for shown in range(len(words), 0, -1):
+        line = f"{row.title}: {', '.join(words[:shown])}"
+        if shown < len(words):
+            line += f", and {len(words) - shown} more"
+        if cell_len(line) <= WIDTH:
+            break
+    return line

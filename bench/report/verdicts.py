@@ -1,16 +1,18 @@
 """A verdict on a method comes from a test that a right method cannot fail.
 
 A method fails a test only if its whole 95% interval is on the wrong side of the threshold, and
-passes only if the whole of it is on the right side. Each column's role gives its test.
+passes only if the whole of it is on the right side. So there is no verdict without an interval.
+Each column's role gives its test.
 """
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
 from bench.report import wording
 from bench.report.cells import SYMBOLS
-from bench.statistics.leaderboard import EnvLeaderboard
+from bench.statistics.leaderboard import EnvLeaderboard, Leaderboard
 from bench.statistics.scores import Summary
 from bench.store.columns import headlines, with_roles
 from bench.store.roles import Check, is_beyond
@@ -29,7 +31,9 @@ class Verdict:
     @property
     def outcome(self) -> CheckOutcome:
         summary = self.summary
-        ends = [summary.ci_low, summary.ci_high] if summary.has_interval else [summary.mean]
+        if not summary.has_interval:
+            return "unclear"
+        ends = summary.ci_low, summary.ci_high
         wrong = [is_beyond(end, self.check.fails, self.check.threshold) for end in ends]
         if not any(wrong):
             return "passed"
@@ -41,6 +45,8 @@ class Verdict:
         score = f"{self.summary.mean:.2f}"
         if self.summary.has_interval:
             score += f" ({self.summary.ci_low:.2f} to {self.summary.ci_high:.2f})"
+        else:
+            score += ", on too few episodes for an interval"
         opening = {"passed": "", "unclear": "Unclear. ", "failed": f"{check.fault.capitalize()}. "}
         figures = f"{check.subject} is {score}; {check.fails} {check.threshold} fails."
         return opening[self.outcome] + figures
@@ -55,15 +61,80 @@ def verdicts(board: EnvLeaderboard, label: str) -> list[Verdict]:
         if check is None or not summary.known:
             continue
         verdict = Verdict(column.name, check, summary)
-        if check.passing_counts or verdict.outcome != "passed":
+        is_suspect = is_beyond(summary.mean, check.fails, check.threshold)
+        if check.passing_counts or is_suspect:
             found.append(verdict)
     return found
 
 
+@dataclass(frozen=True)
+class Fault:
+    """A fault is a check that a row fails on some of a leaderboard's envs."""
+
+    column_name: str
+    check: Check
+    failed_on: list[EnvLeaderboard]
+    """The env with the worst score comes first."""
+    place: str
+    """This says where the row fails, such as `3 of 4`. It is empty if there is only one env."""
+
+    @property
+    def text(self) -> str:
+        return f"{self.check.fault} ({self.place})" if self.place else self.check.fault
+
+
+@dataclass(frozen=True)
+class VerdictSummary:
+    """This class says how a method fared in the tests of all the envs."""
+
+    faults: list[Fault]
+    passed: int
+    unclear: int
+
+    @property
+    def text(self) -> str:
+        if self.faults:
+            return ", ".join(fault.text for fault in self.faults)
+        if not self.passed:
+            return "unclear" if self.unclear else "not tested"
+        return f"none ({self.unclear} unclear)" if self.unclear else "none"
+
+
+def summarise_verdicts(board: Leaderboard, label: str) -> VerdictSummary:
+    """Gather one row's verdicts from every env of a leaderboard.
+
+    A fault is left out only if a plainer one explains it on every env where it was found.
+    """
+    outcomes = []
+    tested: Counter[str] = Counter()
+    failed_on: dict[str, list[EnvLeaderboard]] = {}
+    for env_board in map(EnvLeaderboard, board.envs):
+        for verdict in verdicts(env_board, label):
+            outcomes.append(verdict.outcome)
+            if verdict.outcome == "failed":
+                failed_on.setdefault(verdict.column_name, []).append(env_board)
+        tested.update(name for name in _checks(board) if env_board.summary(label, name).known)
+
+    found = []
+    for name, check in _checks(board).items():
+        boards = failed_on.get(name, [])
+        if set(boards) <= set(failed_on.get(check.implied_by, [])):
+            continue
+        boards.sort(key=lambda each: each.summary(label, name).mean, reverse=check.fails == "above")
+        place = boards[0].title if len(boards) == 1 else f"{len(boards)} of {tested[name]}"
+        found.append(Fault(name, check, boards, place if len(board.envs) > 1 else ""))
+    return VerdictSummary(found, outcomes.count("passed"), outcomes.count("unclear"))
+
+
+def _checks(board: Leaderboard) -> dict[str, Check]:
+    """Return the check of each column that has one, by the column's name."""
+    columns = with_roles(board.columns)
+    return {column.name: column.role.check for column in columns if column.role.check}
+
+
 def faults(board: EnvLeaderboard, label: str) -> list[str]:
     """Name each check that a row fails, leaving out those that another failure explains."""
-    failed = {v.column_name: v.check for v in verdicts(board, label) if v.outcome == "failed"}
-    return [check.fault for check in failed.values() if check.implied_by not in failed]
+    return [fault.check.fault for fault in summarise_verdicts(board, label).faults]
 
 
 def remarks(board: EnvLeaderboard, label: str) -> Iterator[str]:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from bench.statistics.leaderboard import Comparison
 from bench.statistics.scores import EnvScores
 from bench.store.columns import Column
+from bench.store.records import Timing
 
 ARROWS = {1: "↑", -1: "↓", 0: ""}
 
@@ -27,12 +28,25 @@ def significant(value: float, digits: int = 3) -> str:
     return f"{value:,.{max(decimals, 0)}f}".replace("-", "−")
 
 
+def small(value: float, decimals: int = 3) -> str:
+    """Write a spread with fixed decimals, or with one digit if those would all be zeros."""
+    value = round(value, 12)
+    if value == 0:
+        return "0"
+    return f"{value:.{max(decimals, -math.floor(math.log10(value)))}f}"
+
+
 def gap(comparison: Comparison, column: Column) -> str:
     """Write a difference with its interval, such as `0.110 ± 0.016`."""
     size = number(abs(comparison.difference), column)
     if math.isnan(comparison.ci_low):
         return size
     return f"{size} ± {number(comparison.ci_high - comparison.difference, column)}"
+
+
+def tau(value: float) -> str:
+    """Write a rank correlation, or a dash if it is undefined."""
+    return "–" if math.isnan(value) else f"{round(value, 2) + 0:.2f}".replace("-", "−")
 
 
 def listed(names: Iterable[str], most: int | None = None) -> str:
@@ -81,6 +95,18 @@ def agent_score(env: EnvScores) -> str:
     return text
 
 
+def outside_the_mask(envs: list[EnvScores]) -> str:
+    """Say how often the action changes with what no mask covers, if it ever does."""
+    shares = []
+    for env in envs:
+        if share := env.outside_changes:
+            percent = f"{share:.0%}" if share >= 0.01 else "under 1%"
+            shares.append(f"{percent} of {env.title}'s states")
+    if not shares:
+        return ""
+    return f"Pixels outside the masked area change the action on {listed(shares)}."
+
+
 def about_agent(env: EnvScores) -> str:
     """Describe the agent's score, its confidence and the actions that it takes."""
     text = (
@@ -127,7 +153,17 @@ def repayments(env: EnvScores) -> Iterator[str]:
                 counts.append((math.ceil(own.fit_seconds / saving), other))
         if counts:
             after = listed(f"{count:,} against {other}" for count, other in sorted(counts)[:4])
-            yield f"States after which {title} repays its {own.fit_seconds:,.0f} s fit: {after}."
+            fit = f"{own.fit_seconds:,.0f} s fit"
+            if machine := other_fit_machine(own):
+                fit += f" on {machine}"
+            yield f"States after which {title} repays its {fit}: {after}."
+
+
+def other_fit_machine(timing: Timing | None) -> str:
+    """Name the machine that made a fit, if it is not the one that the explainer was timed on."""
+    if timing is None or timing.fit_hardware == timing.hardware:
+        return ""
+    return timing.fit_hardware
 
 
 def escape_markdown(text: str) -> str:

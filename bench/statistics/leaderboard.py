@@ -70,6 +70,10 @@ class Leaderboard(ABC):
         """Return a row's score in a column. Its mean is NaN if the row has none."""
 
     @abstractmethod
+    def estimate(self, label: str, column_name: str) -> Estimate:
+        """Return the estimate behind a score that the row is known to have."""
+
+    @abstractmethod
     def difference(self, label: str, other: str, column_name: str) -> tuple[Estimate, int] | None:
         """Return the paired difference and its number of states, or None if there is none."""
 
@@ -97,7 +101,7 @@ class Leaderboard(ABC):
     def is_ranked(self, column_name: str) -> bool:
         """Say whether one score can be better than another. Seconds on two machines cannot."""
         column = self.columns.get(column_name)
-        if column is None or not column.sign:
+        if column is None or not (column.sign and column.role.ranks):
             return False
         return not (column.in_seconds and any(len(env.machines) > 1 for env in self.envs))
 
@@ -116,6 +120,16 @@ class Leaderboard(ABC):
         """Return the label with the best mean, or None if none of the rows competes."""
         known = [label for label in labels if self.competes(label, column_name)]
         return max(known, key=lambda label: self.signed_mean(label, column_name), default=None)
+
+    def best_first(self, labels: Sequence[str], column_name: str) -> list[str]:
+        """Sort rows by a column. Those that do not compete follow, and the controls come last."""
+
+        def place(label: str) -> tuple[bool, bool, float]:
+            known = self.summary(label, column_name).known
+            mean = round(self.signed_mean(label, column_name), 9) if known else -math.inf
+            return label in self.controls, not self.competes(label, column_name), -mean
+
+        return sorted(labels, key=place)
 
     def signed_mean(self, label: str, column_name: str) -> float:
         """Return a row's mean, with the sign that makes higher better."""
@@ -144,39 +158,18 @@ class Leaderboard(ABC):
         """Say whether a score that should beat the best control's fails to do so."""
         if label in self.controls or not self.columns[column_name].against_controls:
             return False
+        if not self.is_ranked(column_name):
+            return False
         control = self.best(self.controls, column_name)
         return control is not None and not self.beats(label, control, column_name)
 
     def leaders(self, column_name: str, among: Sequence[str] | None = None) -> list[str]:
-        """Return the best explainer, followed by those that it does not beat."""
-        return self._unbeaten(self._entrants(column_name, among), column_name, among)
-
-    def bold(self, column_name: str, among: Sequence[str] | None = None) -> set[str]:
-        """Return the leaders, together with the leaders among the scores that have no caution.
-
-        If every score has a caution, none is bold.
-        """
-        entrants = self._entrants(column_name, among)
-        unmarked = [label for label in entrants if not self.cautions(label, column_name)]
-        if not unmarked:
-            return set()
-        return {
-            *self._unbeaten(entrants, column_name, among),
-            *self._unbeaten(unmarked, column_name, among),
-        }
-
-    def _entrants(self, column_name: str, among: Sequence[str] | None) -> list[str]:
-        """Return the explainers that can lead in a column."""
+        """Return the best explainer, followed by those that it does not beat. These are bold."""
         if not self.is_ranked(column_name):
             return []
         chosen = [label for label in self.explainers if among is None or label in among]
-        return [label for label in chosen if self.competes(label, column_name)]
-
-    def _unbeaten(
-        self, labels: list[str], column_name: str, among: Sequence[str] | None
-    ) -> list[str]:
-        """Return the best of `labels`, followed by those that it does not beat."""
-        ranked = sorted(labels, key=lambda label: -self.signed_mean(label, column_name))
+        competing = [label for label in chosen if self.competes(label, column_name)]
+        ranked = self.best_first(competing, column_name)
         return [label for label in ranked if not self.beats(ranked[0], label, column_name, among)]
 
     def _compare(self, column_name: str, labels: tuple[str, ...]) -> Comparisons:
@@ -205,6 +198,9 @@ class EnvLeaderboard(Leaderboard):
 
     def summary(self, label: str, column_name: str) -> Summary:
         return self.env.row(label).summary(column_name) if label in self.titles else Summary()
+
+    def estimate(self, label: str, column_name: str) -> Estimate:
+        return self.env.row(label).estimate(column_name)
 
     def difference(self, label: str, other: str, column_name: str) -> tuple[Estimate, int] | None:
         return self.env.row(label).paired_difference(self.env.row(other), column_name)

@@ -47,6 +47,10 @@ class PooledLeaderboard(Leaderboard):
             self._summaries[label, column_name] = self._summarise(label, column_name)
         return self._summaries[label, column_name]
 
+    def estimate(self, label: str, column_name: str) -> Estimate:
+        boards = self.envs_of(label, column_name)
+        return average_of_independent([board.estimate(label, column_name) for board in boards])
+
     def competes(self, label: str, column_name: str) -> bool:
         return 0 < len(self.envs_of(label, column_name)) == len(self.measured(column_name))
 
@@ -105,8 +109,7 @@ class PooledLeaderboard(Leaderboard):
         column = self.columns[column_name]
         low = high = np.nan
         if column.aggregate != "timing":
-            estimates = [board.env.row(label).estimate(column_name) for board in boards]
-            interval = average_of_independent(estimates).interval()
+            interval = self.estimate(label, column_name).interval()
             low, high = np.clip(interval, *column.limits).tolist()
         return Summary(
             mean=float(np.mean(means)),

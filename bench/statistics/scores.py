@@ -57,7 +57,8 @@ class Sample:
     def estimate(self, column: Column, among: np.ndarray) -> Estimate:
         """Estimate the column's mean on those of the states that are in `among`."""
         kept = np.isin(self.states, among)
-        return estimate_mean(self.values[kept], self.episodes[kept], column.limits)
+        limits = column.limits if column.role.can_fail else (-math.inf, math.inf)
+        return estimate_mean(self.values[kept], self.episodes[kept], limits)
 
 
 @dataclass(eq=False)
@@ -67,6 +68,7 @@ class RowScores:
     results: list[Result]
     folder: GameFolder
     _summaries: dict[str, Summary] = field(default_factory=dict)
+    _pictures: dict[str, Arrays | None] = field(default_factory=dict)
     _samples: dict[str, Sample] = field(default_factory=dict)
     _estimates: dict[str, Estimate] = field(default_factory=dict)
     _fidelities: dict[str, list[dict[str, Estimate]]] = field(default_factory=dict)
@@ -106,7 +108,9 @@ class RowScores:
 
     def pictures(self, metric: str) -> Arrays | None:
         """Return the arrays that a metric stored for its own figure."""
-        return self.folder.pictures(self.label, metric)
+        if metric not in self._pictures:
+            self._pictures[metric] = self.folder.pictures(self.label, metric)
+        return self._pictures[metric]
 
     @property
     def timing(self) -> Timing | None:
@@ -328,6 +332,22 @@ class EnvScores:
                 return details
         return {}
 
+    @property
+    def rules(self) -> dict[str, dict[str, Any]]:
+        """Return what both tests of truth say of each rule: its states, or why it was skipped."""
+        found: dict[str, dict[str, Any]] = {}
+        for metric in ("truth", "real"):
+            for result in self.results:
+                for rule, facts in result.record.details(metric).get("rules", {}).items():
+                    found.setdefault(rule, facts)
+        return found
+
+    @property
+    def outside_changes(self) -> float | None:
+        """Return how often the action changes with what no mask covers, if any record says."""
+        shares = (result.record.agent.outside_changes for result in self.results)
+        return next((share for share in shares if share is not None), None)
+
     @cached_property
     def columns(self) -> dict[str, Column]:
         """Return the columns that any row has, in the order of the row that has the most."""
@@ -337,11 +357,15 @@ class EnvScores:
         return columns
 
     def column_names(self, table: str) -> list[str]:
-        """Name the columns of a table, leaving out any of the deep audit that no row has."""
-        names = [name for name, column in self.columns.items() if column.table == table]
-        if table not in ("audit", "references"):
-            return names
-        return [name for name in names if any(row.tables(name) for row in self.rows)]
+        """Name the columns of a table, leaving out any optional one that no row has."""
+        names = []
+        for name, column in self.columns.items():
+            if column.table != table:
+                continue
+            is_optional = column.role.optional or table in ("audit", "references")
+            if not is_optional or any(row.tables(name) for row in self.rows):
+                names.append(name)
+        return names
 
 
 def read_results(results: Path) -> list[EnvScores]:

@@ -57,6 +57,11 @@ class Column(BaseModel):
         return self.name.rpartition("/")[0]
 
     @property
+    def rule(self) -> str:
+        """Name the rule of truth that the column is for, or nothing if it is not for one."""
+        return self.name.partition("@")[2] if self.table == "truth" else ""
+
+    @property
     def base_name(self) -> str:
         return self.name.rpartition("/")[2]
 

@@ -11,6 +11,12 @@ Inflation = Literal["steering", "overshoot"]
 """These are the ways in which a map can raise a score without being a better explanation."""
 HeadlineKind = Literal["truth", "study", "budget", "context"]
 
+PLANTED, REAL = "pointing", "real"
+"""These are the columns of the two tests of truth."""
+CHANCE = 0.5
+"""A map that ignores the agent has this score in both tests."""
+RIGHT = 0.75
+"""This is halfway between a right method's 1 and chance."""
 STEERING_OVER_CONTROLS = 0.25
 """A quarter of the states is enough to account for the usual gaps in accuracy."""
 OVERSHOOT = 0.1
@@ -27,9 +33,8 @@ class Headline:
     A `budget` score stands in where those were not measured, and `context` is shown beside them.
     """
     terminal_title: str
-    page_title: str = ""
-    phrase: str = ""
-    """A sentence says that a method "leads on" this phrase."""
+    title: str
+    """The page and its sentences call the column this."""
 
 
 @dataclass(frozen=True)
@@ -74,6 +79,14 @@ class Role:
     """If the column is the cost of explaining one state, this is its unit."""
     in_latex: bool = True
     """This is false for a variant that the report's LaTeX tables leave out."""
+    ranks: bool = True
+    """This is false for a score that only describes, and so earns no bold, rank or caution."""
+    optional: bool = False
+    """This is true if the column is left out where no row has a score in it."""
+    judged: bool = False
+    """This is true if `validity.csv` compares the column's ranking with that by truth."""
+    can_fail: bool = True
+    """This is false if a value on a bound is no success or failure, and so is not a share."""
 
 
 def _pointing(at: str, threshold: float, fault: str, implied_by: str = "pointing@one") -> Role:
@@ -82,19 +95,34 @@ def _pointing(at: str, threshold: float, fault: str, implied_by: str = "pointing
 
 _STEERING: tuple[Inflation, ...] = ("steering",)
 _BOTH: tuple[Inflation, ...] = ("steering", "overshoot")
+_LOCALIZATIONS = [
+    "localization",
+    *(f"localization@{rule}" for rule in ("one", "both", "either", "rival", "frame")),
+]
 
 ROLES = {
     # Reports list headlines, verdicts and remarks in the order of this table.
-    "localization": Role(Headline("truth", "truth", "Truth", "finding a planted cause")),
-    "insertion@0.25": Role(
-        Headline("study", "ins@.25", "Insertion", "insertion"), inflated_by=_BOTH
+    PLANTED: Role(Headline("truth", "planted", "Planted")),
+    "pointing@one": _pointing("a single cause", RIGHT, "cannot tell a cause from a decoy", ""),
+    REAL: Role(
+        Headline("truth", "real", "Real"),
+        Check("Preferring a real cause to a decoy", "below", RIGHT, "misses real causes"),
     ),
-    "deletion@0.25": Role(Headline("study", "del@.25", "Deletion", "deletion")),
-    "agreement@25": Role(Headline("budget", "agree@25"), inflated_by=_STEERING),
-    "distance@25": Role(Headline("budget", "dist@25")),
-    "accuracy": Role(Headline("context", "accuracy", "Accuracy"), inflated_by=_STEERING),
-    "mask_area": Role(Headline("context", "area", "Area")),
-    "seconds_per_state": Role(Headline("context", "s/state", "s/state"), cost_unit="seconds"),
+    "insertion@0.25": Role(
+        Headline("study", "ins@.25", "Insertion"), inflated_by=_BOTH, judged=True
+    ),
+    "deletion@0.25": Role(Headline("study", "del@.25", "Deletion"), judged=True),
+    "agreement@25": Role(
+        Headline("budget", "agree@25", "Agreement"), inflated_by=_STEERING, judged=True
+    ),
+    "distance@25": Role(Headline("budget", "dist@25", "Distance"), judged=True),
+    "accuracy": Role(
+        Headline("context", "accuracy", "Accuracy"), inflated_by=_STEERING, judged=True
+    ),
+    "mask_area": Role(Headline("context", "area", "Area"), can_fail=False),
+    "seconds_per_state": Role(
+        Headline("context", "s/state", "Seconds per state"), cost_unit="seconds"
+    ),
     "queries_per_state": Role(cost_unit="queries"),
     **dict.fromkeys(["insertion@0.5", "insertion@1.0"], Role(inflated_by=_BOTH)),
     **dict.fromkeys(["agreement@10", "agreement@50"], Role(inflated_by=_STEERING)),
@@ -103,15 +131,22 @@ ROLES = {
         ["precision_all", "recall_all", "f1_all", "f1_harmonic", "accuracy_ovr"],
         Role(inflated_by=_STEERING, in_latex=False),
     ),
+    **dict.fromkeys(["frame_insertion@0.25", "frame_deletion@0.25"], Role(in_latex=False)),
+    **dict.fromkeys(_LOCALIZATIONS, Role(ranks=False)),
     # Each threshold is halfway between a right method's 1 and the score of the fault that it is
     # named for: chance's 0.5, or 0.75 for finding one of two joint causes.
-    "pointing@one": _pointing("a single cause", 0.75, "misses a plain cause", implied_by=""),
     "pointing@both": _pointing("two causes that are both needed", 0.875, "misses joint causes"),
     "pointing@either": _pointing(
-        "two causes of which either is enough", 0.75, "misses redundant causes"
+        "two causes of which either is enough", RIGHT, "misses redundant causes"
     ),
-    "pointing@rival": _pointing("the cause of the action asked about", 0.75, "ignores the action"),
-    "pointing@frame": _pointing("a cause in one frame of the stack", 0.75, "ignores time"),
+    "pointing@rival": _pointing("the cause of the action asked about", RIGHT, "ignores the action"),
+    "pointing@frame": _pointing(
+        "a cause in one frame of the stack", RIGHT, "misses a cause that shows in one frame"
+    ),
+    "pointing@when": Role(
+        check=Check("Pointing at the frame that matters", "below", RIGHT, "blames the wrong frame"),
+        optional=True,
+    ),
     # The threshold is halfway between a right method's 0 and chance's 0.5.
     "blind_share": Role(
         check=Check("The share of top pixels in a blind half", "above", 0.25, "marks unseen pixels")

@@ -63,6 +63,8 @@ def test_a_state_without_objects_draws():
         (["--remove", "shark"], "X0,Y0,X1,Y1"),
         (["--episode", 6], "from 0 to 5"),
         (["--episode", "--start", 60], "from 0 to 59"),
+        (["--rule", "eithre"], "Did you mean 'either'"),
+        (["--rule", "one", "--action", 1], "its own state and action"),
         (["--to", "a.gif"], ".png or .pdf"),
     ],
 )
@@ -76,6 +78,37 @@ def test_a_video_has_the_explainers_side_by_side(cli, explain, name):
     explain("--explainers", "sarfa,contrast", "--episode", "--frames", 4, "--to", cli.folder / name)
     frames = imageio.mimread(cli.folder / name)
     assert (len(frames), *frames[0].shape[:2]) == (4, 260, 3 * 244)
+
+
+def test_a_question_of_truth_is_drawn_with_who_gets_it_right(cli, explain, plugins):
+    rows = f"{plugins}/truthful.py:Oracle,{plugins}/truthful.py:Inverse"
+    ran = explain("--env", "seaquest", "--explainers", rows, "--rule", "Either", "--state", 3)
+    assert "rule either, question 3" in ran.out
+    assert "oracle: right\n  inverse: wrong\n" in ran.out
+    assert imageio.imread(cli.folder / "seaquest-either-3.png").std() > 0
+    beyond = explain("--env", "seaquest", "--explainers", "ones", "--rule", "either", "--state", 4)
+    assert (beyond.status, "from 0 to 3" in beyond.err) == (2, True)
+
+
+def test_each_frame_is_drawn_under_its_own_map():
+    from types import SimpleNamespace
+
+    from bench.pictures.frames import draw
+
+    maps = np.zeros((3, 8, 8))
+    maps[0, 1, 2] = maps[2, 5, 6] = 1
+    spec = SimpleNamespace(outputs_mask=False, signed=True, title="Mine")
+    case = SimpleNamespace(pixels=np.zeros((3, 8, 8), np.uint8), frame_saliency=maps, spec=spec)
+    panels = [axes.images[0].get_array() for axes in draw([case]).axes]
+    assert [np.argwhere(panel.any(2)).tolist() for panel in panels] == [[[1, 2]], [], [[5, 6]]]
+
+
+def test_a_spike_does_not_hide_the_rest_of_a_sparse_map():
+    heat = np.zeros((84, 84))
+    heat[10:16, 10:16] = 0.02
+    heat[50, 50] = 1
+    picture = overlaid(np.zeros((84, 84, 3), np.uint8), heat)
+    assert picture[12, 12].tolist() == picture[50, 50].tolist() != [0, 0, 0]
 
 
 def test_heat_lands_on_the_same_part_of_the_colour_frame():

@@ -1,10 +1,16 @@
 import shutil
 import subprocess
+import zlib
 
+import numpy as np
+import pandas as pd
 import pytest
 
 from bench.files import write_whole
 from bench.launch import ROOT
+from bench.metrics.curves import Auc, FrameCurves
+from bench.metrics.timing import Timing
+from bench.metrics.truth import Planted, Real
 from bench.report.build import build_report
 from bench.store.folders import GameFolder, Result, StoredRow, read_record
 
@@ -33,6 +39,34 @@ def copy_published(results, *labels, metrics=None, **changes):
         pictures = {name: arrays for name, arrays in pictures.items() if arrays}
         for name, content in StoredRow(seeds, pictures).files().items():
             write_whole(results / "seaquest" / name, content)
+
+
+def store_made_up(results, label, means, *, env="toy", episodes=10, **more):
+    """Store a row with exactly these means, which vary a little from episode to episode."""
+    record = read_record(PUBLISHED.path / "gradient.seed-any.json")
+    record.env, record.env_title, record.explainer, record.title = env, env, label, label
+    record.agent.outside_changes = more.get("outside_changes")
+    record.identity.conditions.states = record.lines = 2 * episodes
+    model = record.measurements["timing"]
+    record.measurements = {}
+    for metric in (Planted, Real, Auc, FrameCurves, Timing):
+        fields = [column.name for column in metric.columns if column.name in means]
+        if fields or (metric is Timing and "seconds" in more):
+            identity = model.identity.model_copy(update={"name": metric.name})
+            changes = {"identity": identity, "columns": list(metric.columns), "fields": fields}
+            record.measurements[metric.name] = model.model_copy(update=changes | {"details": {}})
+    if "seconds" in more:
+        timing = {"seconds_per_state": more["seconds"], "hardware": "a CPU"}
+        timing["fit_hardware"] = more.get("fit_hardware", "")
+        record.measurements["timing"].details = model.details | timing
+
+    random = np.random.RandomState(zlib.crc32(label.encode()))
+    table = pd.DataFrame({"episode": np.arange(2 * episodes) // 2, "action": 0})
+    for name, mean in means.items():
+        signs = random.permutation([-1, 1] * (episodes // 2)).repeat(2)
+        table[name] = mean + min(0.02, mean, 1 - mean) * signs
+    for name, content in StoredRow([Result(record, table.rename_axis("state"))]).files().items():
+        write_whole(results / env / name, content)
 
 
 @pytest.fixture(scope="session")

@@ -4,6 +4,7 @@ import io
 import re
 import shutil
 import subprocess
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -51,12 +52,18 @@ def test_rows_and_columns_come_as_given_and_bold_is_among_them(cli, out, tmp_pat
     assert written("gradcam,rise")["deletion@0.25_bold"].tolist() == [False, True]
 
 
-def test_a_marked_score_is_never_the_only_bold_one(results, tmp_path):
-    results.write_table(tmp_path / "t.csv", columns="insertion@0.25")
-    lines = pd.read_csv(tmp_path / "t.csv")
-    bold = lines[lines["insertion@0.25_bold"]]
-    assert bold["insertion@0.25_marks"].notna().any()
-    assert bold["insertion@0.25_marks"].isna().groupby(bold["env"]).any().all()
+def test_bold_is_the_best_and_those_that_it_does_not_beat(results, tmp_path):
+    columns = ["accuracy", "insertion@0.25"]
+    results.write_table(tmp_path / "t.csv", columns=columns)
+    table = pd.read_csv(tmp_path / "t.csv", index_col="explainer")
+    tests = results.comparisons()
+    for (env, lines), column in product(table.groupby("env"), columns):
+        explainers = lines.drop(["random", "ones", "foreground", "contrast"])
+        best = explainers[column].idxmax()
+        close = tests[tests["env"] == env].query("metric == @column and p_holm >= 0.05")
+        pairs = [{pair.explainer, pair.other} for pair in close.itertuples()]
+        tied = {label for label in explainers.index if {label, best} in pairs}
+        assert set(lines.index[lines[f"{column}_bold"]]) == {best, *tied}
 
 
 def test_the_spread_is_half_the_interval_unless_asked(results, tmp_path):
@@ -159,7 +166,7 @@ def test_the_terminal_has_one_table_of_100_columns_and_a_line_at_most_for_each_e
     assert max(map(len, lines)) <= 100
     assert sum(line.startswith("explainer") for line in lines) == 1
     after = lines[next(i for i, line in enumerate(lines) if line.startswith("Contrast")) + 1 :]
-    named = [line.partition(":")[0] for line in after]
+    named = [line.partition(":")[0] for line in after[: after.index("")]]
     assert named and len(set(named)) == len(named)
 
 
@@ -195,9 +202,9 @@ def uneven(tmp_path_factory):
 
 @pytest.mark.parametrize("kind", FIGURES)
 def test_a_row_that_was_asked_for_and_cannot_be_drawn_is_named(uneven, kind):
-    lacking = "gradcam" if kind == "truth" else "sarfa"
+    lacking = "gradcam" if kind in ("truth", "questions", "answer") else "sarfa"
     with pytest.raises(InputError, match=f"cannot show {lacking}.*--metrics"):
-        uneven.figure(kind, rows=["gradient", lacking])
+        uneven.figure(kind, rows=[lacking, "gradient"])
 
 
 @pytest.mark.parametrize(

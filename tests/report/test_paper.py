@@ -8,7 +8,8 @@ from bench.files import write_whole
 from bench.launch import ROOT
 from bench.report.build import write_tables
 from bench.report.page import render_page
-from bench.report.paper.study import CLAIMS, EXPLAINERS, GAMES, TABLES
+from bench.report.paper.claims import findings, table
+from bench.report.paper.study import CLAIMS, EXPLAINERS, GAMES, TABLES, comparable
 from bench.statistics.leaderboard import EnvLeaderboard
 from bench.statistics.scores import read_results
 from bench.store.folders import Result, StoredRow, read_record
@@ -22,10 +23,11 @@ SCORES = {
     "greydanus": (20, 0.1, 0.5, 0.1, 0),
     "sarfa": (38, 0.2, 0.5, 0.1, 0),
 }
+VARIANTS = {"lime-stock": (10, 0.1, 0.6, 0, 0), "visionmask-paper": (40, 0.5, 0.1, 0, 0)}
 
 
 def made_up(game, label, reference="background", hardware="one"):
-    correct, insertion, deletion, seconds, fit = SCORES[label]
+    correct, insertion, deletion, seconds, fit = (SCORES | VARIANTS)[label]
     record = read_record(ROOT / "results/standard/seaquest/rise.seed-42.json")
     record.env, record.env_title, record.explainer, record.title = game, game, label, label
     record.identity.explainer = record.identity.explainer.model_copy(update={"name": label})
@@ -36,8 +38,10 @@ def made_up(game, label, reference="background", hardware="one"):
     }
     timing = {"seconds_per_state": seconds, "fit_seconds": fit, "hardware": hardware}
     record.measurements["timing"].details |= timing
+    if label in VARIANTS:
+        del record.measurements["timing"]
     state = np.arange(STATES)
-    wobble = 0.01 * EXPLAINERS.index(label) * (-1) ** state
+    wobble = 0.01 * [*EXPLAINERS, *VARIANTS].index(label) * (-1) ** state
     columns = {"episode": state % 10, "action": 0, "predicted": 1 * (state >= correct)}
     for fraction in (0.25, 0.5, 1.0):
         columns[f"insertion@{fraction}"] = insertion + wobble
@@ -114,6 +118,41 @@ def test_each_agent_and_stage_has_its_claims_and_each_game_weighs_alike_in_a_mar
     assert outcomes == dict.fromkeys(envs, "holds") | {"seaquest@strong": "fails"}
     assert claims.loc[("all", "insertion"), "difference"] == pytest.approx(0.2 - 0.4 / 2 / 4)
     assert set(pd.read_csv(tmp_path / "paper.csv")["env"]) == set(envs)
+
+
+def test_the_claims_are_judged_for_each_visionmask_against_each_lime(tmp_path, pdflatex):
+    results = [made_up(game, label) for game in GAMES for label in SCORES | VARIANTS]
+    games = report(tmp_path, results)
+    claims = pd.read_csv(tmp_path / "claims.csv")
+    margins = claims.query("metric == 'deletion'").set_index(["subject", "lime"])
+    expected = {
+        ("visionmask", "lime"): (0.3 - 0.3, "fails"),
+        ("visionmask", "lime-stock"): (0.3 - 0.5, "holds"),
+        ("visionmask-paper", "lime"): (0.1 - 0.3, "holds"),
+        ("visionmask-paper", "lime-stock"): (0.1 - 0.5, "holds"),
+    }
+    for lineup, (difference, outcome) in expected.items():
+        assert margins.loc[lineup, "difference"] == pytest.approx(difference, abs=1e-6)
+        assert margins.loc[lineup, "outcome"] == outcome
+    speed = claims[claims["claim"].str.contains("speed")]
+    assert set(zip(speed["subject"], speed["lime"], strict=True)) == {("visionmask", "lime")}
+
+    envs = comparable([board.env for board in games])
+    head, lines = table(envs, findings(envs))
+    (line,) = [line for line in lines if line[1:3] == ("mario", "deletion@0.5")]
+    assert (head[3], line[3]) == ("With our LIME", "fails")
+    assert (head[5], line[5]) == ("With the study's LIME", "holds")
+    log = pdflatex((tmp_path / "paper.tex").read_text())
+    assert "too large" not in log and "Overfull" not in log
+
+
+def test_a_fit_from_another_machine_leaves_the_speed_with_the_fit_undecided(tmp_path):
+    results = [made_up("mario", label) for label in SCORES]
+    results[0].record.measurements["timing"].details["fit_hardware"] = "another"
+    report(tmp_path, results)
+    outcomes = pd.read_csv(tmp_path / "claims.csv", index_col="metric")["outcome"]
+    assert outcomes["total_seconds"] == "holds"
+    assert outcomes["total_seconds + fit_seconds"] == "undecided"
 
 
 def test_latex_and_the_page_show_both_figures(four, pdflatex):

@@ -1,6 +1,8 @@
 """Reports take a column's role from one table, which only built-in columns draw on."""
 
 from bench.launch import ROOT
+from bench.metrics.curves import FrameCurves
+from bench.metrics.truth import Planted, Real
 from bench.report.verdicts import faults
 from bench.statistics.leaderboard import EnvLeaderboard
 from bench.statistics.scores import EnvScores, RowScores
@@ -12,14 +14,15 @@ FOLDER = GameFolder(ROOT / "results/standard/seaquest")
 RECORD = FOLDER.path / "gradient.seed-any.json"
 
 
-def test_every_role_belongs_to_a_column_of_a_published_record():
-    assert set(ROLES) <= set(read_record(RECORD).columns)
+def test_every_role_belongs_to_a_built_in_column():
+    newer = [column.name for metric in (Planted, Real, FrameCurves) for column in metric.columns]
+    assert set(ROLES) <= {*read_record(RECORD).columns, *newer}
 
 
 def test_a_users_column_takes_no_role_by_its_name():
-    mine = Column(name="localization", title="mine", direction="higher", table="custom")
+    mine = Column(name="real", title="mine", direction="higher", table="custom")
     assert mine.role is NO_ROLE
-    assert headlines({"localization": mine}, "truth") == {}
+    assert headlines({"real": mine}, "truth") == {}
 
 
 def test_a_column_under_another_reference_does_not_inherit_a_role():

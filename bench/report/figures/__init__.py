@@ -50,7 +50,11 @@ def _has_curves(row: RowScores) -> bool:
 
 
 def _has_truth_pictures(row: RowScores) -> bool:
-    return bool(row.pictures("truth"))
+    return bool(row.pictures("truth") or row.pictures("real"))
+
+
+def _has_worst_questions(row: RowScores) -> bool:
+    return bool(screens.worst_stored(row))
 
 
 def _has_predictions(row: RowScores) -> bool:
@@ -62,6 +66,9 @@ FIGURES = {
     "curves": FigureKind(charts.mean_curves, _has_curves, ("auc",)),
     "cost": FigureKind(charts.quality_against_cost, charts.has_quality_and_cost, ("auc", "timing")),
     "truth": FigureKind(screens.truth, _has_truth_pictures, ("truth",)),
+    "questions": FigureKind(
+        screens.worst_questions, _has_worst_questions, ("truth",), shows_controls=False
+    ),
     "worst": FigureKind(screens.worst_cases, _has_curves, ("auc",), shows_controls=False),
     "reference": FigureKind(screens.state_and_reference, _has_gallery, ("auc",)),
     "state-curves": FigureKind(charts.state_curves, _has_curves, ("auc",)),

@@ -4,20 +4,30 @@ They include the paper's Table 1 and Figure 4, the worst cases, and truth.
 """
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
 from matplotlib.figure import Figure
-from scipy.ndimage import binary_dilation
+from PIL.ImageColor import getrgb
 
 from bench.errors import InputError
-from bench.report.figures.style import View, heat_legend, overlaid, wrapped
+from bench.report.evidence import Evidence, boxes, first_questions, stored_questions
+from bench.report.figures.style import (
+    CAUSE_COLOUR,
+    DECOY_COLOUR,
+    View,
+    heat_legend,
+    overlaid,
+    wrapped,
+)
+from bench.statistics.scores import RowScores
 from bench.store.folders import Gallery
 
 USUAL_STATES = 3
 ZOOM = 3
 """A marked state is enlarged this much, so that an outline can be thinner than its pixels."""
-TRUE_COLOUR, DECOY_COLOUR = (0, 230, 170), (235, 235, 235)
+OUTLINE_KEY = "Solid green: cause. Dotted white: decoy."
 
 
 def maps(view: View) -> Figure | None:
@@ -76,31 +86,73 @@ def state_and_reference(view: View) -> Figure | None:
 
 
 def truth(view: View) -> Figure | None:
-    """Draw one state for each rule and twin, with causes outlined solid and decoys dotted."""
-    rows = [(row, pictures) for row in view.env.rows if (pictures := row.pictures("truth"))]
+    """Draw each rule's first state, with every row's answers to its two opposite questions."""
+    rows = [(row, found) for row in view.env.rows if (found := first_questions(row))]
     if not rows:
         return None
-    first = rows[0][1]
-    size = ZOOM * first["frames"].shape[1], ZOOM * first["frames"].shape[2]
-    screens = [_stretched(frame, size) for frame in first["frames"]]
-    lines = [(rule, twin) for rule in range(len(screens)) for twin in (0, 1)]
-
-    def outlined(image: np.ndarray, rule: int, twin: int) -> np.ndarray:
-        image = image.copy()
-        marks = first["truth"][rule]
-        dots = (np.indices(size) // ZOOM).sum(0) % 2 == 0
-        image[_outline(marks[1 - twin]) & dots] = DECOY_COLOUR
-        image[_outline(marks[twin])] = TRUE_COLOUR
-        return image
-
-    title = "Solid: cause. Dotted: decoy"
-    columns = [PictureColumn(title, [outlined(screens[rule], rule, twin) for rule, twin in lines])]
-    for row, pictures in rows:
-        heats = pictures["heat"] / 255
-        drawn = [outlined(overlaid(screens[r], heats[r, twin]), r, twin) for r, twin in lines]
+    pairs = {rule: pair for _, found in rows for rule, pair in found.items() if pair[0].is_visible}
+    lines = [(rule, twin) for rule in _chosen_rules(view, pairs) for twin in (0, 1)]
+    states = [_outlined(pairs[rule][twin], with_map=False) for rule, twin in lines]
+    columns = [PictureColumn("State", states)]
+    blank = np.full_like(states[0], 255)
+    for row, found in rows:
+        drawn = [_outlined(found[rule][twin]) if rule in found else blank for rule, twin in lines]
         columns.append(PictureColumn(view.title(row), drawn))
-    titles = [f"{first['rules'][rule]}\ntwin {'AB'[twin]}" for rule, twin in lines]
-    return sheet(columns, titles, view.inches)
+    titles = []
+    for rule, twin in lines:
+        asked = "action" if pairs[rule][twin].is_real else "twin"
+        titles.append(f"{rule}\n{asked} {'AB'[twin]}")
+    return sheet(columns, titles, view.inches, key=OUTLINE_KEY)
+
+
+def worst_questions(view: View) -> Figure | None:
+    """Draw each explainer's worst question under each rule, with its number and its outcome."""
+    rows = [(row, found) for row in view.env.explainers if (found := worst_stored(row))]
+    if not rows:
+        return None
+    examples = {rule: question for _, found in rows for rule, question in found.items()}
+    rules = _chosen_rules(view, examples)
+    blank = np.full_like(_outlined(examples[rules[0]]), 255)
+    columns = []
+    for row, found in rows:
+        pictures = [_outlined(found[rule]) if rule in found else blank for rule in rules]
+        notes = tuple(_note(found[rule]) if rule in found else "" for rule in rules)
+        columns.append(PictureColumn(view.title(row), pictures, notes))
+    return sheet(columns, rules, view.inches, key=OUTLINE_KEY)
+
+
+def worst_stored(row: RowScores) -> dict[str, Evidence]:
+    """Return a row's worst question under each rule. Older results have none."""
+    found = stored_questions(row)
+    return {rule: question for rule, question in found.items() if question.index is not None}
+
+
+def _note(question: Evidence) -> str:
+    return f"question {question.index}\n{'right' if question.score == 1 else 'not right'}"
+
+
+def _chosen_rules(view: View, stored: Collection[str]) -> list[str]:
+    """Return the rules that a view asks for, or all that are stored."""
+    for rule in view.rules:
+        if rule not in stored:
+            raise InputError(
+                f"These rows have no picture under the rule {rule!r}. Choose --rules from "
+                f"{', '.join(stored)}."
+            )
+    return list(view.rules or stored)
+
+
+def _outlined(question: Evidence, with_map: bool = True) -> np.ndarray:
+    """Enlarge a question's frame, with solid outlines on causes and dotted ones on decoys."""
+    image = np.dstack([question.frame] * 3)
+    if with_map:
+        image = overlaid(image, question.heat / 255)
+    image = image.repeat(ZOOM, 0).repeat(ZOOM, 1)
+    rows, columns = np.ogrid[: image.shape[0], : image.shape[1]]
+    dots = (rows // ZOOM) % 2 == (columns // ZOOM) % 2
+    image[_outline(question.decoys) & dots] = getrgb(DECOY_COLOUR)
+    image[_outline(question.causes)] = getrgb(CAUSE_COLOUR)
+    return image
 
 
 def _index(gallery: Gallery, number: int) -> int:
@@ -114,11 +166,13 @@ def _stretched(grey: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
     return np.dstack([grey[rows][:, columns].astype(np.uint8)] * 3)
 
 
-def _outline(region: np.ndarray) -> np.ndarray:
-    """Return a thin ring around a region, in the zoomed image."""
-    zoomed = np.kron(region, np.ones((ZOOM, ZOOM), bool))
-    square = np.ones((3, 3))
-    return binary_dilation(zoomed, square, 2 * ZOOM) & ~binary_dilation(zoomed, square, ZOOM)
+def _outline(regions: np.ndarray) -> np.ndarray:
+    """Return a thin ring around each rectangle of an (H,W) image, enlarged by `ZOOM`."""
+    rings = np.zeros(regions.shape, bool)
+    for rows, columns in boxes(regions):
+        top, left = max(rows.start - 1, 0), max(columns.start - 1, 0)
+        rings[top : rows.stop + 1, left : columns.stop + 1] = True
+    return (rings & ~regions).repeat(ZOOM, 0).repeat(ZOOM, 1)
 
 
 # A sheet's measures are in inches.
@@ -141,11 +195,16 @@ class PictureColumn:
 
 
 def sheet(
-    columns: list[PictureColumn], lines: list[str], inches: float, legend: bool = True
+    columns: list[PictureColumn],
+    lines: list[str],
+    inches: float,
+    legend: bool = True,
+    key: str = "",
 ) -> Figure:
     """Arrange pictures of one size in a grid that is so many inches wide.
 
-    `lines` are the titles on the left. Columns that do not fit go on in a block below.
+    `lines` are the titles on the left. Columns that do not fit go on in a block below. `key`
+    stands beside the legend.
     """
     margin = TEXT_LINE * max(len(title.splitlines()) for title in lines) + GAP
     blocks = math.ceil(len(columns) / int((inches - margin) / NARROWEST))
@@ -155,7 +214,7 @@ def sheet(
     tall = (step - GAP) * height / width
     down = tall + GAP
     if any(column.notes for column in columns):
-        down += 2 * TEXT_LINE
+        down += 2 * TEXT_LINE + GAP
 
     titles = [wrapped(column.title, int(step / LETTER)) for column in columns]
     head = TEXT_LINE * max(len(title.splitlines()) for title in titles) + 2 * GAP
@@ -185,6 +244,7 @@ def sheet(
     if legend:
         corner = (margin + 0.15) / inches, (LEGEND - 0.1) / total, 1.3 / inches, 0.06 / total
         heat_legend(figure, figure.add_axes(corner))
+        axes.text(margin + 1.95, total - LEGEND + 0.03, wrapped(key, 20), size=FONT_SIZE, va="top")
     return figure
 
 

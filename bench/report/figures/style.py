@@ -25,6 +25,9 @@ from bench.store.folders import Gallery
 OKABE_ITO = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#000000")
 DASHES = ("-", "--", "-.", ":")
 MARKERS = "osD^v<>*X"
+CAUSE_COLOUR, DECOY_COLOUR = "#00e6aa", "#ebebeb"
+SATURATED = 0.003
+"""This share of a map's pixels gets the top colour, so that one spike does not hide the rest."""
 DIMMING = 0.6
 """Under a map, the frame is grey and this bright, so that no sprite has a map's colour."""
 SETTINGS: Any = {
@@ -91,9 +94,19 @@ def wrapped(text: str, width: int, most_lines: int = 4) -> str:
     return f"{kept}…" if len(lines) > most_lines else kept
 
 
-def overlaid(screen: np.ndarray, heat: np.ndarray) -> np.ndarray:
+def brightened(heat: np.ndarray, among: np.ndarray | None = None) -> np.ndarray:
+    """Scale a sparse mask in [0,1] up, so that its top few pixels are as bright as its peak.
+
+    A mask that is one of several, such as a frame's, takes the scale of all those it is `among`.
+    """
+    whole = heat if among is None else among
+    top = np.quantile(whole, 1 - SATURATED)
+    return np.minimum(heat / top, 1) * whole.max() if top > 0 else heat
+
+
+def overlaid(screen: np.ndarray, heat: np.ndarray, among: np.ndarray | None = None) -> np.ndarray:
     """Draw an (H,W) mask in [0,1] over an (h,w,3) screen that covers the same area."""
-    levels = Image.fromarray((255 * heat).round().astype(np.uint8))
+    levels = Image.fromarray((255 * brightened(heat, among)).round().astype(np.uint8))
     colours = HEAT[np.asarray(levels.resize(screen.shape[1::-1], Image.Resampling.NEAREST))]
     grey = DIMMING * np.asarray(Image.fromarray(screen).convert("L"))[..., None]
     opacity = colours[..., 3:]
@@ -136,6 +149,8 @@ class View:
     """These titles, by label, replace the rows' own."""
     states: Sequence[int] = ()
     """A figure of maps shows these states, or by default the first few that are stored."""
+    rules: Sequence[str] = ()
+    """A figure of questions shows these rules, or by default all."""
 
     @property
     def inches(self) -> float:

@@ -1,27 +1,32 @@
 """This module tests whether each of the study's claims holds in our results."""
 
 import math
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Literal
 
+from bench.report import wording
+from bench.report.cells import FIT
 from bench.report.paper.study import CLAIMS, GAMES, study_game
 from bench.statistics.estimates import Estimate, average, average_of_independent
 from bench.statistics.leaderboard import EnvLeaderboard
-from bench.statistics.scores import EnvScores
+from bench.statistics.scores import EnvScores, row_titles
 
-SUBJECT = CLAIMS["subject"]
-HEADINGS = ("Claim", "Env", "Metric", "Against", "Difference", "95% interval", "Outcome")
+SUBJECTS = [CLAIMS["subject"], *CLAIMS["variants"][CLAIMS["subject"]]]
+LIME = "lime"
+LIMES = dict(zip([LIME, *CLAIMS["variants"][LIME]], ["our LIME", "the study's LIME"], strict=True))
 ABOUT = (
-    "The study's claims about VisionMask, and its difference from its best rival here, paired on "
-    "the same states. A lead holds if it beats every rival and fails if any rival beats it "
-    "(bootstrap over episodes, Holm-corrected among these explainers, 5% level). A margin, over "
-    "all four games, holds or fails if its whole interval does. Speed is one measurement, in "
-    "seconds for the test split, and is undecided across machines."
+    "The study's claims about VisionMask, tested here on the same states for every explainer. A "
+    "lead holds if VisionMask beats every rival, and fails if any rival beats it (paired test, 5% "
+    "level); the difference shown is from the best rival, with half its 95% interval. A margin is "
+    "over the mean of LIME and RISE on all four games, and holds or fails if its whole interval "
+    "does. Speed is in seconds for all the test states, and is undecided across machines."
 )
 
+TextTable = tuple[tuple[str, ...], list[tuple[str, ...]]]
+"""A table of plain text has its headings, and then its lines."""
 ClaimOutcome = Literal["holds", "fails", "undecided"]
 
 
@@ -38,71 +43,153 @@ class Finding:
     ci_low: float = math.nan
     ci_high: float = math.nan
     published_margin: float = math.nan
+    subject: str = SUBJECTS[0]
+    """This row stands for VisionMask."""
+    lime: str = LIME
+    """This row stands for LIME."""
 
-    def texts(self, envs: list[EnvScores]) -> tuple[str, ...]:
-        """Return the finding's text under each of the `HEADINGS`."""
-        place = next((env.title for env in envs if env.name == self.env), self.env)
-        rival = re.sub(r"\w+", lambda word: envs[0].titles.get(word[0], word[0]), self.rival)
-        stated = "" if math.isnan(self.published_margin) else f" of {self.published_margin:+g}"
-        interval = "–" if math.isnan(self.ci_low) else f"{self.ci_low:+.3f} to {self.ci_high:+.3f}"
+    @property
+    def title(self) -> str:
+        if math.isnan(self.published_margin):
+            return self.claim
+        return f"{self.claim} of {self.published_margin:+g}".replace("-", "−")
+
+    @property
+    def gap(self) -> str:
+        """Write the difference, with half its interval if it has one."""
         decimals = 3 if abs(self.difference) < 10 else 0
-        difference = f"{self.difference:+,.{decimals}f}"
-        return self.claim + stated, place, self.metric, rival, difference, interval, self.outcome
+        text = f"{self.difference:+,.{decimals}f}".replace("-", "−")
+        if not math.isnan(self.ci_low):
+            text += f" ± {wording.small(self.ci_high - self.difference)}"
+        return text
+
+
+@dataclass(frozen=True)
+class Lineup:
+    """A lineup says which rows stand for VisionMask and for LIME."""
+
+    subject: str
+    lime: str
+
+    def rivals(self, kind: str) -> list[str]:
+        """Return the rivals that one kind of claim is made against."""
+        return [self.lime if label == LIME else label for label in CLAIMS[kind]["rivals"]]
+
+    def on(self, envs: list[EnvScores]) -> list[EnvScores]:
+        """Return the envs that have the lineup's five rows, with those rows alone."""
+        labels = [self.subject, *self.rivals("leads")]
+        having = [env for env in envs if set(labels) <= set(env.titles)]
+        return [EnvScores([env.row(label) for label in labels]) for env in having]
 
 
 def findings(envs: list[EnvScores]) -> list[Finding]:
     """Test every claim that was measured on the envs, which come from `study.comparable`."""
-    found: list[Finding] = []
-    for env in envs:
-        found += _leads(env)
-        found += _speed(env)
-    if {study_game(env) for env in envs} == set(GAMES):
-        found += _margins(envs)
+    found = []
+    for subject, lime in product(SUBJECTS, LIMES):
+        lineup = Lineup(subject, lime)
+        having = lineup.on(envs)
+        own: list[Finding] = []
+        for env in having:
+            own += _leads(env, lineup)
+            own += _speed(env, lineup)
+        if {study_game(env) for env in having} == set(GAMES):
+            own += _margins(having, lineup)
+        found += [replace(finding, subject=subject, lime=lime) for finding in own]
     return found
 
 
-def _leads(env: EnvScores) -> Iterator[Finding]:
+def table(envs: list[EnvScores], found: list[Finding]) -> TextTable:
+    """Give each claim about VisionMask a line, with its outcome under each LIME side by side."""
+    titles = row_titles(envs)
+    places = {env.name: env.title for env in envs}
+    by_claim: dict[tuple[str, ...], dict[str, Finding]] = {}
+    for finding in found:
+        if finding.subject == SUBJECTS[0]:
+            names = finding.title, places.get(finding.env, finding.env), finding.metric
+            by_claim.setdefault(names, {})[finding.lime] = finding
+    limes = [lime for lime in LIMES if any(lime in each for each in by_claim.values())]
+
+    head: tuple[str, ...] = ("Claim", "Game", "Metric")
+    for lime in limes:
+        head += (f"With {LIMES[lime]}", "Difference")
+    lines = []
+    for line, by_lime in by_claim.items():
+        for lime in limes:
+            if lime not in by_lime:
+                line += ("–", "–")
+                continue
+            finding = by_lime[lime]
+            rival = f" ({titles[finding.rival]})" if finding.rival in titles else ""
+            line += (finding.outcome, finding.gap + rival)
+        lines.append(line)
+    return head, lines
+
+
+def tally(envs: list[EnvScores], found: list[Finding]) -> TextTable:
+    """Give each lineup a line: how many leads in score hold, and the outcome of each margin."""
+    titles = row_titles(envs)
+    by_lineup = defaultdict(list)
+    for finding in found:
+        by_lineup[finding.subject, finding.lime].append(finding)
+    margins = {each.metric: f"{each.metric} {each.title}" for each in found if each.env == "all"}
+    lead_claims = [f"leads on {claim}" for claim in CLAIMS["leads"]["claims"]]
+
+    lines = []
+    for (subject, lime), own in by_lineup.items():
+        leads = [finding.outcome for finding in own if finding.claim in lead_claims]
+        counts = [str(leads.count(outcome)) for outcome in ("holds", "fails", "undecided")]
+        outcomes = {each.metric: f"{each.outcome}: {each.gap}" for each in own if each.env == "all"}
+        texts = [outcomes.get(metric, "–") for metric in margins]
+        lines.append((titles[subject], LIMES[lime], " / ".join(counts), *texts))
+    return ("Explainer", "With", "Leads that hold / fail / are undecided", *margins.values()), lines
+
+
+def _leads(env: EnvScores, lineup: Lineup) -> Iterator[Finding]:
     """Test the claims that the subject is ahead of each rival."""
     board = EnvLeaderboard(env)
-    rivals = CLAIMS["leads"]["rivals"]
+    subject = lineup.subject
+    rivals = lineup.rivals("leads")
     for claim, column_names in CLAIMS["leads"]["claims"].items():
         for column_name in column_names:
             if not (_measured(env, column_name) and (best := board.best(rivals, column_name))):
                 continue
             outcome = _outcome(
-                holds=all(board.beats(SUBJECT, rival, column_name) for rival in rivals),
-                fails=any(board.beats(rival, SUBJECT, column_name) for rival in rivals),
-                testable=board.summary(SUBJECT, column_name).has_interval,
+                holds=all(board.beats(subject, rival, column_name) for rival in rivals),
+                fails=any(board.beats(rival, subject, column_name) for rival in rivals),
+                testable=board.summary(subject, column_name).has_interval,
             )
-            gap = board.comparisons(column_name)[SUBJECT, best]
+            gap = board.comparisons(column_name)[subject, best]
             figures = gap.difference, gap.ci_low, gap.ci_high
             yield Finding(f"leads on {claim}", env.name, column_name, best, outcome, *figures)
 
 
-def _speed(env: EnvScores) -> Iterator[Finding]:
+def _speed(env: EnvScores, lineup: Lineup) -> Iterator[Finding]:
     """Test the claims that the subject explains the test split sooner than each rival."""
-    if not _measured(env, "fit_seconds"):
+    if not _measured(env, FIT):
         return
+    fitted_elsewhere = wording.other_fit_machine(env.row(lineup.subject).timing)
     for claim, parts in CLAIMS["speed"]["claims"].items():
         seconds = {row.label: sum(row.summary(part).mean for part in parts) for row in env.rows}
-        best = min(CLAIMS["speed"]["rivals"], key=seconds.__getitem__)
-        gap = seconds[SUBJECT] - seconds[best]
-        outcome = _outcome(gap < 0, gap >= 0, testable=len(env.machines) == 1)
+        best = min(lineup.rivals("speed"), key=seconds.__getitem__)
+        gap = seconds[lineup.subject] - seconds[best]
+        one_machine = len(env.machines) == 1 and not (FIT in parts and fitted_elsewhere)
+        outcome = _outcome(gap < 0, gap >= 0, testable=one_machine)
         yield Finding(f"leads on {claim}", env.name, " + ".join(parts), best, outcome, gap)
 
 
-def _margins(envs: list[EnvScores]) -> Iterator[Finding]:
+def _margins(envs: list[EnvScores], lineup: Lineup) -> Iterator[Finding]:
     """Test the stated margins of the subject over its rivals' mean, over all four games."""
-    rivals = CLAIMS["margins"]["rivals"]
+    rivals = lineup.rivals("margins")
     for name, claim in CLAIMS["margins"]["claims"].items():
         column_names, stated = claim["metrics"], claim["stated"]
         if not all(_measured(env, column_name) for env in envs for column_name in column_names):
             continue
         by_game = defaultdict(list)
         for env in envs:
-            gaps = [
-                _gap(env, rival, column_name) for column_name in column_names for rival in rivals
-            ]
+            gaps = []
+            for column_name, rival in product(column_names, rivals):
+                own = env.row(lineup.subject).estimate(column_name)
+                gaps.append(own - env.row(rival).estimate(column_name))
             by_game[study_game(env)].append(average(gaps))
         gap = _mean_of_games(list(by_game.values()))
         surplus = [envs[0].columns[column_names[0]].sign * (end - stated) for end in gap.interval()]
@@ -120,10 +207,6 @@ def _mean_of_games(games: list[list[Estimate]]) -> Estimate:
         for each in estimates:
             weighted.append(replace(each, values=weight * each.values, floor=weight * each.floor))
     return average_of_independent(weighted)
-
-
-def _gap(env: EnvScores, rival: str, column_name: str) -> Estimate:
-    return env.row(SUBJECT).estimate(column_name) - env.row(rival).estimate(column_name)
 
 
 def _measured(env: EnvScores, column_name: str) -> bool:

@@ -10,7 +10,7 @@ from pathlib import Path
 import pandas as pd
 
 from bench.report import wording
-from bench.statistics.scores import EnvScores
+from bench.statistics.scores import EnvScores, RowScores
 
 HERE = Path(__file__).parent
 TABLES = pd.read_csv(HERE / "tables.csv", comment="#")
@@ -25,25 +25,30 @@ def study_game(env: EnvScores) -> str:
 
 
 def comparable(envs: list[EnvScores]) -> list[EnvScores]:
-    """Return the envs that match the study's setting, with only the study's explainers.
+    """Return the envs that match the study's setting, with its explainers and their variants.
 
     Leaving out the other rows keeps a plugin from changing the correction of the claims' tests.
     """
     found = []
     for env in envs:
-        rows = [
-            row
-            for row in env.rows
-            if row.label in EXPLAINERS
-            and row.record.status == "ok"
-            and row.record.identity.explainer.built_in
-            and row.record.identity.explainer.name == row.label
-        ]
+        rows = [row for row in env.rows if _is_of_the_study(row)]
+        is_whole = set(EXPLAINERS) <= {row.label for row in rows}
         reference = env.record.identity.conditions.reference
         alike = study_game(env) in GAMES and reference == "background"
-        if alike and not env.on_validation and len(rows) == len(EXPLAINERS):
+        if alike and not env.on_validation and is_whole:
             found.append(EnvScores(rows))
     return found
+
+
+def _is_of_the_study(row: RowScores) -> bool:
+    """Say whether a finished row is one of the study's built-in explainers, or a variant of one."""
+    method = row.record.identity.explainer
+    if row.record.status != "ok" or not method.built_in:
+        return False
+    for name in EXPLAINERS:
+        if row.label in (name, *CLAIMS["variants"].get(name, [])):
+            return method.name in (name, row.label)
+    return False
 
 
 ABOUT = (

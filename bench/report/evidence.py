@@ -1,0 +1,182 @@
+"""Evidence is a stored question of truth, with one explainer's map and a map that is right."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import ndimage
+
+from bench.files import Arrays
+from bench.statistics.leaderboard import EnvLeaderboard
+from bench.statistics.scores import RowScores
+from bench.store.roles import REAL, RIGHT
+
+PICTURED = ("truth", "real")
+"""These metrics store pictures of their questions."""
+SITUATIONS = {
+    "one": "One planted mark causes the action, and the other is a decoy that the agent ignores.",
+    "both": "Two planted marks cause the action only together, and the other two are decoys.",
+    "either": "Either of two planted marks is enough for the action, and the other two are decoys.",
+    "rival": "One planted mark calls for the action asked about, and the decoy for another action.",
+    "frame": "The cause and the decoy are planted marks that each show in one frame of the stack.",
+    "when": "A planted mark lies at one place in the oldest and the newest frame, and the agent "
+    "heeds only one of the two.",
+    "object": "Of two real objects, the cause matters more to the action than the decoy, whatever "
+    "else is hidden.",
+    "fine": "Of two small neighbouring patches, the cause matters more to the action than the "
+    "decoy, whatever else is hidden.",
+}
+"""This says what each rule's questions look like."""
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """All of its images are (H,W). The frame and the maps are uint8, and the regions boolean."""
+
+    rule: str
+    is_real: bool
+    frame: np.ndarray
+    heat: np.ndarray
+    causes: np.ndarray
+    decoys: np.ndarray
+    index: int | None = None
+    """This is the question's place in its rule. It is None if the worst one was not stored."""
+    action: str = ""
+    score: float | None = None
+    witness: str = ""
+    """This is the title of an explainer that gets the question right, if one is known."""
+    witness_heat: np.ndarray | None = None
+
+    def strengths(self, heat: np.ndarray) -> tuple[float, float]:
+        """Return what the test compares, from 0 to 1: a map on its weakest cause and best decoy."""
+        measure = np.mean if self.is_real else np.max
+        causes = [measure(heat[box]) / 255 for box in boxes(self.causes)]
+        decoys = [measure(heat[box]) / 255 for box in boxes(self.decoys)]
+        return float(min(causes)), float(max(decoys))
+
+    def margin(self, heat: np.ndarray) -> float:
+        """Return how much more a map gives the cause than the decoy."""
+        cause, decoy = self.strengths(heat)
+        return cause - decoy
+
+    @property
+    def is_visible(self) -> bool:
+        """Say whether one picture can part the cause from the decoy. Under `when` it cannot."""
+        return not np.array_equal(self.causes, self.decoys)
+
+    def what_to_see(self, title: str) -> str:
+        """Describe the question, and what the explainer with that title made of it."""
+        text = SITUATIONS[self.rule]
+        if not self.is_visible:
+            return text
+        cause, decoy = self.strengths(self.heat)
+        which = "the weaker cause" if len(boxes(self.causes)) > 1 else "the cause"
+        verb = "averages" if self.is_real else "peaks at"
+        text += (
+            f" On a scale from 0 to 1, the map by {title} {verb} {cause:.2f} on {which} and "
+            f"{decoy:.2f} on the decoy."
+        )
+        if self.witness_heat is not None:
+            cause, decoy = self.strengths(self.witness_heat)
+            text += f" {self.witness} gets it right, with {cause:.2f} and {decoy:.2f}."
+        return text
+
+
+def boxes(regions: np.ndarray) -> list[tuple[slice, slice]]:
+    """Return the rows and columns of each separate region of an (H,W) boolean image."""
+    return ndimage.find_objects(ndimage.label(regions)[0])
+
+
+def name_place(rows: slice, columns: slice, taken: np.ndarray) -> tuple[float, float]:
+    """Return the x and y of a region's name: above or below it, away from the `taken` regions."""
+    height, width = taken.shape
+    half_width, line = width / 12, height / 12
+    x = float(np.clip((columns.start + columns.stop) / 2, half_width, width - half_width))
+    nearby = taken[:, max(0, round(x - 2 * half_width)) : round(x + 2 * half_width)]
+    middle = (rows.start + rows.stop) // 2
+    above = nearby[max(0, round(rows.start - line)) : middle].sum()
+    below = nearby[rows.start + rows.stop - middle : round(rows.stop + line)].sum()
+    fits_below = rows.stop + line <= height
+    if rows.start < line or (fits_below and below < above):
+        return x, rows.stop + 0.6 * line
+    return x, rows.start - 0.6 * line
+
+
+def stored_questions(row: RowScores) -> dict[str, Evidence]:
+    """Return a row's worst stored question under each rule."""
+    found = {}
+    for metric in PICTURED:
+        arrays = row.pictures(metric) or {}
+        read = _worst if "worst_heat" in arrays else _worse_of_first
+        for place, rule in enumerate(arrays.get("rules", [])):
+            found[str(rule)] = read(arrays, place, metric == "real")
+    return found
+
+
+def first_questions(row: RowScores) -> dict[str, list[Evidence]]:
+    """Return a row's answers to the two opposite questions about each rule's first state."""
+    found = {}
+    for metric in PICTURED:
+        arrays = row.pictures(metric) or {}
+        for place, rule in enumerate(arrays.get("rules", [])):
+            found[str(rule)] = _first(arrays, place, metric == "real")
+    return found
+
+
+def evidence_for(board: EnvLeaderboard, label: str, column_name: str) -> Evidence | None:
+    """Return the question that best shows why a row has a low score in a column of truth."""
+    column = board.columns[column_name]
+    if column.table != "truth":
+        return None
+    questions = stored_questions(board.env.row(label))
+    rule = column.rule
+    if column_name == REAL:
+        real_rules = [name for name, question in questions.items() if question.is_real]
+        rule = min(real_rules, key=lambda r: board.summary(label, f"{REAL}@{r}").mean, default="")
+    question = questions.get(rule)
+    if question is not None and question.index is None:
+        return _with_another_rows_map(question, board, column_name)
+    return question
+
+
+def _worst(arrays: Arrays, place: int, is_real: bool) -> Evidence:
+    witness = str(arrays["witness"][place])
+    return Evidence(
+        rule=str(arrays["rules"][place]),
+        is_real=is_real,
+        frame=arrays["worst_frame"][place],
+        heat=arrays["worst_heat"][place],
+        causes=arrays["worst_causes"][place],
+        decoys=arrays["worst_decoys"][place],
+        index=int(arrays["worst_index"][place]),
+        action=str(arrays["worst_action"][place]),
+        score=float(arrays["worst_score"][place]),
+        witness=witness,
+        witness_heat=arrays["witness_heat"][place] if witness else None,
+    )
+
+
+def _first(arrays: Arrays, place: int, is_real: bool) -> list[Evidence]:
+    """Return the two opposite questions about a rule's first state."""
+    rule = str(arrays["rules"][place])
+    frame, heats, marks = (arrays[name][place] for name in ("frames", "heat", "truth"))
+    return [
+        Evidence(rule, is_real, frame, heats[twin], marks[twin], marks[1 - twin]) for twin in (0, 1)
+    ]
+
+
+def _worse_of_first(arrays: Arrays, place: int, is_real: bool) -> Evidence:
+    """Choose from the first state, which is all that older results have pictures of."""
+    return min(_first(arrays, place, is_real), key=lambda each: each.margin(each.heat))
+
+
+def _with_another_rows_map(question: Evidence, board: EnvLeaderboard, column_name: str) -> Evidence:
+    """Add the map of the best row that passes the test and got this very question right."""
+    for label in board.best_first(board.explainers, column_name):
+        if not board.summary(label, column_name).ci_low >= RIGHT:
+            continue
+        for theirs in first_questions(board.env.row(label)).get(question.rule, []):
+            same_frame = np.array_equal(theirs.frame, question.frame)
+            is_same = same_frame and np.array_equal(theirs.causes, question.causes)
+            if is_same and question.margin(theirs.heat) > 0:
+                return replace(question, witness=board.titles[label], witness_heat=theirs.heat)
+    return question
