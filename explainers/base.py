@@ -69,6 +69,11 @@ class Explainer:
             options = resolve_options(type(self), options or {})
         self.options: Any = options
 
+    @classmethod
+    def title_with(cls, options: Any) -> str:
+        """Return the title that a class gives itself, since a variant of RISE is not called RISE."""
+        return str(vars(cls).get("title", ""))
+
     def explain(self, state: Tensor, action: int) -> Any:
         """Return a finite (H,W) or (C,H,W) map for a (C,H,W) state. Higher matters more.
 

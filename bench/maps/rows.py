@@ -119,7 +119,9 @@ def _expand(item: Any) -> list[RequestedRow]:
     if not isinstance(item, str):
         return [_row(item)]
     if item.lower() in ("all", "paper"):
-        entries = [e for e in registry.entries().values() if item.lower() in ("all", e.group)]
+        entries = [entry for entry in registry.entries().values() if entry.group != "variant"]
+        if item.lower() == "paper":
+            entries = [entry for entry in entries if entry.group == "paper"]
         return [RequestedRow(entry.name, entry, by_name=False) for entry in entries]
     is_file = Path(item.partition(".py:")[0] + ".py").is_file() or Path(item).is_file()
     if is_file or "=" not in item:

@@ -131,7 +131,8 @@ def _describe(row: RequestedRow, entry: Entry, values: dict[str, Any]) -> Explai
     label = row.label
     try:
         cls = registry.load(entry.source)
-        options = asdict(resolve_options(cls, values, row.name))
+        resolved = resolve_options(cls, values, row.name)
+        options = asdict(resolved)
         identity = Identity.of_class(entry, cls.version, options)
     except (ExplainerError, SourceError):
         raise
@@ -147,7 +148,7 @@ def _describe(row: RequestedRow, entry: Entry, values: dict[str, Any]) -> Explai
         entry,
         identity,
         options,
-        title=_own_title(cls) if label == entry.name else "",
+        title=cls.title_with(resolved) if label == entry.name else "",
         citation=str(cls.citation or ""),
         stochastic=bool(cls.stochastic),
         outputs_mask=bool(cls.outputs_mask),
@@ -161,11 +162,6 @@ def _formula(entry: Entry) -> str:
     """Return the digest of a built-in's code. A plugin may build on any, so it gets them all."""
     ours: list[Any] = [entry] if entry.built_in else registry.built_in()
     return digest([formula_digest(each.source.module) for each in ours])
-
-
-def _own_title(cls: type) -> str:
-    """Return the title that a class gives itself, since a variant of RISE is not called RISE."""
-    return str(vars(cls).get("title", ""))
 
 
 def _unloaded(label: str, entry: Entry) -> ExplainerSpec:

@@ -125,6 +125,7 @@ class MapViewer:
                 explained["maps"][0],
                 trial.spec,
                 trial.device,
+                frame_maps=explained.get("frame_maps", [None])[0],
             )
 
     def answers(self, rule: str, index: int) -> list[Answer]:

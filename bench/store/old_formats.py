@@ -118,7 +118,14 @@ METRICS = {
 """Each one's per-state columns. Those of `references` are all that have a slash."""
 USE_CURVES = ("auc", "overshoot", "references")
 WITHOUT_SCORED_MAPS = ("timing", "truth")
-GAINED_FRAMES = ("occlusion", "gradient", "smoothgrad", "integrated-gradients", "deeplift")
+GAINED_FRAMES = (
+    "visionmask",
+    "occlusion",
+    "gradient",
+    "smoothgrad",
+    "integrated-gradients",
+    "deeplift",
+)
 """The built-ins that have had the option `frames` since."""
 SAME_ON_OUR_AGENTS = {"gradcam": 2, "deeplift": 1}
 """The next version of each differs only on activations and masks that our agents do not have."""
@@ -134,6 +141,8 @@ def from_format_2(old: dict[str, Any]) -> Record:
     if method.get("built_in"):
         method["source"] = ""
         _update_built_in(method, record["agent"]["name"])
+    if record.get("title") == "VisionMask" and method["options"].get("backbone") == "compact":
+        record["title"] = "VisionMask (compact)"
     method["source"] = method["source"].removeprefix("format-1:")
     command = record["provenance"]["command"].lower()
     method["is_file"] = not method.get("built_in") and f"{method['name'].lower()}.npz" in command

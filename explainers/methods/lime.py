@@ -5,6 +5,9 @@ segments show the reference, and the segmentation suits small grey frames, in wh
 own finds only a handful of segments.
 """
 
+from dataclasses import dataclass
+from typing import Literal
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -42,3 +45,24 @@ class Lime(SegmentExplainer):
         )
         weights = torch.tensor([weight for _, weight in sorted(coefficients)], dtype=torch.float64)
         return weights[segments].to(state.device)
+
+
+class StockLime(Lime):
+    """This is LIME with the package's default configuration, which the study used.
+
+    Quickshift finds the segments, and a hidden segment shows its own mean.
+    """
+
+    title = "LIME (stock)"
+    version = 1
+
+    @dataclass(frozen=True)
+    class Options(Lime.Options):
+        segmenter: Literal["slic", "felzenszwalb", "stock"] = "stock"
+
+    def hidden(self, state: Tensor, segments: Tensor) -> Tensor:
+        means = torch.empty_like(state)
+        for number in segments.unique():
+            inside = (segments == number).to(state.device)
+            means[:, inside] = state[:, inside].mean(1, keepdim=True)
+        return means

@@ -52,6 +52,10 @@ class SegmentExplainer(Explainer):
         _, numbers = np.unique(labels, return_inverse=True)
         return numbers.reshape(labels.shape)
 
+    def hidden(self, state: Tensor, segments: Tensor) -> Tensor:
+        """Return the (C,H,W) image that hidden segments show."""
+        return self.reference(state)
+
     def probability_changes(
         self, state: Tensor, action: int, segments: Tensor, kept: Tensor
     ) -> Tensor:
@@ -59,6 +63,6 @@ class SegmentExplainer(Explainer):
 
         `segments` has (H,W) numbers below S, and `kept` has (B,S) ones and zeros.
         """
-        overlays = Overlays(self.policy, state, self.reference(state))
+        overlays = Overlays(self.policy, state, self.hidden(state, segments))
         odds = log_odds(overlays.group_logits(segments, kept.bool()), action).cpu()
         return -probability_drop(odds[0], odds)

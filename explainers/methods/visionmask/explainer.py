@@ -70,6 +70,14 @@ class VisionMask(NetworkExplainer):
         frames: bool = False
         """If true, each frame of the stack has a mask of its own, and the map is (C,H,W)."""
 
+    @classmethod
+    def title_with(cls, options: Any) -> str:
+        """Name the backbone if it is not the paper's."""
+        title = super().title_with(options)
+        if title and options.backbone == "compact":
+            return f"{title} (compact)"
+        return title
+
     @torch.no_grad()
     def explain(self, state: Tensor, action: int) -> Tensor:
         network = self.fitted().to(state.device)
@@ -157,3 +165,14 @@ def _own_and_rival(logits: Tensor, actions: Tensor) -> Tensor:
     others = logits.detach().scatter(3, own, -torch.inf)
     rival = others.max(3, keepdim=True).indices
     return logits.gather(3, torch.cat([own, rival], dim=3))
+
+
+class PaperVisionMask(VisionMask):
+    """This is VisionMask with the paper's weights of area and smoothness."""
+
+    title = "VisionMask, paper's loss"
+
+    @dataclass(frozen=True)
+    class Options(VisionMask.Options):
+        area: Weight = 0.3
+        smooth: Weight = 1.0
