@@ -155,6 +155,7 @@ class Results:
         rows: Names = None,
         env: str | None = None,
         states: str | Iterable[int] | None = None,
+        rules: Names = None,
         titles: Mapping[str, str] | None = None,
         width: str = "column",
     ) -> "Figure":
@@ -166,6 +167,7 @@ class Results:
             rows=rows,
             env=env,
             states=states,
+            rules=rules,
             titles=titles or {},
             width=width,
         )
