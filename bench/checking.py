@@ -94,7 +94,8 @@ def _policy_and_states(
     policy = load_agent(game, agent, weights=weights, cache=cache)
     with game.make() as emulator:
         actions = game.actions(emulator)
-    states, contexts = [], []
+    states: list[np.ndarray] = []
+    contexts = []
     for seed in count():
         steps = play(game, at_random(actions, seed), seed, max_steps=STATES - len(states))
         for step, context in with_contexts(policy, steps):

@@ -43,7 +43,7 @@ class Collect(Section):
     test_episodes: Episodes = 20
     max_steps: Annotated[int, Field(ge=1, le=5000)] = 3500
     typical_actions: int = Field(
-        TYPICAL_ACTIONS, ge=2, le=64, exclude_if=lambda count: count == TYPICAL_ACTIONS
+        default=TYPICAL_ACTIONS, ge=2, le=64, exclude_if=lambda count: count == TYPICAL_ACTIONS
     )
     """How many stand for continuous actions. The default is in no file and no digest."""
 

@@ -161,7 +161,7 @@ def _game_fingerprint(game: Game) -> str:
     """Return a digest of how a game plays. Frames are bytes, so it allows for no rounding."""
     steps = _random_play(game)
     states = np.stack([step.state for step in steps])
-    rewards = np.float32([step.reward for step in steps]).tolist()
+    rewards = np.array([step.reward for step in steps], np.float32).tolist()
     return digest(states, rewards, imported_modules_digest(files_run()))
 
 

@@ -59,7 +59,8 @@ class Play(Job):
         labels = [0] * len(states)
         if not is_continuous(policy):
             for index, context in enumerate(contexts):
-                labels[index] = action_probabilities(bind(policy, context), states[index]).argmax()
+                probabilities = action_probabilities(bind(policy, context), states[index])
+                labels[index] = int(probabilities.argmax())
         episode = Episode(
             split=self.split,
             seed=self.seed,

@@ -58,5 +58,6 @@ class OutsideChanges(Job):
         if area is None or self.data.reference_name != "background":
             return {"share": np.array(0.0)}
         outside = np.ones(self.data.states(cache)["states"].shape[2:], bool)
-        outside[area.within(*outside.shape)] = False
+        height, width = outside.shape
+        outside[area.within(height, width)] = False
         return {"share": action_changes(self.data, outside, self.count, cache).mean()}

@@ -54,7 +54,7 @@ class Episode(BaseModel):
     seed: int
     actions: str
     """The actions played: one character each, or if continuous, base64 of little-endian float32."""
-    dimensions: int = Field(0, ge=0, exclude_if=lambda count: count == 0)
+    dimensions: int = Field(default=0, ge=0, exclude_if=lambda count: count == 0)
     """How many values a continuous action has."""
     labels: str
     """The greedy action on each of the states that are spread through the episode."""
@@ -97,7 +97,9 @@ class Trace(BaseModel):
     """The digest of the agent that played."""
     collect: Collect
     action_names: list[str] = []
-    typical_actions: TypicalActions | None = Field(None, exclude_if=lambda found: found is None)
+    typical_actions: TypicalActions | None = Field(
+        default=None, exclude_if=lambda found: found is None
+    )
     """If the actions are continuous, the labels and the names are those of these."""
     random_scores: list[float] = []
     """The scores of a random player, under the same caps on an episode."""
