@@ -1,7 +1,7 @@
 """Playing a game, and playing it again from its seed and actions."""
 
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count, islice
 from typing import Protocol
@@ -26,6 +26,8 @@ FIRE = 1
 
 Action = int | np.ndarray
 """It is a number, or (D,) float32 values if the game's actions are continuous."""
+View = Callable[[np.ndarray], np.ndarray]
+"""It turns each state of an episode into what the agent is shown."""
 
 
 class Player(Protocol):
@@ -55,8 +57,9 @@ def action_probabilities(policy: nn.Module, state: np.ndarray) -> np.ndarray:
 class _Follower:
     """This shows a policy the states of one episode in turn, and carries its memory along."""
 
-    def __init__(self, policy: nn.Module) -> None:
+    def __init__(self, policy: nn.Module, view: View | None = None) -> None:
         self.policy = policy
+        self.view = view
         self.memory: Memory = None
 
     def context(self, legal: np.ndarray | None) -> Context:
@@ -68,6 +71,8 @@ class _Follower:
     @torch.no_grad()
     def see(self, state: np.ndarray, legal: np.ndarray | None) -> Tensor:
         """Return the policy's outputs for the next state."""
+        if self.view:
+            state = self.view(state)
         outputs, self.memory = respond(self.policy, to_float(state)[None], [self.context(legal)])
         return outputs[0]
 
@@ -85,8 +90,8 @@ def with_contexts(policy: nn.Module, steps: Iterable[Step]) -> Iterator[tuple[St
 
 
 class _Sampling(_Follower):
-    def __init__(self, policy: nn.Module, seed: int) -> None:
-        super().__init__(policy)
+    def __init__(self, policy: nn.Module, seed: int, view: View | None) -> None:
+        super().__init__(policy, view)
         self.random = np.random.RandomState(seed)
 
     def __call__(self, state: np.ndarray, legal: np.ndarray | None = None) -> Action:
@@ -102,12 +107,12 @@ class _Sampling(_Follower):
         return int(outputs.argmax())
 
 
-def sampling(policy: nn.Module, seed: int) -> Player:
+def sampling(policy: nn.Module, seed: int, view: View | None = None) -> Player:
     """Return a player for one episode, which acts as the agent does in training.
 
     Continuous actions are played exactly as the agent gives them, without noise.
     """
-    return _Sampling(policy, seed)
+    return _Sampling(policy, seed, view)
 
 
 def at_random(actions: int | Box, seed: int) -> Player:

@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from bench.datasets.states import States, load_states
     from bench.results import Results, load_results
     from bench.run import evaluate
+    from bench.swaps import reliance
     from bench.truth.questions import Question, load_questions
 
 __all__ = [
@@ -17,6 +18,7 @@ __all__ = [
     "load_questions",
     "load_results",
     "load_states",
+    "reliance",
 ]
 
 _MODULES = {
@@ -27,6 +29,7 @@ _MODULES = {
     "evaluate": "run",
     "load_results": "results",
     "load_states": "datasets.states",
+    "reliance": "swaps",
 }
 
 

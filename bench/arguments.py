@@ -140,7 +140,7 @@ def set_up(arguments: Arguments) -> Setup:
 
     scratch = None if arguments.name else TemporaryDirectory(prefix="bench-")
     out = scratch.name if scratch else arguments.out
-    results, reports = _output_folders(out, arguments.name or "unnamed")
+    results, reports = output_folders(out, arguments.name or "unnamed")
 
     preset = arguments.preset or default_preset(arguments.published)
     wanted = arguments.metrics
@@ -191,7 +191,7 @@ def set_up(arguments: Arguments) -> Setup:
     return setup
 
 
-def _output_folders(out: str | Path, name: str) -> tuple[Path, Path]:
+def output_folders(out: str | Path, name: str) -> tuple[Path, Path]:
     """Return `results/NAME` and `reports/NAME`, which must be fit to write to."""
     if re.search(r'[/\\:*?"<>|]', name) or not name.strip(". ") or len(name.encode()) > 100:
         raise InputError(f"{name!r} cannot name a folder. Give --name a short, plain word.")

@@ -71,7 +71,7 @@ class Explainer:
 
     @classmethod
     def title_with(cls, options: Any) -> str:
-        """Return the title that a class gives itself, since a variant of RISE is not called RISE."""
+        """Return the title that the class itself sets. A variant of RISE is not called RISE."""
         return str(vars(cls).get("title", ""))
 
     def explain(self, state: Tensor, action: int) -> Any:

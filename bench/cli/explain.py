@@ -1,4 +1,4 @@
-"""The command `explain`."""
+"""The commands that look into one agent: `explain` and `reliance`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -100,3 +100,55 @@ def explain(
             if write_frames(list(viewer.cases(state, asked)), beside):
                 print(f"Wrote {beside}")
     print(f"Wrote {to}")
+
+
+def reliance(
+    env: Annotated[
+        list[str] | None, Option(help="Games, as for `run`; by default, seaquest.")
+    ] = None,
+    agent: Annotated[list[str] | None, Option(help="Agents, as for `run`.")] = None,
+    explainers: Annotated[
+        list[str] | None, Option(help="As for `run`; by default, occlusion.")
+    ] = None,
+    region: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=X0,Y0,X1,Y1", help="A rectangle. Yours replace the game's regions."),
+    ] = None,
+    games: Annotated[int, Option(help="Games to play for each region; 0 for none.")] = 10,
+    preset: shared.Preset = "quick",
+    states: shared.States = None,
+    reference: Annotated[str, Option(help="What the explainers hide pixels behind.")] = "median",
+    assignments: shared.Set = None,
+    name: Annotated[str | None, Option(help="The report's name; by default, the preset's.")] = None,
+    out: shared.Out = Path(),
+    cache: shared.CacheFolder = None,
+    weights: shared.Weights = None,
+    jobs: shared.Jobs = None,
+    device: shared.Device = "cpu",
+) -> None:
+    """Say which regions of the frame an agent relies on, and whether explainers show it."""
+    from bench.settings import default_name
+
+    regions = shared.pairs(region, "--region", "corner=0,0,20,20")
+    if len(regions) < len(region or []):
+        raise InputError("Two regions have one name. Give each its own.")
+
+    import bench.swaps
+
+    bench.swaps.reliance(
+        shared.joined(env) or "seaquest",
+        shared.joined(explainers) or "occlusion",
+        agent=shared.agents(agent),
+        regions=regions,
+        games=games,
+        preset=preset,
+        states=states,
+        reference=reference,
+        options=shared.options(assignments),
+        name=name or default_name(preset, published=False, split="test", is_sweep=False),
+        out=out,
+        cache=cache,
+        weights=weights,
+        jobs=jobs,
+        device=device,
+    )

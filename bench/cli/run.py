@@ -71,19 +71,15 @@ def run(
 ) -> None:
     """Explain, score, and write results and reports."""
     from bench.arguments import Arguments, set_up
-    from bench.envs import split_agents
     from bench.settings import default_name
 
-    agents: list[str] = []
-    for text in agent or []:
-        agents += split_agents(text)
     sweeps = shared.sweeps(sweep)
     arguments = Arguments(
         env="seaquest" if env is None else shared.joined(env),
         explainers="all" if explainers is None else shared.joined(explainers),
         preset=preset,
         published=published,
-        agent=agents or None,
+        agent=shared.agents(agent),
         split=split,
         states=states,
         seeds=shared.joined(seeds),

@@ -49,6 +49,16 @@ def joined(texts: list[str] | None) -> str | None:
     return None if texts is None else ",".join(texts)
 
 
+def agents(texts: list[str] | None) -> list[str] | None:
+    """Read every `--agent`."""
+    from bench.envs import split_agents
+
+    found: list[str] = []
+    for text in texts or []:
+        found += split_agents(text)
+    return found or None
+
+
 def pairs(assignments: list[str] | None, flag: str, example: str) -> dict[str, str]:
     """Read a flag's `KEY=VALUE` texts. For a key that is repeated, the last counts."""
     return dict(_pair(text, flag, example) for text in assignments or [])

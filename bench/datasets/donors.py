@@ -8,11 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from agents.play import action_probabilities
+from agents.play import action_probabilities, play, sampling
+from agents.regions import Rectangle, pixels_of
 from bench.datasets.dataset import Dataset
 from bench.files import Arrays
 from bench.jobs.cache import Cache
 from bench.jobs.job import Job
+
+FIRST_GAME_SEED = 500_000
+"""It is far from the seeds of the splits, so no donor is from the game that is being played."""
+HOLD_STEPS = 50
 
 
 def donors(episodes: np.ndarray, count: int) -> np.ndarray:
@@ -60,3 +65,69 @@ class OutsideChanges(Job):
         outside = np.ones(self.data.states(cache)["states"].shape[2:], bool)
         outside[area.within(*outside.shape)] = False
         return {"share": action_changes(self.data, outside, self.count, cache).mean()}
+
+
+@dataclass(frozen=True)
+class SwapInStates(Job):
+    """This says for each of the first states whether a donor's region `changes` the action."""
+
+    stage = "score"
+    data: Dataset
+    region: Rectangle
+    count: int
+
+    @property
+    def needs(self) -> list[Job]:
+        return self.data.jobs
+
+    def identity(self) -> Any:
+        return self.data.agent.cache_identity, self.region, self.count
+
+    def compute(self, cache: Cache) -> Arrays:
+        pixels = pixels_of(self.region, self.data.states(cache)["states"].shape)
+        return {"changes": action_changes(self.data, pixels, self.count, cache)}
+
+
+@dataclass(frozen=True)
+class SwapInPlay(Job):
+    """This gives the `score` of one game, in which the agent sees a donor's region or its own."""
+
+    stage = "score"
+    data: Dataset
+    region: Rectangle | None
+    number: int
+    """The games with one number start from the same seed, and draw the same random numbers."""
+
+    @property
+    def needs(self) -> list[Job]:
+        return [self.data.scored]
+
+    def identity(self) -> Any:
+        data = self.data
+        return data.agent.cache_identity, self.region, self.number, data.trace.collect.max_steps
+
+    def compute(self, cache: Cache) -> Arrays:
+        agent = self.data.agent
+        seed = FIRST_GAME_SEED + self.number
+        view = None
+        if self.region:
+            view = HeldDonors(self.data.states(cache)["states"], self.region, seed)
+        player = sampling(agent.policy(), seed, view)
+        steps = play(agent.game, player, seed, self.data.trace.collect.max_steps)
+        return {"score": np.array(sum(step.reward for step in steps))}
+
+
+class HeldDonors:
+    """This swaps a region of each state in turn. It holds each donor, so that nothing flickers."""
+
+    def __init__(self, states: np.ndarray, region: Rectangle, seed: int) -> None:
+        self.states = states
+        self.pixels = pixels_of(region, states.shape)
+        self.random = np.random.RandomState(seed)
+        self.steps = 0
+
+    def __call__(self, state: np.ndarray) -> np.ndarray:
+        if self.steps % HOLD_STEPS == 0:
+            self.donor = self.states[self.random.randint(len(self.states))]
+        self.steps += 1
+        return np.where(self.pixels, self.donor, state)

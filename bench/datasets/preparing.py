@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from agents import find_game
+from agents import Game, find_game
 from agents.play import action_probabilities
 from agents.policies.names import Agent
 from agents.userfiles import UserFunction
@@ -32,7 +32,7 @@ MAX_NEAR_TIES = 0.01
 
 @contextmanager
 def prepared(
-    env: str,
+    env: str | Game,
     agent: Agent,
     settings: Settings,
     cache: str | Path | None,
@@ -43,7 +43,7 @@ def prepared(
 ) -> Iterator[tuple[Dataset, Scheduler]]:
     """Prepare a dataset outside any run, with a scheduler for more work on it."""
     forget_files()
-    game = find_game(env)
+    game = find_game(env) if isinstance(env, str) else env
     store = stamped_cache(cache_folder(cache), device)
     folder = weights_folder(weights)
     with weights_variable(folder), Workers(jobs) as workers:

@@ -73,6 +73,7 @@ class BlindShare(Metric):
     """How much of a map falls on a half of the screen that the agent cannot see."""
 
     name = "blind_share"
+    uses_fit = False
     columns = (unit_column("audit", "blind_share", "blind share", "lower"),)
     every_seed = False
     calls_explainer = True

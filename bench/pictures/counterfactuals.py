@@ -1,5 +1,7 @@
 """This module draws each explainer's map of a state, and what removing its objects does."""
 
+import copy
+import math
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,6 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
 from matplotlib.ticker import PercentFormatter
 
+from agents.play import action_probabilities
+from agents.regions import fits, pixels_of
 from bench.errors import InputError
 from bench.files import write_whole
 from bench.metrics import Case
@@ -22,12 +26,15 @@ MOST_ACTIONS = 5
 
 @dataclass(frozen=True)
 class Removal:
-    """A removal replaces some pixels of a state with the reference's."""
+    """A removal replaces some pixels of a state with the reference's, or the median frame's."""
 
     name: str
     pixels: np.ndarray
+    state: np.ndarray
+    """This is the uint8 state without those pixels."""
+    uses_median: bool
     after: np.ndarray
-    """These are the (K,) action probabilities without those pixels."""
+    """These are the (K,) action probabilities on that state."""
 
 
 @dataclass(frozen=True)
@@ -43,18 +50,34 @@ class Analysis:
     shares: np.ndarray
     before: np.ndarray
     removals: list[Removal]
+    unchanged: list[str]
+    """These regions were asked for, but removing them changes no pixel."""
 
     def lines(self, names: list[str]) -> list[str]:
         """Describe each removal's effect in a line of text, given the actions' names."""
         action = self.case.action
         taken = names[self.before.argmax()]
         lines = [f"{self.label}, explaining {names[action]} (the agent takes {taken}):"]
+        for name in self.unchanged:
+            lines.append(f"  {name} cannot be removed: even the median frame is the same there")
         for removal in self.removals:
             lines.append(
                 f"  without {removal.name}: p {self.before[action]:.2f} → "
                 f"{removal.after[action]:.2f}, and the agent takes {names[removal.after.argmax()]}"
             )
-        return lines if self.removals else [*lines, "  no object has 5% of the importance"]
+            if removal.uses_median:
+                lines[-1] += " (the reference equals the state there, so the median frame is used)"
+        if not leading_objects(self.shares):
+            lines.append("  no object has 5% of the importance")
+        if not math.isnan(self.on_no_object):
+            lines.append(f"  {self.on_no_object:.0%} of the map lies on no object")
+        return lines
+
+    @property
+    def on_no_object(self) -> float:
+        """The share of the soft mask that the objects' shares leave out. It is NaN for no mask."""
+        mask = self.case.mask
+        return mask[~self.objects.any(0)].sum() / mask.sum() if mask.any() else math.nan
 
 
 def write_counterfactuals(
@@ -85,24 +108,47 @@ def region(text: str, objects: np.ndarray) -> tuple[str, np.ndarray]:
             raise InputError(f"There is no object {text}: this state has {have}.")
         return f"object {int(text)}", objects[int(text) - 1]
     left, top, right, bottom = map(int, parts)
-    if not (0 <= left <= right < width and 0 <= top <= bottom < height):
+    if not fits((left, top, right, bottom), (height, width)):
         raise InputError(
             f"--remove {text} is not a rectangle of the agent's frame, where x runs from 0 to "
             f"{width - 1} and y from 0 to {height - 1}. Give the top left corner first."
         )
-    pixels = np.zeros((height, width), bool)
-    pixels[top : bottom + 1, left : right + 1] = True
-    return f"rectangle {','.join(parts)}", pixels
+    return f"rectangle {','.join(parts)}", pixels_of((left, top, right, bottom), (height, width))
 
 
 def analyse(case: Case, objects: np.ndarray, asked: list[tuple[str, np.ndarray]]) -> Analysis:
     """Remove, in turn, each region that was asked for and each of the map's leading objects."""
     shares = importance_shares(case.mask, objects)
     leading = [(f"object {i + 1} ({shares[i]:.0%})", objects[i]) for i in leading_objects(shares)]
-    regions = asked + leading[:MOST_OBJECTS]
-    before, *after = case.clean_and_masked(~pixels for _, pixels in regions)
-    removals = [Removal(name, pixels, p) for (name, pixels), p in zip(regions, after, strict=True)]
-    return Analysis(case.spec.label, case, objects, shares, before, removals)
+    policy = copy.deepcopy(case.policy).cpu()
+    removals = []
+    unchanged = []
+    for name, pixels in asked + leading[:MOST_OBJECTS]:
+        by_reference = np.where(pixels, case.reference_pixels, case.pixels)
+        state = np.where(_beyond_the_reference(case, pixels), case.reference.median, by_reference)
+        if (state == case.pixels).all():
+            unchanged.append(name)
+            continue
+        uses_median = bool((state != by_reference).any())
+        after = action_probabilities(policy, state)
+        removals.append(Removal(name, pixels, state, uses_median, after))
+    before = action_probabilities(policy, case.pixels)
+    return Analysis(case.spec.label, case, objects, shares, before, removals, unchanged)
+
+
+def _beyond_the_reference(case: Case, pixels: np.ndarray) -> np.ndarray:
+    """Return the part of a region that the reference cannot remove.
+
+    That is all of it if no pixel is live, and else any part outside the area that is masked.
+    """
+    if not case.live[pixels].any():
+        return pixels
+    area = case.reference.game.play_area
+    if area is None or case.reference.name != "background":
+        return np.zeros_like(pixels)
+    outside = pixels.copy()
+    outside[area.within(*pixels.shape)] = False
+    return outside
 
 
 def draw(analyses: list[Analysis], screen: np.ndarray, names: list[str], heading: str) -> Figure:
@@ -132,10 +178,14 @@ def _draw_one(
     heat_legend(part, heat.inset_axes((0.1, -0.07, 0.7, 0.04)))
     _draw_objects(objects, analysis)
     _draw_shares(shares, analysis.shares)
+    if not math.isnan(analysis.on_no_object):
+        shares.set_xlabel(f"{analysis.on_no_object:.0%} of the map is on no object")
     for column, removal in enumerate(analysis.removals):
-        show(grid[1, column], np.where(removal.pixels, case.reference_pixels, case.pixels)[-1])
+        show(grid[1, column], removal.state[-1])
         _outline(grid[1, column], removal.pixels, OKABE_ITO[1])
-        grid[1, column].set_title(f"without {removal.name}\ntakes {names[removal.after.argmax()]}")
+        how = ", by the median" if removal.uses_median else ""
+        taken = names[removal.after.argmax()]
+        grid[1, column].set_title(f"without {removal.name}\ntakes {taken}{how}")
         _draw_probabilities(grid[2, column], analysis, removal, names)
     for axes in (*grid[0, 4:], *grid[1:, len(analysis.removals) :].flat):
         axes.set_axis_off()

@@ -117,7 +117,7 @@ METRICS = {
 }
 """Each one's per-state columns. Those of `references` are all that have a slash."""
 USE_CURVES = ("auc", "overshoot", "references")
-WITHOUT_SCORED_MAPS = ("timing", "truth")
+WITHOUT_SCORED_MAPS = ("timing", "truth", "blind_share")
 GAINED_FRAMES = (
     "visionmask",
     "occlusion",

@@ -4,6 +4,8 @@ import imageio.v2 as imageio
 import numpy as np
 import pytest
 
+import agents
+import bench
 from bench.pictures.sam import as_objects
 from bench.report.figures.style import overlaid
 
@@ -125,3 +127,25 @@ def test_segments_of_the_colour_frame_become_objects_without_the_scenery():
     fish[:] = False
     fish[10:14, 12:18] = True
     assert as_objects(np.array([sea, fish]), live).tolist() == [live.tolist()]
+
+
+def test_removing_what_the_reference_leaves_alone_uses_the_median_frame(cli, tmp_path):
+    flags = "--preset", "smoke", "--cache", cli.cache, "--jobs", 1, "--out", tmp_path
+    digits, margin = "30,2,62,8", "0,0,2,83"
+    ran = cli("explain", "--explainers", "ones", "--remove", digits, "--remove", margin, *flags)
+    data = bench.load_states("seaquest", preset="smoke", reference="median", cache=cli.cache)
+    without = data.states[0].clone()
+    without[:, 2:9, 30:63] = data.references[0][:, 2:9, 30:63]
+    assert not without.equal(data.states[0])
+    p = agents.load_agent("seaquest")(without[None]).softmax(1)[0, data.actions[0]]
+
+    lines = ran.out.splitlines()
+    (removed,) = (line for line in lines if digits in line)
+    assert f"→ {p:.2f}" in removed and "the median frame is used" in removed
+    (unchanged,) = (line for line in lines if margin in line)
+    assert "cannot be removed" in unchanged and "→" not in unchanged
+    live = (
+        data.states[0]
+        != bench.load_states("seaquest", preset="smoke", cache=cli.cache).references[0]
+    ).any(0)
+    assert f"{1 - live.double().mean():.0%} of the map lies on no object" in ran.out
