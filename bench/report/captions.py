@@ -1,64 +1,111 @@
-"""A caption says in plain text what a table's n, ±, bold and marks mean, where it has them."""
+"""A caption says in plain text what a table's columns, n, ±, bold and marks mean."""
 
 from collections.abc import Iterator
 
-from bench.report import wording
+from bench.report import glossary, wording
 from bench.report.cells import FIT, SYMBOLS, Spread, Table, machine_letters
+from bench.report.evidence import SITUATIONS
 from bench.statistics.estimates import MIN_EPISODES
-from bench.statistics.leaderboard import Caution
+from bench.statistics.leaderboard import Caution, Leaderboard
+from bench.statistics.pooled import PooledLeaderboard
 from bench.statistics.scores import EnvScores
-from bench.store.roles import OVERSHOOT
+from bench.store.roles import CHANCE, PLANTED, REAL
 
 ABOUT = {
-    "truth": (
-        "Ground truth: twin copies of the agent were taught to heed different marks. Pointing is "
-        "how often a map reaches a true mark before a decoy, and is 0.5 for a map that ignores "
-        "the agent. Localization is the share of the map's top pixels inside the true marks."
-    ),
-    "auc": "Area under the deletion and insertion curves, up to three fractions of the pixels.",
-    "fidelity": (
-        "Fidelity: how well the action on the soft overlay matches the action on the state. "
-        "Read it beside the mask's area, since keeping everything scores 1."
-    ),
+    "truth": "Whether a map finds a known cause, over all the rules and under each.",
+    "auc": "How the agent responds as pixels are revealed or hidden in a map's order.",
+    "fidelity": "Whether the agent acts the same under a map's mask. Keeping everything scores 1.",
     "custom": "Metrics from plugins.",
-    "audit": "The audit.",
-    "timing": "Time, and states passed through the policy.",
+    "audit": "Checks on whether a map depends on the agent, or only flatters the other scores.",
+    "timing": "What each explainer costs.",
 }
 MARKS: dict[Caution, str] = {
-    "controls": "does not beat the best control, a map that ignores the agent",
-    "steering": "may be inflated, as the method's masks can also bring about another action",
-    "overshoot": f"may be inflated, as insertion tops the agent's confidence by over {OVERSHOOT}",
-    "partial": "is over fewer games than other rows, as it lacks one or has another version there",
+    "controls": "Does not beat the best map that ignores the agent",
+    "steering": "May be inflated, since this method's masks can also force another action",
+    "overshoot": "May be inflated, since this method's pixels make the agent surer than the state",
+    "partial": "Is a mean over fewer games, as the row lacks one or has another version there",
 }
+BOLD = "Bold marks the best explainer and those that it does not significantly beat."
+CONTROLS = "Controls are maps that never look at the agent."
+MOST_SIZES = 3
+"""With more numbers of states than this, a caption gives only their range."""
 MOST_NOTES = 4
 """A caption has about this many notes of one kind at most, so that it still fits its page."""
 
 
 def caption(table: Table, spread: Spread = "ci") -> str:
-    """Write the caption of a table."""
-    sentences = [
-        *_sizes(table),
-        *_spread(table, spread),
-        *_bold(table),
-        *marks(table),
-        *_blanks(table),
-        *timing(table),
-        *_truth(table),
-        *_few(wording.missing_seeds(_shown(table))),
-        *_few(problems(_shown(table))),
-    ]
-    if any(row.control for row in table.rows):
-        sentences.append("Controls never look at the agent.")
-    return " ".join(sentences)
+    """Write the caption of a table: what its columns measure, and then how to read it."""
+    return " ".join([*meanings(table), *notes(table, spread)])
 
 
-def marks(table: Table) -> list[str]:
-    """Return a sentence for each kind of mark that the table has."""
-    used = {caution for cell in table.cells for caution in cell.cautions}
-    found = [f"{SYMBOLS[caution]} {text}." for caution, text in MARKS.items() if caution in used]
-    if any(cell.summary.status == "extrapolated" for cell in table.cells):
-        found.append("* is extrapolated from the timed states.")
+def stock_caption(name: str, table: Table) -> str:
+    """Write the caption of one of a report's own tables."""
+    if name != "truth":
+        return f"{ABOUT[name]} {caption(table)}"
+    # Its columns are grouped by test, and each is headed by its rule alone.
+    overall = Table([column for column in table.columns if not column.rule], [])
+    explained = [f"Rule {rule}: {_lower(text)}" for rule, text in rules(table).items()]
+    return " ".join([ABOUT[name], *meanings(overall), *explained, *notes(table, "ci")])
+
+
+def meanings(table: Table) -> list[str]:
+    """Return a sentence on what each built-in column measures."""
+    found = []
+    for titles, meaning in glossary.definitions(table.columns).items():
+        found.append(f"{titles[:1].upper()}{titles[1:]}: {meaning}.")
+    if any(column.name in (PLANTED, REAL) for column in table.columns):
+        found.append(f"Chance is {CHANCE}.")
     return found
+
+
+def rules(table: Table) -> dict[str, str]:
+    """Describe each rule of truth that has a column in a table."""
+    return {c.rule: SITUATIONS[c.rule] for c in table.columns if c.rule in SITUATIONS}
+
+
+def notes(table: Table, spread: Spread) -> list[str]:
+    """Return the sentences that say how to read a table's figures."""
+    sentences = [*_sizes(table), *_spread(table, spread)]
+    if any(cell.bold for cell in table.cells):
+        sentences.append(BOLD)
+    sentences += [*marks(table), *_blanks(table), *timing(table), *_truth(table)]
+    sentences += _few(wording.missing_seeds(_shown(table)))
+    sentences += _few(problems(_shown(table)))
+    if any(row.control for row in table.rows):
+        sentences.append(CONTROLS)
+    return sentences
+
+
+def marks(*tables: Table) -> list[str]:
+    """Return a sentence for each kind of mark that the tables have."""
+    cells = [cell for table in tables for cell in table.cells]
+    used = {caution for cell in cells for caution in cell.cautions}
+    found = [f"{SYMBOLS[caution]} {text}." for caution, text in MARKS.items() if caution in used]
+    if any(cell.summary.status == "extrapolated" for cell in cells):
+        found.append("* Extrapolated from the timed states.")
+    return found
+
+
+def means_over(pooled: PooledLeaderboard, table: Table) -> str:
+    """Say that a table's figures are means over the envs, and which columns rest on fewer."""
+    fewer = []
+    for column in table.columns:
+        count = len(pooled.measured(column.name))
+        if count < len(pooled.envs):
+            fewer.append(f"{count} for {column.title.lower()}")
+    exceptions = f" (only {wording.listed(fewer)})" if fewer else ""
+    noun = wording.env_noun(pooled.envs)
+    return f"Every figure is a mean over {len(pooled.envs)} {noun}{exceptions}."
+
+
+def references(board: Leaderboard) -> str:
+    """Say what the rankings under other references are, and on how many states they rest."""
+    names = board.column_names("references")
+    states = max(board.summary(label, name).n for label in board.labels for name in names)
+    return (
+        "A reference is the image that hidden pixels show. Here the same maps are scored again "
+        f"under other references, on {states:,} {wording.split(board.envs)} states."
+    )
 
 
 def timing(table: Table) -> list[str]:
@@ -128,6 +175,9 @@ def _sizes(table: Table) -> Iterator[str]:
     for index, column in enumerate(table.columns):
         if size := _column_size(table, index):
             by_size.setdefault(size, []).append(column.title)
+    if len(by_size) > MOST_SIZES:
+        sizes = [cell.summary.n for cell in table.cells if cell.summary.n]
+        by_size = {f"{min(sizes):,} to {max(sizes):,}": []}
     states = f"{wording.split(table.envs)} states"
     if not by_size:
         yield f"On {states}."
@@ -139,11 +189,13 @@ def _sizes(table: Table) -> Iterator[str]:
     elif len(table.blocks) > 1:
         sentence += " per game"
     if others:
-        exceptions = "; ".join(f"{size} for {wording.listed(by_size[size])}" for size in others)
+        exceptions = "; ".join(
+            f"{size} for {wording.listed(by_size[size], MOST_NOTES)}" for size in others
+        )
         sentence += f" ({exceptions})"
     yield f"{sentence}."
     if (seeds := max(cell.summary.seeds for cell in table.cells)) > 1:
-        yield f"Stochastic methods are averaged over up to {seeds} seeds."
+        yield f"Stochastic methods are averaged over {seeds} seeds."
 
 
 def _column_size(table: Table, index: int) -> str:
@@ -161,7 +213,8 @@ def _spread(table: Table, spread: Spread) -> Iterator[str]:
     """Say what follows ±, and why a score may lack an interval."""
     shown = [cell for cell in table.cells if cell.spread(spread)]
     if shown and spread == "ci":
-        yield "± is half the 95% interval, from resampling whole episodes."
+        is_cut = any(cell.spread(spread).startswith("+") for cell in shown)
+        yield f"± gives the 95% interval{', as do + and − near a bound' if is_cut else ''}."
     elif shown:
         titles_by_kind: dict[str, list[str]] = {}
         for cell in shown:
@@ -186,18 +239,6 @@ def lacks_intervals(table: Table) -> bool:
     return any(summary.known and not summary.has_interval for summary in sampled)
 
 
-def _bold(table: Table) -> Iterator[str]:
-    """Say what bold means in the table."""
-    ranked = [column for column in table.columns if column.sign]
-    if any(column.aggregate != "timing" for column in ranked):
-        yield (
-            "Bold marks the best explainer and those not distinguishable from it (paired test, "
-            "Holm-corrected, 5% level)."
-        )
-    if any(cell.bold and cell.column.aggregate == "timing" for cell in table.cells):
-        yield "The lowest cost is bold without a test."
-
-
 def _blanks(table: Table) -> Iterator[str]:
     """Explain the cells that have no score, and the rows that have fewer states."""
     texts = {cell.text() for cell in table.cells}
@@ -217,16 +258,17 @@ def _truth(table: Table) -> Iterator[str]:
     """Say how many of the marked states were certified, and which rules were skipped."""
     if not any(column.table == "truth" for column in table.columns):
         return
+    is_detailed = any(column.rule for column in table.columns)
     shares = []
     skipped = []
     for env in table.envs:
         rules = env.details("truth").get("rules", {})
         shares += [rule["certified"] for rule in rules.values() if not rule["skipped"]]
         skipped += skipped_rules(env)
-    if shares:
+    if shares and is_detailed:
         least, most = f"{min(shares):.0%}", f"{max(shares):.0%}"
         span = least if least == most else f"{least} to {most}"
-        yield f"Only marked states on which both twins obey the rule count: {span} did, by rule."
+        yield f"A planted cause counts only where the agent was seen to obey it: {span} of states."
     yield from _few(skipped)
 
 
@@ -245,6 +287,10 @@ def _few(sentences: list[str]) -> list[str]:
     if len(sentences) <= MOST_NOTES + 1:
         return sentences
     return [*sentences[:MOST_NOTES], f"{len(sentences) - MOST_NOTES} more notes are like these."]
+
+
+def _lower(sentence: str) -> str:
+    return sentence[:1].lower() + sentence[1:]
 
 
 def _brief(reason: str) -> str:

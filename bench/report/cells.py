@@ -1,7 +1,7 @@
 """A table of scores has one model, which LaTeX, Markdown, CSV, page and terminal all render."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import cycle
 from string import ascii_lowercase
@@ -12,10 +12,13 @@ from bench.statistics.leaderboard import Caution, Leaderboard
 from bench.statistics.scores import EnvScores, Summary
 from bench.statistics.truth import by_truth
 from bench.store.columns import Column, headlines
+from bench.store.roles import PLANTED, REAL
 
 Spread = Literal["ci", "std", "none"]
 FIT = "fit_seconds"
 SYMBOLS: dict[Caution, str] = {"controls": "†", "steering": "‡", "overshoot": "§", "partial": "¶"}
+PLAIN_CAUTIONS: tuple[Caution, ...] = ("controls", "partial")
+"""Only the detailed tables mark any others."""
 
 
 @dataclass(frozen=True)
@@ -34,11 +37,22 @@ class Cell:
         return {"failed": "failed", "ok": "n/a"}.get(self.summary.status, "–")
 
     def spread(self, kind: Spread = "ci") -> str:
-        """Write the spread, such as `±.016`, or nothing if there is none."""
-        value = {"ci": self.summary.half_width, "std": self.summary.std, "none": math.nan}[kind]
-        if math.isnan(value):
+        """Write the spread, such as `±.016`, or nothing if there is none.
+
+        An interval that a bound cuts has both of its sides, such as `+0/−.016`.
+        """
+        summary = self.summary
+        if kind == "std" and not math.isnan(summary.std):
+            return f"±{self._size(summary.std)}"
+        if kind != "ci" or not summary.has_interval:
             return ""
-        return f"±{wording.number(value, self.column)}".replace("±0.", "±.")
+        above = self._size(summary.ci_high - summary.mean)
+        below = self._size(summary.mean - summary.ci_low)
+        return f"±{above}" if above == below else f"+{above}/−{below}"
+
+    def _size(self, value: float) -> str:
+        text = wording.spread(max(value, 0), self.column)
+        return text.removeprefix("0") if text.startswith("0.") else text
 
     @property
     def interval(self) -> str:
@@ -48,7 +62,7 @@ class Cell:
 
     @property
     def marks(self) -> str:
-        extrapolated = "*" * (self.summary.status == "extrapolated")
+        extrapolated = "*" if self.summary.status == "extrapolated" else ""
         return "".join(SYMBOLS[caution] for caution in self.cautions) + extrapolated + self.machine
 
 
@@ -96,11 +110,13 @@ def build_table(
     column_names: Sequence[str],
     labels: Sequence[str] | None = None,
     titles: Mapping[str, str] | None = None,
+    cautions: Collection[Caution] = tuple(SYMBOLS),
 ) -> Table:
     """Build a table with one block for each leaderboard.
 
     With `labels`, it has only those rows, in that order, and bold is worked out among them.
-    Otherwise a table of truth is sorted by it. `titles` rename rows, columns and envs.
+    Otherwise a table of truth is sorted by it. `titles` rename rows, columns and envs, and
+    only the given `cautions` are marked.
     """
     titles = titles or {}
     known = {name: column for board in boards for name, column in board.columns.items()}
@@ -124,7 +140,7 @@ def build_table(
                     column,
                     board.summary(label, column.name),
                     bold=label in bold[column.name],
-                    cautions=tuple(board.cautions(label, column.name)),
+                    cautions=tuple(c for c in board.cautions(label, column.name) if c in cautions),
                     machine=_machine(board, label, column, letters),
                 )
                 for column in columns
@@ -133,6 +149,18 @@ def build_table(
             rows.append(Row(label, title, label in controls, cells))
         blocks.append(Block(board, titles.get(board.name, board.title), rows))
     return Table(columns, blocks)
+
+
+def in_reading_order(board: Leaderboard, table: str) -> list[str]:
+    """Name the columns of a detailed table: the headlines of truth first, and like with like."""
+    names = board.column_names(table)
+    if table == "truth":
+        families = [PLANTED, REAL, "localization"]
+        names.sort(key=lambda name: (families.index(name.partition("@")[0]), "@" in name))
+        names.sort(key=lambda name: name not in (PLANTED, REAL))
+    if table == "auc":
+        names.sort(key=lambda name: (not board.columns[name].role.in_latex, name.split("@")[::-1]))
+    return names
 
 
 def machine_letters(envs: list[EnvScores]) -> dict[str, str]:

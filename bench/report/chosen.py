@@ -3,20 +3,20 @@
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar, get_args
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, get_args
 
 import pandas as pd
 
 from bench.errors import InputError, unknown
 from bench.files import write_whole
 from bench.report import captions, latex, overview
-from bench.report.cells import Cell, Spread, Table, build_table, heading
+from bench.report.cells import PLAIN_CAUTIONS, SYMBOLS, Cell, Spread, Table, build_table, heading
 from bench.report.dataframes import to_csv
 from bench.report.typesetting import WIDTHS
 from bench.report.wording import escape_markdown
 from bench.settings import as_list
 from bench.statistics.leaderboard import Leaderboard
-from bench.statistics.pooled import PooledLeaderboard
+from bench.statistics.pooled import PooledLeaderboard, leaderboard_of
 from bench.statistics.scores import EnvScores
 from bench.statistics.truth import TRUTH
 
@@ -55,7 +55,8 @@ def write_table(
     titles = _by_name(titles, stored_titles)
     latex_titles = _by_name(latex_titles, stored_titles)
 
-    table = build_table(boards, column_names, labels or None, titles)
+    cautions = SYMBOLS if kind == ".csv" else PLAIN_CAUTIONS
+    table = build_table(boards, column_names, labels or None, titles, cautions)
     caption = captions.caption(table, spread)
     if len(boards) == 1:
         about = ", ".join(titles.get(each.name, each.title) for each in envs)
@@ -109,42 +110,75 @@ def draw_figure(
     titles: Mapping[str, str],
     width: str,
 ) -> "Figure":
-    """Draw one figure of one env, and write it if `to` is given."""
-    from bench.report.figures import FIGURES  # Matplotlib is slow to import.
+    """Draw one figure, and write it if `to` is given."""
+    from bench.report.figures import ANSWER, FIGURES  # Matplotlib is slow to import.
     from bench.report.figures.style import View, render, styled
 
-    kind = _one_of("figure", kind, FIGURES)
+    kind = _one_of("figure", kind, [*FIGURES, ANSWER])
     width = _one_of("width", width, WIDTHS)
     if to:
         _one_of("kind of file", to.suffix, (".pdf", ".png", ".svg"))
-    envs = _chosen_envs(envs, env)
-    if len(envs) > 1:
-        names = ", ".join(each.name for each in envs)
-        raise InputError(f"A figure shows one game. Choose --env from {names}.")
-    (scores,) = envs
-    if labels := _chosen("row", rows, scores.titles):
-        scores = EnvScores([scores.row(label) for label in labels])
-    for label in labels:
-        if reason := FIGURES[kind].reason_to_omit(scores.row(label)):
-            raise InputError(f"The figure `{kind}` cannot show {label}. {reason}")
     numbers = _state_numbers(states)
     if numbers and kind != "maps":
         raise InputError("--states is for the figure `maps`. Leave it out.")
     rule_names = [str(rule).strip().lower() for rule in as_list(rules)] if rules else []
     if rule_names and kind not in ("questions", "truth"):
         raise InputError("--rules is for the figures `questions` and `truth`. Leave it out.")
-    view = View(scores, width, _by_name(titles, scores.titles), numbers, rule_names)
+    envs = _chosen_envs(envs, env)
+
     with styled():
-        figure = FIGURES[kind].draw(view)
-        if figure is None:
-            first = scores.rows[0]
-            raise InputError(
-                f"The figure `{kind}` can show none of the rows, such as {first.label}. "
-                f"{FIGURES[kind].reason_to_omit(first)}"
-            )
+        if kind == ANSWER:
+            figure = _draw_answer(leaderboard_of(envs), rows, titles, width)
+        else:
+            scores = _drawable_rows(envs, kind, rows)
+            view = View(scores, width, _by_name(titles, scores.titles), numbers, rule_names)
+            figure = FIGURES[kind].draw(view) or _refuse_all_rows(scores, kind)
         if to:
             write_whole(to, render(figure, to.suffix[1:].lower()))
     return figure
+
+
+def _draw_answer(
+    board: Leaderboard, rows: Names, titles: Mapping[str, str], width: str
+) -> "Figure":
+    """Plot truth against cost, as a mean over the leaderboard's envs."""
+    from bench.report.figures import answer
+
+    needs = "It shows explainers that were run with --metrics timing, and truth, real or auc."
+    labels = _chosen("row", rows, board.titles)
+    plotted = answer.plotted_labels(board)
+    for label in labels:
+        if label not in plotted:
+            raise InputError(f"The figure `answer` cannot show {label}. {needs}")
+    figure = answer.quality_against_cost(board, width, labels, _by_name(titles, board.titles))
+    if figure is None:
+        raise InputError(f"The figure `answer` can show none of the rows. {needs}")
+    return figure
+
+
+def _drawable_rows(envs: list[EnvScores], kind: str, rows: Names) -> EnvScores:
+    """Return the one env with only the chosen rows, which the figure must be able to show."""
+    from bench.report.figures import FIGURES
+
+    if len(envs) > 1:
+        names = ", ".join(each.name for each in envs)
+        raise InputError(f"A figure shows one game. Choose --env from {names}.")
+    (scores,) = envs
+    labels = _chosen("row", rows, scores.titles)
+    for label in labels:
+        if reason := FIGURES[kind].reason_to_omit(scores.row(label)):
+            raise InputError(f"The figure `{kind}` cannot show {label}. {reason}")
+    return EnvScores([scores.row(label) for label in labels]) if labels else scores
+
+
+def _refuse_all_rows(scores: EnvScores, kind: str) -> NoReturn:
+    from bench.report.figures import FIGURES
+
+    first = scores.rows[0]
+    raise InputError(
+        f"The figure `{kind}` can show none of the rows, such as {first.label}. "
+        f"{FIGURES[kind].reason_to_omit(first)}"
+    )
 
 
 def _chosen_envs(envs: list[EnvScores], env_names: Names) -> list[EnvScores]:

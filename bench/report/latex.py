@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from bench.report import captions, wording
 from bench.report import typesetting as tex
-from bench.report.cells import Cell, Row, Spread, Table, build_table, heading
+from bench.report.cells import Cell, Row, Spread, Table, build_table, heading, in_reading_order
 from bench.report.paper import claims, study
 from bench.report.typesetting import (
     POINTS_PER_EM,
@@ -45,26 +45,13 @@ def stock_table(name: str, boards: list[EnvLeaderboard]) -> str:
     else:
         grids = [_explainers_in_rows(Table(table.columns, [block]), name) for block in table.blocks]
     parts = [part for grid in grids for part in across_pages(grid)]
-    return document(floats(name, parts, f"{captions.ABOUT[name]} {captions.caption(table)}"))
+    return document(floats(name, parts, captions.stock_caption(name, table)))
 
 
 def _stock_columns(table: str, boards: list[EnvLeaderboard]) -> list[str]:
     """Name the columns of a report's table, with those that share a heading side by side."""
     pooled = PooledLeaderboard([board.env for board in boards])
-    names = [name for name in pooled.column_names(table) if pooled.columns[name].role.in_latex]
-    if table == "truth":
-        kinds = [name.partition("@")[0] for name in names]
-        names.sort(key=lambda name: (kinds.index(name.partition("@")[0]), "@" in name))
-        names.sort(key=lambda name: name.startswith("localization"))
-        names.sort(key=lambda name: name not in (PLANTED, REAL))
-    if table == "auc":
-        names.sort(key=_fraction_then_kind)
-    return names
-
-
-def _fraction_then_kind(column_name: str) -> tuple[str, str]:
-    kind, _, fraction = column_name.partition("@")
-    return fraction, kind
+    return [name for name in in_reading_order(pooled, table) if pooled.columns[name].role.in_latex]
 
 
 def chosen_table(
@@ -182,8 +169,10 @@ def _score_box(cell: Cell, spread: Spread = "ci", size: int = SMALLEST) -> Box:
         width *= BOLD_WIDTH
     if text := cell.spread(spread):
         small = min(7, size - 1)
-        latex += rf"{{\fontsize{{{small}}}{{{small}}}\selectfont{tex.escape(text)}}}"
-        width += tex.width(text) * SPREAD_WIDTH
+        sides = [tex.escape(side).replace("$", "") for side in text.split("/")]
+        typeset = tex.escape(text) if len(sides) == 1 else f"$^{{{sides[0]}}}_{{{sides[1]}}}$"
+        latex += rf"{{\fontsize{{{small}}}{{{small}}}\selectfont{typeset}}}"
+        width += max(map(tex.width, text.split("/"))) * SPREAD_WIDTH
     if cell.marks:
         latex += rf"\textsuperscript{{{tex.escape(cell.marks).replace('$$', '{}')}}}"
         width += MARK_EMS * len(cell.marks)

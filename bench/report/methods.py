@@ -7,6 +7,7 @@ from bench.report.typesetting import escape
 from bench.statistics.estimates import MIN_EPISODES, RESAMPLES
 from bench.statistics.scores import EnvScores, RowScores, row_titles
 from bench.store.records import Record
+from bench.store.roles import PLANTED, REAL
 
 STUDY = """@misc{zuo2024why,
   title={Why the Agent Made that Decision: Explaining Deep Reinforcement Learning with
@@ -26,7 +27,7 @@ def methods_paragraph(envs: list[EnvScores]) -> str:
     seeds: set[int] = set()
     for row in rows.values():
         seeds.update(each.record.seed for each in row.results if each.record.seed is not None)
-    played = ", ".join(escape(f"{env.title} ({env.record.agent.name} agent)") for env in envs)
+    played = ", ".join(escape(_game_and_agent(env)) for env in envs)
 
     sentences = [
         f"We compared {explainers or 'the controls'} with rl-saliency-bench {version}, whose "
@@ -44,10 +45,15 @@ def methods_paragraph(envs: list[EnvScores]) -> str:
             f"Insertion and deletion curves are exact for up to {conditions.max_points} pixels "
             "that differ from the reference, and are interpolated from that many points beyond."
         )
-    if any(env.column_names("truth") for env in envs):
+    if any(PLANTED in env.columns for env in envs):
         sentences.append(
             "For ground truth, two copies of each agent were fine-tuned to heed different marks "
             "planted in real frames, and only states on which both obeyed their rule were scored."
+        )
+    if any(REAL in env.columns for env in envs):
+        sentences.append(
+            "Real causes are pairs of windows in unaltered states where one window matters more "
+            "to the action than the other, whichever of the remaining windows are hidden."
         )
     sentences.append(
         rf"With at least {MIN_EPISODES} episodes, 95\% intervals and paired tests use Student's t "
@@ -55,6 +61,12 @@ def methods_paragraph(envs: list[EnvScores]) -> str:
         "p-values are corrected by Holm's method for each game and metric."
     )
     return " ".join(sentences)
+
+
+def _game_and_agent(env: EnvScores) -> str:
+    """Name an env's game and its agent. The title of one of several agents has its label."""
+    label = env.name.partition("@")[2]
+    return f"{env.title.removesuffix(f' ({label})')} ({env.record.agent.name} agent)"
 
 
 def _cited(rows: list[RowScores], titles: dict[str, str]) -> str:

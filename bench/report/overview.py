@@ -133,19 +133,18 @@ def missing_truth(board: Leaderboard) -> str:
 def leaders(board: Leaderboard) -> Iterator[str]:
     """Say who leads on each of the study's headline scores, or on those that stand in for them."""
     headlines = board.headlines("study") or board.headlines("budget")
+    wins: dict[tuple[str, ...], list[str]] = {}
     for column_name, headline in headlines.items():
         if not (best := board.leaders(column_name)):
             continue
-        name = headline.title.lower()
         mean = board.summary(best[0], column_name).mean
         score = wording.number(mean, board.columns[column_name], 2)
-        if len(best) > 1:
-            text = f"{_names(board, best)} tie for the best {name} ({score})"
-        else:
-            text = f"{board.titles[best[0]]} has the best {name} ({score})"
         if "controls" in board.cautions(best[0], column_name):
-            text += ", which does not beat a map that ignores the agent"
-        yield f"{text}."
+            score += ", which does not beat a map that ignores the agent"
+        wins.setdefault(tuple(best), []).append(f"the best {headline.title.lower()} ({score})")
+    for labels, scores in wins.items():
+        verb = "tie for" if len(labels) > 1 else "has"
+        yield f"{_names(board, labels)} {verb} {wording.listed(scores)}."
 
 
 def ties(truth: TruthLeaderboard, label: str) -> str:

@@ -1,146 +1,164 @@
 """The page, `index.html`, is one file that opens offline."""
 
-import base64
-import io
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from urllib.parse import urlencode
 
-import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from PIL import Image
 
-from bench.report import captions, cells, overview, verdicts, wording
-from bench.report.cells import Table, build_table
+from bench.report import captions, cells, embedded, evidence, glossary, overview, verdicts, wording
+from bench.report.cells import PLAIN_CAUTIONS, Table, build_table
 from bench.report.dataframes import validity_frame
 from bench.report.figures import style
-from bench.report.figures.style import View
 from bench.report.methods import citations, methods_paragraph
 from bench.report.paper import claims, study
 from bench.statistics.leaderboard import EnvLeaderboard, Leaderboard
 from bench.statistics.pooled import PooledLeaderboard
-from bench.statistics.rankings import reference_rankings
-from bench.statistics.scores import EnvScores
-from bench.statistics.truth import by_truth
+from bench.statistics.rankings import ranks, reference_rankings, signed_means
+from bench.statistics.truth import TRUTH, TruthLeaderboard
 from bench.store.records import distinct
 
 TABLES = {
-    "truth": "Ground truth",
+    "truth": "Truth, rule by rule",
     "auc": "Insertion and deletion",
     "fidelity": "Fidelity",
     "custom": "Your metrics",
     "audit": "Audit",
     "timing": "Timing",
 }
-
-
-HEAT_LEVELS = 32
-
-
-@dataclass(frozen=True)
-class SummaryGrid:
-    """The first screen's table has some columns for each env, and some over all the envs."""
-
-    parts: Table
-    overall: Table
-
-    @classmethod
-    def of(cls, board: Leaderboard) -> "SummaryGrid":
-        boards = board.boards if isinstance(board, PooledLeaderboard) else [board]
-        by_env = {name: h.title for name, h in board.headlines("truth", "study").items()}
-        context = {name: h.title for name, h in board.headlines("context").items()}
-        overall = [*board.column_names("custom")[:3], *context]
-        return cls(
-            parts=build_table(boards, list(by_env), by_truth(board), titles=by_env),
-            overall=build_table([board], overall, by_truth(board), titles=context),
-        )
-
-    @property
-    def legend(self) -> list[str]:
-        marks = captions.marks(self.parts) + captions.marks(self.overall)
-        return [*dict.fromkeys(marks), *captions.machine_key(self.overall)]
+MAPS_AT_FIRST = 5
 
 
 def render_page(name: str, boards: list[EnvLeaderboard], figures: Path) -> str:
-    """Return the page's HTML. It embeds the curves and the picture of truth from `figures`."""
+    """Return the page's HTML. It embeds the curves that were drawn in `figures`."""
     templates = Environment(
         loader=PackageLoader("bench.report"),
+        extensions=["jinja2.ext.do"],
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-
-    def picture(env: EnvScores, figure: str) -> str:
-        path = figures / f"{env.name}-{figure}.png"
-        return _data_url(_smaller(path)) if path.exists() else ""
-
     templates.globals.update(
+        address=address,
         build_table=build_table,
         captions=captions,
+        embedded=embedded,
+        evidence_for=evidence.evidence_for,
+        first_table=first_table,
+        glossary=glossary,
         heading=cells.heading,
-        grid_of=SummaryGrid.of,
+        in_reading_order=cells.in_reading_order,
+        order=order,
         overview=overview,
-        picture=picture,
+        rank_tables=rank_tables,
         reference_rankings=reference_rankings,
-        tables=TABLES,
+        score_tables=score_tables,
+        truth_of=TruthLeaderboard,
         validity=lambda env: validity_frame([env]).to_dict("records"),
         verdicts=verdicts,
         wording=wording,
     )
     envs = [board.env for board in boards]
+    pooled = PooledLeaderboard(envs)
     records = [result.record for env in envs for result in env.results]
     beside = study.comparable(envs)
+    findings = claims.findings(beside)
     return templates.get_template("index.html").render(
         name=name,
         boards=boards,
-        pooled=PooledLeaderboard(envs) if len(envs) > 1 else None,
-        claims=claims,
-        findings=claims.table(beside, claims.findings(beside)),
+        pooled=pooled if len(envs) > 1 else None,
+        figures=figures,
+        tables=TABLES,
+        first_maps=order(pooled)[:MAPS_AT_FIRST],
+        claims=[claims.tally(beside, findings), claims.table(beside, findings)] if findings else [],
+        about_claims=claims.ABOUT,
         beside={env.name: study.side_by_side(env) for env in beside},
         about_beside=study.ABOUT,
         beside_head={g.name: ["Metric", *map(g.titles.get, study.EXPLAINERS)] for g in beside},
-        galleries={env.name: _gallery(View(env)) for env in envs},
-        dimming=style.DIMMING,
+        style=style,
         origins=distinct(origin for record in records for origin in record.provenances),
         methods=methods_paragraph(envs),
         citations=citations(records),
     )
 
 
-def _gallery(view: View) -> list[dict[str, Any]]:
-    """Return the title, screen and maps of each state that the page's gallery steps through."""
-    if not view.galleries:
-        return []
-    _, first = view.galleries[0]
-    return [
-        {
-            "title": view.state_title(first, index).replace("\n", ": "),
-            "screen": _data_url(bytes(first.screens[index])),
-            "maps": {row.label: _heat(gallery.heat[index]) for row, gallery in view.galleries},
-        }
-        for index in first.drawn
-    ]
+def address(game: str, *sections: str) -> str:
+    """Return the link to a game's view with some sections open. It leads to the last of them."""
+    return f"#{urlencode({'game': game, 'open': sections}, doseq=True)}"
 
 
-def _heat(heat: np.ndarray) -> str:
-    """Encode a map as a PNG whose palette has the figures' colours and opacities."""
-    levels = np.sqrt(heat / 255) * (HEAT_LEVELS - 1)
-    shades = (255 * np.linspace(0, 1, HEAT_LEVELS) ** 2).round().astype(int)
-    image = Image.fromarray(levels.round().astype(np.uint8))
-    image.putpalette((255 * style.HEAT[shades]).astype(np.uint8).tobytes(), "RGBA")
-    content = io.BytesIO()
-    image.save(content, "PNG")
-    return _data_url(content.getvalue())
+def order(board: Leaderboard) -> list[str]:
+    """Sort the rows by truth, or else by the first score that the page leads with."""
+    if board.headlines("truth"):
+        return TruthLeaderboard(board).best_first(board.labels, TRUTH)
+    leading = _leading_columns(board)
+    return board.best_first(board.labels, leading[0]) if leading else board.labels
 
 
-def _smaller(path: Path) -> bytes:
-    """Encode a PNG file again with fewer colours, to keep the page small."""
-    content = io.BytesIO()
-    with Image.open(path) as image:
-        image.quantize(128, Image.Quantize.FASTOCTREE).save(content, "PNG")
-    return content.getvalue()
+def first_table(board: Leaderboard) -> Table:
+    """Build the first screen's table: two scores at most, and the cost.
+
+    Truth needs no controls beside it, since they are all at chance.
+    """
+    names = _leading_columns(board) + _costs(board)
+    if not board.headlines("truth"):
+        return build_table([board], names, order(board), _titles(board), PLAIN_CAUTIONS)
+    labels = [label for label in order(board) if label in board.explainers]
+    return build_table([board], names, labels or None, _titles(board), cautions=["partial"])
 
 
-def _data_url(png: bytes) -> str:
-    return f"data:image/png;base64,{base64.b64encode(png).decode()}"
+def score_tables(board: Leaderboard) -> list[Table]:
+    """Build the tables of the study's scores and the user's: one, or one a score over the envs."""
+    names = [*board.headlines("study", "context"), *board.column_names("custom")]
+    names = [name for name in names if name not in _costs(board)]
+    boards = board.boards if isinstance(board, PooledLeaderboard) else [board]
+    groups = [[name] for name in names] if len(boards) > 1 else [names]
+    titles = _titles(board)
+    return [build_table(boards, g, order(board), titles, PLAIN_CAUTIONS) for g in groups if g]
+
+
+@dataclass(frozen=True)
+class RankTable:
+    """A rank table gives each explainer's rank on each env, by one score."""
+
+    title: str
+    ranks: dict[str, list[int | None]]
+    """By label, with the best over all the envs first. None stands for a missing score."""
+
+
+def rank_tables(pooled: PooledLeaderboard) -> list[RankTable]:
+    """Rank the explainers on each env by truth, and by each of the study's headline scores."""
+    found = []
+    if pooled.headlines("truth"):
+        truths = [TruthLeaderboard(board) for board in pooled.boards]
+        found.append(_rank_table("Truth", TRUTH, TruthLeaderboard(pooled), truths))
+    for name, headline in pooled.headlines("study").items():
+        found.append(_rank_table(headline.title, name, pooled, pooled.boards))
+    return found if len(pooled.explainers) > 1 else []
+
+
+def _rank_table(
+    title: str, column_name: str, pooled: Leaderboard, boards: Sequence[Leaderboard]
+) -> RankTable:
+    by_env = [ranks(signed_means(board, column_name)) for board in boards]
+    labels = pooled.best_first(pooled.explainers, column_name)
+    return RankTable(title, {label: [each.get(label) for each in by_env] for label in labels})
+
+
+def _leading_columns(board: Leaderboard) -> list[str]:
+    """Name the one or two columns that best say which explainer to use."""
+    others = [*board.column_names("custom"), *board.headlines("context")]
+    others = [name for name in others if name not in _costs(board)]
+    headlines = board.headlines("truth") or board.headlines("study") or board.headlines("budget")
+    return list(headlines) or others[:2]
+
+
+def _costs(board: Leaderboard) -> list[str]:
+    return [name for name in board.headlines("context") if board.columns[name].role.cost_unit]
+
+
+def _titles(board: Leaderboard) -> dict[str, str]:
+    headlines = board.headlines("truth", "study", "budget", "context")
+    return {name: headline.title for name, headline in headlines.items()}

@@ -11,7 +11,7 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from bench.report import captions, overview, wording
-from bench.report.cells import Cell, Row, Spread, Table, build_table
+from bench.report.cells import PLAIN_CAUTIONS, Cell, Row, Spread, Table, build_table
 from bench.report.verdicts import summarise_verdicts
 from bench.statistics.leaderboard import Leaderboard
 from bench.statistics.pooled import PooledLeaderboard, leaderboard_of
@@ -37,7 +37,8 @@ def print_summary(
     width = min(WIDTH, max(console.width, 60)) if console.is_terminal else WIDTH
     headlines = board.headlines("truth", "study", "context") or board.headlines("budget")
     titles = {name: headline.terminal_title for name, headline in headlines.items()}
-    table = build_table([board], [*board.column_names("custom"), *headlines], titles=titles)
+    column_names = [*board.column_names("custom"), *headlines]
+    table = build_table([board], column_names, titles=titles, cautions=PLAIN_CAUTIONS)
     columns, left_out = _fitted(table, width)
 
     console.print()
@@ -69,9 +70,12 @@ def _notes(table: Table, board: Leaderboard, left_out: list[str]) -> Iterator[st
     if left_out:
         yield f"There is no room here for {wording.listed(left_out, 4)}: see the report."
     pooled = f"Mean over {len(envs)} {wording.env_noun(envs)}" if len(envs) > 1 else "Means"
-    few = captions.lacks_intervals(table)
-    spread = "there are too few episodes for intervals" if few else "± is half the 95% interval"
-    yield f"{pooled} on {wording.split(envs)} states; {spread}."
+    sentence = f"{pooled} on {wording.split(envs)} states"
+    if any(cell.interval for cell in table.cells):
+        sentence += ", with their 95% intervals"
+    if captions.lacks_intervals(table):
+        sentence += "; some have too few episodes for intervals"
+    yield f"{sentence}."
 
 
 def _truth_key(board: Leaderboard) -> str:
@@ -111,18 +115,13 @@ def _columns(table: Table, spreads: list[Spread]) -> Columns:
             and isinstance(board, PooledLeaderboard)
             and (ranks := board.ranks(column.name))
         ):
-            found["its rank"] = [Text(_span(ranks.get(row.label, []))) for row in table.rows]
+            found["its rank"] = [Text(wording.span(ranks.get(row.label, []))) for row in table.rows]
     return found
 
 
 def _text(cell: Cell, spread: Spread) -> Text:
     mean = (cell.text(), "bold" if cell.bold else "")
     return Text.assemble(mean, (cell.spread(spread), "dim"), cell.marks)
-
-
-def _span(ranks: list[int]) -> str:
-    """Write the range of a row's ranks, such as `1–3`."""
-    return "–".join(map(str, sorted({min(ranks), max(ranks)}))) if ranks else ""
 
 
 def _width(columns: Columns) -> int:

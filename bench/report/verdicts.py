@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from typing import Literal
 
 from bench.report import wording
-from bench.report.cells import SYMBOLS
 from bench.statistics.leaderboard import EnvLeaderboard, Leaderboard
 from bench.statistics.scores import Summary
 from bench.store.columns import headlines, with_roles
@@ -92,6 +91,10 @@ class VerdictSummary:
     unclear: int
 
     @property
+    def tested(self) -> bool:
+        return bool(self.faults or self.passed or self.unclear)
+
+    @property
     def text(self) -> str:
         if self.faults:
             return ", ".join(fault.text for fault in self.faults)
@@ -148,7 +151,7 @@ def remarks(board: EnvLeaderboard, label: str) -> Iterator[str]:
             count=round(summary.mean * summary.n, 1),
             control=board.highest_control(column_name),
         )
-        yield f"{SYMBOLS[remark.reveals]} {text}" if remark.reveals else text
+        yield text
     for column in with_roles(board.columns):
         summary = board.summary(label, column.name)
         undefined = summary.status == "ok" and not summary.known
@@ -174,4 +177,4 @@ def _leads(board: EnvLeaderboard, label: str) -> Iterator[str]:
     if won:
         yield f"Beats the best control on {wording.listed(won)}."
     if rest:
-        yield f"† Has no significant lead over the best control on {wording.listed(rest)}."
+        yield f"Has no significant lead over the best control on {wording.listed(rest)}."

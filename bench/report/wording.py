@@ -14,10 +14,14 @@ ARROWS = {1: "↑", -1: "↓", 0: ""}
 
 def number(value: float, column: Column, decimals: int = 3) -> str:
     """Write a score with fixed decimals, or significant digits if its column has no scale."""
-    low, high = column.limits
-    if high - low <= 2 or column.table not in ("timing", "custom"):
+    if _has_a_scale(column):
         return f"{round(value, decimals) + 0:.{decimals}f}".replace("-", "−")
     return significant(value, decimals)
+
+
+def _has_a_scale(column: Column) -> bool:
+    low, high = column.limits
+    return high - low <= 2 or column.table not in ("timing", "custom")
 
 
 def significant(value: float, digits: int = 3) -> str:
@@ -36,12 +40,24 @@ def small(value: float, decimals: int = 3) -> str:
     return f"{value:.{max(decimals, -math.floor(math.log10(value)))}f}"
 
 
+def spread(value: float, column: Column) -> str:
+    """Write the size of a spread or a difference. Float error is 0, and nothing else is."""
+    if _has_a_scale(column):
+        return small(value)
+    return significant(round(value, 12))
+
+
 def gap(comparison: Comparison, column: Column) -> str:
     """Write a difference with its interval, such as `0.110 ± 0.016`."""
-    size = number(abs(comparison.difference), column)
+    size = spread(abs(comparison.difference), column)
     if math.isnan(comparison.ci_low):
         return size
-    return f"{size} ± {number(comparison.ci_high - comparison.difference, column)}"
+    return f"{size} ± {spread(comparison.ci_high - comparison.difference, column)}"
+
+
+def span(ranks: Sequence[int]) -> str:
+    """Write the range of a row's ranks, such as `1–3`."""
+    return "–".join(map(str, sorted({min(ranks), max(ranks)}))) if ranks else ""
 
 
 def tau(value: float) -> str:
@@ -49,14 +65,14 @@ def tau(value: float) -> str:
     return "–" if math.isnan(value) else f"{round(value, 2) + 0:.2f}".replace("-", "−")
 
 
-def listed(names: Iterable[str], most: int | None = None) -> str:
+def listed(names: Iterable[str], most: int | None = None, last: str = "and") -> str:
     """Join names as `a, b and c`. Beyond the first `most`, they are only counted."""
     items = list(names)
     if most is not None and len(items) > most + 1:
         items = [*items[:most], f"{len(items) - most} others"]
     if len(items) < 2:
         return "".join(items)
-    return f"{', '.join(items[:-1])} and {items[-1]}"
+    return f"{', '.join(items[:-1])} {last} {items[-1]}"
 
 
 def counted(count: int, noun: str) -> str:

@@ -187,11 +187,20 @@ class RowScores:
         by_seed = [result.table["episode"] for result in self.results if result.table is not None]
         return pd.concat(by_seed).groupby(level=0).first() if by_seed else pd.Series(dtype=float)
 
+    @cached_property
+    def _aligned(self) -> list[dict[str, np.ndarray]]:
+        """Return each seed's columns as arrays over the same states. pandas is too slow here."""
+        found = []
+        for table in (result.table for result in self.results if result.table is not None):
+            values = table.reindex(self.episodes.index).to_numpy(float).T
+            found.append(dict(zip(table.columns, values, strict=True)))
+        return found
+
     def _sample(self, column_name: str) -> Sample:
         states = self.episodes.index
         sums, seeds = np.zeros((2, len(states)))
-        for table in self.tables(column_name):
-            values = table[self.columns[column_name].source].reindex(states).to_numpy(float)
+        source = self.columns[column_name].source if column_name in self.columns else ""
+        for values in (seed[source] for seed in self._aligned if source in seed):
             defined = ~np.isnan(values)
             sums[defined] += values[defined]
             seeds += defined

@@ -313,13 +313,23 @@ def _header(path: Path) -> list[str]:
 def _read_table(path: Path, record: Record) -> pd.DataFrame:
     """Read a per-state table, or raise a ValueError that says what is wrong with it."""
     text = _text(path)
-    lines = [line for line in csv.reader(text) if line]
+    # Where a comma is the decimal mark, a spreadsheet puts semicolons between the fields.
+    headings = next(csv.reader(text, delimiter=";"), [])
+    separator = ";" if "state" in headings and len(headings) > 1 else ","
+    if separator == ";":
+        # No score has a thousands separator, so a file with both marks has no one reading.
+        numbers = text.read()
+        if "," in numbers and "." in numbers:
+            raise ValueError("it has both 0,5 and 0.5, so save it with one decimal mark only")
+        text = io.StringIO(f"{';'.join(headings)}\n{numbers.replace(',', '.')}", newline="")
+    text.seek(0)
+    lines = [line for line in csv.reader(text, delimiter=separator) if line]
     if not lines or "state" not in lines[0]:
         raise ValueError("its first line must be the columns' names, with commas between them")
     if len(set(map(len, lines))) != 1:
         raise ValueError("a line is cut short")
     text.seek(0)
-    table = pd.read_csv(text)
+    table = pd.read_csv(text, sep=separator)
     wanted = ["state", *KEYS]
     for measured in record.in_order():
         wanted += measured.fields

@@ -1,15 +1,16 @@
 """Figures are for a paper, as PDF and PNG. None has a title: that is the caption's job."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from matplotlib.figure import Figure
 
 from bench.files import write_whole
-from bench.report.figures import charts, screens
+from bench.report.figures import answer, charts, screens
 from bench.report.figures.style import View, render, styled
 from bench.report.written import remove_stale
+from bench.statistics.pooled import leaderboard_of
 from bench.statistics.scores import EnvScores, RowScores
 
 
@@ -76,17 +77,26 @@ FIGURES = {
 }
 
 
+ANSWER = "answer"
+"""This one figure pools the envs. Each of the `FIGURES` shows a single env."""
+
+
 def write_figures(envs: list[EnvScores], folder: Path) -> None:
     """Draw every figure of every env, in place of those that an earlier report drew."""
     written = []
     with styled():
-        for env in envs:
-            for name, kind in FIGURES.items():
-                figure = kind.draw(View(env))
-                if figure is None:
-                    continue
-                for suffix in ("png", "pdf"):
-                    path = folder / f"{env.name}-{name}.{suffix}"
-                    write_whole(path, render(figure, suffix))
-                    written.append(path)
+        for name, figure in _every_figure(envs):
+            if figure is None:
+                continue
+            for suffix in ("png", "pdf"):
+                path = folder / f"{name}.{suffix}"
+                write_whole(path, render(figure, suffix))
+                written.append(path)
     remove_stale(folder, written)
+
+
+def _every_figure(envs: list[EnvScores]) -> Iterator[tuple[str, Figure | None]]:
+    yield ANSWER, answer.quality_against_cost(leaderboard_of(envs), "page")
+    for env in envs:
+        for name, kind in FIGURES.items():
+            yield f"{env.name}-{name}", kind.draw(View(env))

@@ -25,8 +25,6 @@ from bench.statistics.scores import RowScores
 from bench.store.folders import Gallery
 
 USUAL_STATES = 3
-ZOOM = 3
-"""A marked state is enlarged this much, so that an outline can be thinner than its pixels."""
 OUTLINE_KEY = "Solid green: cause. Dotted white: decoy."
 
 
@@ -143,13 +141,11 @@ def _chosen_rules(view: View, stored: Collection[str]) -> list[str]:
 
 
 def _outlined(question: Evidence, with_map: bool = True) -> np.ndarray:
-    """Enlarge a question's frame, with solid outlines on causes and dotted ones on decoys."""
+    """Draw a question's frame, with solid outlines on causes and dotted ones on decoys."""
     image = np.dstack([question.frame] * 3)
     if with_map:
         image = overlaid(image, question.heat / 255)
-    image = image.repeat(ZOOM, 0).repeat(ZOOM, 1)
-    rows, columns = np.ogrid[: image.shape[0], : image.shape[1]]
-    dots = (rows // ZOOM) % 2 == (columns // ZOOM) % 2
+    dots = np.indices(question.frame.shape).sum(0) % 2 == 0
     image[_outline(question.decoys) & dots] = getrgb(DECOY_COLOUR)
     image[_outline(question.causes)] = getrgb(CAUSE_COLOUR)
     return image
@@ -167,12 +163,12 @@ def _stretched(grey: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
 
 
 def _outline(regions: np.ndarray) -> np.ndarray:
-    """Return a thin ring around each rectangle of an (H,W) image, enlarged by `ZOOM`."""
+    """Return a thin ring around each rectangle of an (H,W) image."""
     rings = np.zeros(regions.shape, bool)
     for rows, columns in boxes(regions):
         top, left = max(rows.start - 1, 0), max(columns.start - 1, 0)
         rings[top : rows.stop + 1, left : columns.stop + 1] = True
-    return (rings & ~regions).repeat(ZOOM, 0).repeat(ZOOM, 1)
+    return rings & ~regions
 
 
 # A sheet's measures are in inches.

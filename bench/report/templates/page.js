@@ -3,6 +3,53 @@ const element = (tag, properties, ...children) => {
   made.append(...children);
   return made;
 };
+const all = (selector, within = document) => [...within.querySelectorAll(selector)];
+
+// The address holds the view: the `game`, each `open` section, and each explainer to `show`.
+const view = () => new URLSearchParams(location.hash.slice(1));
+const picker = document.getElementById("game");
+
+function setAll(parameters, name, values) {
+  parameters.delete(name);
+  for (const value of values) parameters.append(name, value);
+  return parameters;
+}
+
+function showView() {
+  const games = all(".game");
+  const chosen = games.find((game) => game.dataset.game === view().get("game")) ?? games[0];
+  for (const game of games) game.hidden = game !== chosen;
+  if (picker) picker.value = chosen.dataset.game;
+  const open = view().getAll("open");
+  for (const details of all("details")) details.open = open.includes(details.dataset.section);
+  for (const draw of galleries) draw();
+}
+
+function scrollToLastOpened() {
+  const key = view().getAll("open").at(-1);
+  const sections = all("[data-section]").filter((section) => !section.closest("[hidden]"));
+  const target = sections.find((section) => section.dataset.section === key);
+  if (!target) return scrollTo(0, 0);
+  target.scrollIntoView();
+  if (!target.hasAttribute("tabindex")) target.tabIndex = -1;
+  target.focus({ preventScroll: true, focusVisible: false });
+}
+
+function rememberSection(details) {
+  const key = details.dataset.section;
+  const open = view().getAll("open");
+  if (details.open === open.includes(key)) return; // The address itself opened or closed it.
+  const others = open.filter((other) => other !== key && !other.startsWith(`${key}/`));
+  history.pushState(null, "", `#${setAll(view(), "open", details.open ? [...others, key] : others)}`);
+  if (!details.open) for (const inner of all("details", details)) inner.open = false;
+}
+
+function follow(link) {
+  const target = new URLSearchParams(link.hash.slice(1));
+  history.pushState(null, "", `#${setAll(target, "show", view().getAll("show"))}`);
+  showView();
+  scrollToLastOpened();
+}
 
 // The first press puts the best first. Controls stay apart, and rows without a value stay last.
 function sortBy(heading) {
@@ -12,20 +59,29 @@ function sortBy(heading) {
   const descending = earlier ? earlier === "ascending" : heading.dataset.best === "1";
   for (const other of table.tHead.rows[0].cells) other.removeAttribute("aria-sort");
   heading.setAttribute("aria-sort", descending ? "descending" : "ascending");
+
   const sign = descending ? -1 : 1;
+  const number = (cell) =>
+    parseFloat(cell.dataset.value ?? cell.textContent.replace("−", "-").replaceAll(",", ""));
   const compare = (first, second) => {
-    if (column === 0) return sign * first.textContent.localeCompare(second.textContent);
-    const [a, b] = [first, second].map((cell) => Number(cell.dataset.value));
-    return isNaN(a) - isNaN(b) || sign * (a - b) || 0;
+    const [a, b] = [number(first), number(second)];
+    if (column === 0 || (isNaN(a) && isNaN(b))) {
+      return sign * first.textContent.localeCompare(second.textContent, "en", { numeric: true });
+    }
+    return isNaN(a) - isNaN(b) || sign * (a - b);
   };
   for (const body of table.tBodies) {
     body.append(...[...body.rows].sort((a, b) => compare(a.cells[column], b.cells[column])));
   }
 }
 
+// Sets a gallery up, and returns the function that draws it.
 function setUpGallery(gallery) {
   const part = (selector) => gallery.querySelector(selector);
   const states = JSON.parse(part("script").textContent);
+  const boxes = all("[type=checkbox]", gallery);
+  const atFirst = boxes.filter((box) => box.defaultChecked).map((box) => box.value);
+  const chosen = () => (view().has("show") ? view().getAll("show") : atFirst);
   let shown = 0;
 
   function draw() {
@@ -35,7 +91,8 @@ function setUpGallery(gallery) {
       const stack = element("div", {}, frame, ...layers);
       return element("figure", {}, stack, element("figcaption", {}, title));
     };
-    const maps = [...gallery.querySelectorAll(":checked")].map((box) => {
+    for (const box of boxes) box.checked = chosen().includes(box.value);
+    const maps = boxes.filter((box) => box.checked).map((box) => {
       const title = box.parentElement.textContent;
       return panel(title, element("img", { src: state.maps[box.value], alt: `Map by ${title}` }));
     });
@@ -43,31 +100,58 @@ function setUpGallery(gallery) {
     part(".maps").replaceChildren(panel("Frame"), ...maps);
   }
 
-  for (const button of gallery.querySelectorAll("[data-step]")) {
+  for (const button of all("[data-step]", gallery)) {
     button.addEventListener("click", () => {
       shown = (shown + Number(button.dataset.step) + states.length) % states.length;
       draw();
     });
   }
-  part("fieldset").addEventListener("change", draw);
+  part("fieldset").addEventListener("change", ({ target: box }) => {
+    const labels = chosen().filter((label) => label && label !== box.value);
+    if (box.checked) labels.push(box.value);
+    // An empty label stands for a choice of none, which differs from no choice.
+    history.replaceState(null, "", `#${setAll(view(), "show", labels.length ? labels : [""])}`);
+    draw();
+  });
   part("[type=range]").addEventListener("input", (event) => {
     part(".maps").style.setProperty("--fade", event.target.value / 100);
   });
-  draw();
+  return draw;
 }
 
-const picker = document.getElementById("game");
-function showGame() {
-  document.querySelectorAll(".game").forEach((section, index) => {
-    section.hidden = index !== picker.selectedIndex;
-  });
+// If the browser refuses, the text is left selected for the reader to copy.
+async function copyTextAfter(button) {
+  const text = button.nextElementSibling;
+  const title = (button.dataset.title ??= button.textContent);
+  try {
+    await navigator.clipboard.writeText(text.textContent);
+    button.textContent = "Copied";
+  } catch {
+    getSelection().selectAllChildren(text);
+    button.textContent = "Selected: now copy it";
+  }
+  setTimeout(() => (button.textContent = title), 2000);
 }
 
-for (const button of document.querySelectorAll(".sortable thead button")) {
+const galleries = all(".gallery").map(setUpGallery);
+for (const button of all("thead button")) {
   button.addEventListener("click", () => sortBy(button.parentElement));
 }
-document.querySelectorAll(".gallery").forEach(setUpGallery);
-if (picker) {
-  picker.addEventListener("change", showGame);
-  window.addEventListener("pageshow", showGame); // A browser restores the choice on going back.
+for (const button of all(".copy")) button.addEventListener("click", () => copyTextAfter(button));
+for (const details of all("details")) {
+  details.addEventListener("toggle", () => rememberSection(details));
 }
+for (const link of all("a[href^='#']")) {
+  link.addEventListener("click", (event) => {
+    if (event.ctrlKey || event.metaKey || event.shiftKey) return; // The reader wants a new tab.
+    event.preventDefault();
+    follow(link);
+  });
+}
+picker?.addEventListener("change", () => {
+  history.pushState(null, "", `#${setAll(view(), "game", picker.value ? [picker.value] : [])}`);
+  showView();
+});
+addEventListener("popstate", showView);
+showView();
+if (view().has("open")) scrollToLastOpened();
