@@ -1,5 +1,6 @@
 """This module writes `reports/<name>/` from `results/<name>/`."""
 
+import gc
 import hashlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -33,8 +34,13 @@ def build_report(results: Path, reports: Path, redraw: bool = True) -> list[EnvS
         from bench.report.figures import write_figures  # Matplotlib is slow to import.
         from bench.report.page import render_page
 
-        write_figures(envs, stamp.parent)
-        write_whole(page, render_page(results.name, boards, stamp.parent))
+        # Figures make much garbage, and each collection would go through all the scores again.
+        gc.freeze()
+        try:
+            write_figures(envs, stamp.parent)
+            write_whole(page, render_page(results.name, boards, stamp.parent))
+        finally:
+            gc.unfreeze()
         write_whole(stamp, inputs)
     return envs
 

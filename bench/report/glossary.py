@@ -24,20 +24,20 @@ MEANINGS = {
         "the masked state's action against the true one, averaged over the actions taken",
     ),
     **dict.fromkeys(
-        ["precision_all", "recall_all", "f1_all"], "the same, averaged over all the actions"
+        ["precision_all", "recall_all", "f1_all"], "the same, averaged over all the game's actions"
     ),
     "f1_harmonic": "the harmonic mean of precision and recall over all the actions",
     "mask_area": "the share of the frame that the mask keeps",
     "degenerate": "the share of maps that are the same at every pixel",
     "agreement@": "how often the action stays when only the map's top {} of live pixels is kept",
-    "distance@": "how far the action probabilities move when only the top {} is kept",
-    "sparsity": "how much of a map lies on few pixels",
+    "distance@": "how far the probabilities move when only the top {} of live pixels is kept",
+    "sparsity": "how much of a mask lies on few pixels, as a Gini index",
     "counterfactual_flip": "how often removing the map's leading object changes the action",
     "counterfactual_flip_random": "how often removing a random object does",
     "blind_share": "the share of a map's top pixels in a half of the frame that the agent is made "
     "blind to",
     "randomization": "the rank correlation with the map of an agent with random weights",
-    "steering": "how often the mask for an action not taken brings that action about",
+    "steering": "how often the top pixels for an action not taken bring that action about",
     "overshoot": "how far insertion rises above the action's probability on the whole state",
     "stability": "the rank correlation with the map after noise of one grey level",
     "seconds_per_state": "the time to explain one state",

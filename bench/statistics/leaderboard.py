@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import Literal
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -45,6 +46,10 @@ class Comparison:
 
 
 Comparisons = dict[tuple[str, str], Comparison]
+Families = dict[tuple[str, tuple[str, ...]], Comparisons]
+"""These are the paired tests in each column, among each choice of rows."""
+_FAMILIES: WeakKeyDictionary[EnvScores, Families] = WeakKeyDictionary()
+"""Every leaderboard of one env shares its paired tests, which are most of a table's work."""
 
 
 class Leaderboard(ABC):
@@ -63,7 +68,7 @@ class Leaderboard(ABC):
         self.explainers = [label for label in self.titles if label not in controls]
         self.controls = [label for label in self.titles if label in controls]
         self.labels = self.explainers + self.controls
-        self._families: dict[tuple[str, tuple[str, ...]], Comparisons] = {}
+        self._families: Families = {}
 
     @abstractmethod
     def summary(self, label: str, column_name: str) -> Summary:
@@ -111,7 +116,7 @@ class Leaderboard(ABC):
 
     def comparisons(self, column_name: str, among: Sequence[str] | None = None) -> Comparisons:
         """Compare every pair of rows, both ways round. A column's tests are one Holm family."""
-        labels = tuple(among or self.labels)
+        labels = tuple(label for label in self.labels if not among or label in among)
         if (column_name, labels) not in self._families:
             self._families[column_name, labels] = self._compare(column_name, labels)
         return self._families[column_name, labels]
@@ -195,6 +200,7 @@ class EnvLeaderboard(Leaderboard):
     def __init__(self, env: EnvScores) -> None:
         super().__init__(env.name, env.title, [env])
         self.env = env
+        self._families = _FAMILIES.setdefault(env, {})
 
     def summary(self, label: str, column_name: str) -> Summary:
         return self.env.row(label).summary(column_name) if label in self.titles else Summary()

@@ -38,15 +38,17 @@ def ranks(scores: SignedMeans) -> dict[str, int]:
 
 
 def kendall_tau(first: SignedMeans, second: SignedMeans) -> float:
-    """Return τ-b over the labels that both have, or NaN if either has them all equal."""
-    from scipy.stats import kendalltau  # Half a second to import.
+    """Return τ-b over the labels that both have, or NaN if either has them all equal.
 
+    SciPy's gives the same, but takes half a second to import and a hundred times as long to run.
+    """
     shared = [label for label in first if label in second]
-    ours = [first[label] for label in shared]
-    theirs = [second[label] for label in shared]
-    if len(set(ours)) < 2 or len(set(theirs)) < 2:
-        return math.nan
-    return float(kendalltau(ours, theirs).statistic)
+    ours = np.array([first[label] for label in shared])
+    theirs = np.array([second[label] for label in shared])
+    our_order = np.sign(ours[:, None] - ours)
+    their_order = np.sign(theirs[:, None] - theirs)
+    untied = np.count_nonzero(our_order) * np.count_nonzero(their_order)
+    return float((our_order * their_order).sum() / math.sqrt(untied)) if untied else math.nan
 
 
 def mean_kendall_tau(pairs: Iterable[tuple[SignedMeans, SignedMeans]]) -> float:

@@ -211,10 +211,11 @@ class RowScores:
     def _fidelity_by_seed(self, column: Column) -> list[Estimate]:
         if column.source not in self._fidelities:
             self._fidelities[column.source] = []
-            for table in self.tables(column.name):
-                scored = table[["action", column.source, "episode"]].dropna()
-                if not scored.empty:
-                    labels, predicted, episodes = scored.to_numpy(int).T
+            for seed in (seed for seed in self._aligned if column.source in seed):
+                scored = np.stack([seed["action"], seed[column.source], seed["episode"]])
+                scored = scored[:, ~np.isnan(scored).any(0)]
+                if scored.size:
+                    labels, predicted, episodes = scored.astype(int)
                     actions = len(self.record.agent.action_names)
                     found = estimate_fidelity(labels, predicted, episodes, actions)
                     self._fidelities[column.source].append(found)

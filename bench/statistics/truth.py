@@ -25,12 +25,16 @@ class TruthLeaderboard(Leaderboard):
     def __init__(self, board: Leaderboard) -> None:
         super().__init__(board.name, board.title, board.envs)
         self.board = board
-        self.tests = _shared_tests(board)
+        self.tests = _usual_tests(board)
         self.columns = {TRUTH: unit_column("truth", TRUTH, "truth", "higher")}
 
+    def taken_by(self, label: str) -> list[str]:
+        """Name the tests that a row has a score in. A row that lacks one does not compete."""
+        return [test for test in self.tests if self.board.summary(label, test).known]
+
     def summary(self, label: str, column_name: str = TRUTH) -> Summary:
-        parts = [self.board.summary(label, test) for test in self.tests]
-        if not (parts and all(part.known for part in parts)):
+        parts = [self.board.summary(label, test) for test in self.taken_by(label)]
+        if not parts:
             return Summary()
         estimate = self.estimate(label, column_name)
         low, high = np.clip(estimate.interval(), 0, 1).tolist()
@@ -38,7 +42,8 @@ class TruthLeaderboard(Leaderboard):
         return Summary(estimate.mean, ci_low=low, ci_high=high, n=states, seeds=1, status="ok")
 
     def estimate(self, label: str, column_name: str) -> Estimate:
-        return average_of_independent([self.board.estimate(label, test) for test in self.tests])
+        tests = self.taken_by(label)
+        return average_of_independent([self.board.estimate(label, test) for test in tests])
 
     def competes(self, label: str, column_name: str) -> bool:
         return bool(self.tests) and all(self.board.competes(label, test) for test in self.tests)
@@ -68,12 +73,12 @@ class TruthLeaderboard(Leaderboard):
         return found
 
 
-def _shared_tests(board: Leaderboard) -> list[str]:
-    """Name the tests that the most explainers took. A mean of unlike tests would be unfair."""
+def _usual_tests(board: Leaderboard) -> list[str]:
+    """Name the tests to rank by, leaving out one that few of the explainers took."""
     takers = {}
     for test in board.headlines("truth"):
         takers[test] = sum(board.summary(label, test).known for label in board.explainers)
-    return [test for test, count in takers.items() if count == max(takers.values())]
+    return [test for test, count in takers.items() if 2 * count >= max(takers.values())]
 
 
 def by_truth(board: Leaderboard, labels: Sequence[str] | None = None) -> list[str]:

@@ -86,6 +86,37 @@ def reported(new_bench, plugins):
     return cli
 
 
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("Chromium is not installed")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=chromium)
+
+
+@pytest.fixture
+def open_page(browser):
+    """Opens a page, which must raise no error and ask for nothing outside its own file."""
+    trouble = []
+    context = browser.new_context(permissions=["clipboard-read", "clipboard-write"])
+
+    def opened(address, width=1280, height=800):
+        page = context.new_page()
+        page.set_viewport_size({"width": width, "height": height})
+        for event in ("console", "pageerror", "dialog"):
+            page.on(event, lambda what: trouble.append(what))
+        own = "data:", address.partition("#")[0]
+        page.on("request", lambda asked: asked.url.startswith(own) or trouble.append(asked.url))
+        page.goto(address)
+        return page
+
+    yield opened
+    context.close()
+    assert trouble == []
+
+
 @pytest.fixture
 def pdflatex(tmp_path):
     """Compiles tables on a page 7 inches wide, and returns the log."""

@@ -200,7 +200,7 @@ def uneven(tmp_path_factory):
     return bench.load_results(folder)
 
 
-@pytest.mark.parametrize("kind", FIGURES)
+@pytest.mark.parametrize("kind", [*FIGURES, "answer"])
 def test_a_row_that_was_asked_for_and_cannot_be_drawn_is_named(uneven, kind):
     lacking = "gradcam" if kind in ("truth", "questions", "answer") else "sarfa"
     with pytest.raises(InputError, match=f"cannot show {lacking}.*--metrics"):

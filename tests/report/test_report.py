@@ -4,12 +4,14 @@ import shutil
 
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy.stats import kendalltau
 
 from bench.report import figures
 from bench.report.build import build_report
 from bench.report.figures import FIGURES
-from bench.statistics.rankings import ReferenceRankings
+from bench.statistics.rankings import ReferenceRankings, kendall_tau
 from tests.report.conftest import FORMULA, HOSTILE, copy_published
 
 COLUMNS = "env,explainer,metric,mean,std,std_over,ci_low,ci_high,n,seeds,status"
@@ -61,6 +63,13 @@ def test_rankings_agree_as_kendalls_tau_says():
     assert rankings.order("x", {name: name.upper() for name in "abcd"}) == "A > B = C > D"
 
 
+@given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 3)), min_size=2, max_size=8))
+def test_kendalls_tau_is_scipys(pairs):
+    first, second = zip(*pairs, strict=True)
+    found = kendall_tau(dict(enumerate(first)), dict(enumerate(second)))
+    assert found == pytest.approx(kendalltau(first, second).statistic, nan_ok=True)
+
+
 def test_bold_and_daggers(reported):
     toy = (reported.reports() / "auc.tex").read_text().split("Toy &")[1]
     oracle, twin = (next(x for x in toy.splitlines() if part in x) for part in ("SUM", "onerror"))
@@ -83,7 +92,10 @@ def test_the_tables_compile_and_fit_the_page(reported, pdflatex):
 
 def test_every_figure_is_drawn_as_pdf_and_png(reported):
     found = {path.name for path in reported.reports().glob("figures/seaquest-*")}
-    assert found == {f"seaquest-{name}.{kind}" for name in FIGURES for kind in ("pdf", "png")}
+    expected = {f"seaquest-{name}.{kind}" for name in FIGURES for kind in ("pdf", "png")}
+    # Older results hold no worst questions.
+    assert found | {"seaquest-questions.pdf", "seaquest-questions.png"} == expected
+    assert b"/FontFile2" in (reported.reports() / "figures/seaquest-maps.pdf").read_bytes()
 
 
 def test_a_report_deletes_only_files_that_it_wrote_itself(tmp_path, monkeypatch):
@@ -108,21 +120,9 @@ def test_a_report_deletes_only_files_that_it_wrote_itself(tmp_path, monkeypatch)
     assert not any(path.exists() for path in stale)
 
 
-@pytest.fixture(scope="module")
-def page(reported):
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("Chromium is not installed")
-    from playwright.sync_api import sync_playwright
-
-    address, trouble = (reported.reports() / "index.html").as_uri(), []
-    with sync_playwright() as driver:
-        page = driver.chromium.launch(executable_path=chromium).new_page()
-        for event in ("console", "pageerror", "dialog"):
-            page.on(event, lambda what: trouble.append(what))
-        page.on("request", lambda r: r.url.startswith(("data:", address)) or trouble.append(r.url))
-        page.goto(address)
-        yield page
-    assert trouble == []
+@pytest.fixture
+def page(reported, open_page):
+    return open_page((reported.reports() / "index.html").as_uri())
 
 
 def choose(page, game, *details):
@@ -135,29 +135,26 @@ def choose(page, game, *details):
     return section
 
 
-def test_the_first_screen_has_the_answer_and_the_whole_grid(page):
-    page.set_viewport_size({"width": 1366, "height": 768})
-    section = choose(page, "All games")
-    assert "finding a planted cause" in section.locator(".answer").inner_text()
-    box = section.locator(".grid").bounding_box()
-    assert box["y"] + box["height"] < 768
-    assert "misses joint causes" in section.locator("tr", has_text="Grad-CAM").inner_text()
+def test_a_game_without_truth_leads_with_the_scores_that_it_has(page):
+    section = choose(page, "Toy")
+    assert section.locator(".answer").inner_text().startswith(f"{FORMULA} has the best insertion")
+    assert section.locator(".ranking tbody th").first.inner_text() == FORMULA
+    assert "Planted" not in section.inner_text()
 
 
 def test_picking_a_game_by_keyboard_shows_that_game_alone(page):
     choose(page, "All games")
     page.get_by_role("combobox", name="Game").press("ArrowDown")
-    assert page.locator(".game:visible h2").all_text_contents() == ["Seaquest"]
-    assert page.locator(".game:visible").count() == 1
+    assert page.locator(".game:visible").get_attribute("aria-label") == "Seaquest"
 
 
 def test_the_page_keeps_a_hostile_name_as_text(page):
-    for place in ("article h3", "tbody th", "figcaption", "fieldset label"):
+    for place in (".explainer summary span", "tbody th", "figcaption", "fieldset label"):
         assert HOSTILE in page.locator(place).all_text_contents()
 
 
 def test_a_table_sorts_by_keyboard(page):
-    table = choose(page, "Seaquest", "Insertion and deletion").locator(".sortable:visible").first
+    table = choose(page, "Seaquest", "Insertion and deletion").locator(".detailed:visible").first
     table.get_by_role("button", name="ins@0.25").focus()
     for descending in (True, False):
         page.keyboard.press("Enter")
@@ -182,9 +179,8 @@ def test_the_gallery_steps_through_states_with_the_chosen_explainers_and_fades(p
     assert heat.bounding_box() == heat.locator("..").bounding_box()
 
 
-def test_the_page_fits_a_phone_with_everything_open(page):
+def test_long_names_and_failures_fit_a_phone(page):
     page.set_viewport_size({"width": 390, "height": 700})
-    page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
-    for game in ("All games", "Seaquest"):
-        choose(page, game)
+    for game in ("All games", "Seaquest", "Toy"):
+        choose(page, game, *["tests"] if game != "All games" else [])
         assert page.evaluate("document.documentElement.scrollWidth") <= 390

@@ -1,6 +1,8 @@
 """The two tests of truth in reports, on made-up scores whose answers are known."""
 
 import io
+import shutil
+from itertools import combinations
 
 import numpy as np
 import pandas as pd
@@ -13,6 +15,7 @@ from bench.errors import InputError
 from bench.launch import ROOT
 from bench.report import overview
 from bench.report.build import write_tables
+from bench.report.evidence import evidence_for
 from bench.report.terminal import print_summary
 from bench.report.verdicts import faults, summarise_verdicts
 from bench.statistics.leaderboard import EnvLeaderboard
@@ -78,11 +81,17 @@ def test_one_test_alone_ranks_the_rows_and_the_other_is_said_to_be_missing(
     assert "Ground truth was not measured" not in printed(tmp_path)
 
 
-def test_a_row_that_took_one_test_is_not_ranked_against_means_of_two(tmp_path):
+def test_a_row_that_lacks_a_test_comes_last_and_is_not_called_right(tmp_path):
     store(tmp_path, ["slow", "lopsided"])
     board = store(tmp_path, ["quick"], tests=["real"])
-    assert TruthLeaderboard(board).tests == ["real"]
-    assert by_truth(board) == ["quick", "slow", "lopsided"]
+    assert by_truth(board) == ["slow", "lopsided", "quick"]
+    assert overview.groups(board).unclear == ["quick"]
+
+
+def test_a_test_that_few_rows_took_does_not_rank_them(tmp_path):
+    store(tmp_path, ["poor"])
+    board = store(tmp_path, ["slow", "quick", "fair"], tests=["real"])
+    assert by_truth(board) == ["quick", "slow", "fair", "poor"]
 
 
 def test_the_columns_truth_are_both_tests_in_the_order_of_their_mean(tmp_path):
@@ -95,6 +104,29 @@ def test_the_columns_truth_are_both_tests_in_the_order_of_their_mean(tmp_path):
     store(tmp_path / "none", tests=[])
     with pytest.raises(InputError, match="add --metrics real"):
         bench.load_results(tmp_path / "none").write_table(tmp_path / "t.md", columns="truth")
+
+
+def test_the_plot_has_truth_against_seconds_as_means_over_the_games(tmp_path):
+    store_made_up(tmp_path, "mine", {"pointing": 0.9, "real": 0.7}, seconds=1, env="a")
+    store_made_up(tmp_path, "mine", {"pointing": 1.0, "real": 0.8}, seconds=3, env="b")
+    (axes,) = bench.load_results(tmp_path).figure("answer").axes
+    point, chance = axes.lines
+    assert point.get_xydata()[0] == pytest.approx([2, 0.85])
+    assert list(chance.get_ydata()) == [0.5, 0.5]
+    assert [text.get_text() for text in axes.texts] == ["chance", "mine"]
+
+
+@pytest.mark.parametrize("width", ["column", "page"])
+def test_the_names_of_crowded_points_neither_overlap_nor_leave_the_plot(tmp_path, width):
+    for number in range(10):
+        truth, seconds = 1 - 0.01 * (number % 3), 0.03 * 1.3**number
+        store_made_up(tmp_path, f"method-{number}", {"real": truth}, seconds=seconds)
+    figure = bench.load_results(tmp_path).figure("answer", width=width)
+    figure.draw_without_rendering()
+    boxes = [text.get_window_extent() for text in figure.axes[0].texts]
+    assert len(boxes) == 11
+    assert not any(first.overlaps(second) for first, second in combinations(boxes, 2))
+    assert all(figure.bbox.contains(*box.min) and figure.bbox.contains(*box.max) for box in boxes)
 
 
 def test_each_tau_compares_a_test_with_the_scores_on_its_own_states(tmp_path):
@@ -189,3 +221,28 @@ def test_the_figure_of_worst_questions_has_the_chosen_rules(asked, tmp_path):
     flags = "--out", asked.folder, "--to", tmp_path / "f.png", "--rules"
     assert "Choose --rules from one, both" in asked("figure", "smoke", "questions", *flags, "x").err
     assert "Leave it out" in asked("figure", "smoke", "maps", *flags, "one").err
+
+
+def test_the_evidence_is_the_rows_own_worst_question_beside_a_right_map(asked):
+    board = leaderboard_of(read_results(asked.results()))
+    stored = np.load(asked.results() / "seaquest/gradient.truth.npz")
+    place = stored["rules"].tolist().index("one")
+    question = evidence_for(board, "gradient", "pointing@one")
+    assert question.index == stored["worst_index"][place]
+    assert question.margin(question.heat) < 0 < question.margin(question.witness_heat)
+    peak = stored["worst_heat"][place][stored["worst_causes"][place]].max() / 255
+    assert f"Gradient peaks at {peak:.2f} on the cause" in question.what_to_see("Gradient")
+    assert evidence_for(board, "gradient", "real").rule in ("object", "fine")
+
+
+def test_results_without_worst_questions_show_their_first_state(asked, tmp_path):
+    shutil.copytree(asked.results(), tmp_path / "old")
+    path = tmp_path / "old/seaquest/gradient.truth.npz"
+    old = {name: np.load(path)[name] for name in ("rules", "frames", "heat", "truth")}
+    np.savez(path, **old)
+    path.with_name("gradient.real.npz").unlink()
+    board = leaderboard_of(read_results(tmp_path / "old"))
+    question = evidence_for(board, "gradient", "pointing@one")
+    assert question.index is None and np.array_equal(question.frame, old["frames"][0])
+    with pytest.raises(InputError, match="--metrics truth"):
+        bench.load_results(tmp_path / "old").figure("questions")

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from bench.files import write_whole
 from bench.report.figures import answer, charts, screens
-from bench.report.figures.style import View, render, styled
+from bench.report.figures.style import View, quick_font, render, styled
 from bench.report.written import remove_stale
 from bench.statistics.pooled import leaderboard_of
 from bench.statistics.scores import EnvScores, RowScores
@@ -84,7 +84,7 @@ ANSWER = "answer"
 def write_figures(envs: list[EnvScores], folder: Path) -> None:
     """Draw every figure of every env, in place of those that an earlier report drew."""
     written = []
-    with styled():
+    with styled(), quick_font():
         for name, figure in _every_figure(envs):
             if figure is None:
                 continue

@@ -36,7 +36,8 @@ def quality_against_cost(
 ) -> Figure | None:
     """Plot each explainer's truth, or else its first headline score, against its cost.
 
-    The result is None if no explainer has both.
+    One that lacks a test or an env is named as measured "in part". The result is None if no
+    explainer has both a score and a cost.
     """
     plotted = plotted_labels(board, labels)
     cost = overview.cost_column(board)
@@ -65,10 +66,12 @@ def quality_against_cost(
     axes.set_xlabel(f"{cost.role.cost_unit} per state")
     axes.margins(0.14, 0.12)
     baseline = _draw_baseline(axes, scores, column_name)
-    names = {
-        label: wrapped((titles or {}).get(label, board.titles[label]), 24, 2) for label in points
-    }
-    _name_points(axes, [(names[label], points[label]) for label in plotted], baseline)
+    names = [(titles or {}).get(label, board.titles[label]) for label in plotted]
+    for index, label in enumerate(plotted):
+        if not scores.competes(label, column_name):
+            names[index] += " (in part)"
+    places = [points[label] for label in plotted]
+    _name_points(axes, [wrapped(name, 24, 2) for name in names], places, baseline)
     return figure
 
 
@@ -138,21 +141,21 @@ def _draw_baseline(axes: Axes, scores: Leaderboard, column_name: str) -> list[Bb
 
 
 def _name_points(
-    axes: Axes, points: list[tuple[str, tuple[float, float]]], taken: list[Bbox]
+    axes: Axes, names: list[str], places: list[tuple[float, float]], taken: list[Bbox]
 ) -> None:
     """Write each point's name in the nearest free place, starting with the most crowded point."""
     axes.autoscale_view()
-    centres = axes.transData.transform([place for _, place in points])
+    centres = axes.transData.transform(places)
     taken = [*taken, *(Bbox([centre, centre]).padded(MARKER_RADIUS) for centre in centres)]
     neighbours = (np.abs(centres[:, None] - centres) < (45, 12)).all(2).sum(1)
     for index in np.argsort(-neighbours, kind="stable"):
-        name, place = points[index]
+        name = names[index]
         others = np.delete(centres, index, axis=0)
         box, path = _free_place(centres[index], others, _size(name), taken, axes.bbox)
         taken += [box, *path]
         axes.annotate(
             name,
-            place,
+            places[index],
             box.get_points().mean(0) - centres[index],
             textcoords="offset points",
             ha="center",

@@ -1,0 +1,89 @@
+"""Numbers and captions, as a reader gets them."""
+
+import pytest
+
+import bench
+from bench.errors import InputError
+from bench.launch import ROOT
+from bench.report import captions, glossary, wording
+from bench.report.cells import Cell, build_table
+from bench.report.latex import stock_table
+from bench.statistics.leaderboard import Comparison, EnvLeaderboard
+from bench.statistics.scores import Summary, read_results
+from bench.store.columns import Column, unit_column
+from tests.report.conftest import store_made_up
+
+SHARE = unit_column("auc", "share", "share", "higher")
+UNSCALED = Column(name="mine", title="mine", direction="none", table="custom")
+
+
+@pytest.fixture(scope="module")
+def board():
+    envs = read_results(ROOT / "results/standard")
+    return next(EnvLeaderboard(env) for env in envs if env.name == "seaquest")
+
+
+@pytest.mark.parametrize(
+    ("column", "low", "mean", "high", "text"),
+    [
+        (SHARE, 0.484, 0.5, 0.516, "±.016"),
+        (SHARE, 0.4997, 0.5, 0.5003, "±.0003"),
+        (SHARE, 0.712, 1, 1, "+0/−.288"),
+        (SHARE, 0, 0.01, 0.05, "+.040/−.010"),
+        (UNSCALED, 0.03 - 7e-18, 0.03, 0.03 + 7e-18, "±0"),
+    ],
+)
+def test_a_spread_has_sensible_digits_and_stays_within_its_bounds(column, low, mean, high, text):
+    assert Cell(column, Summary(mean, ci_low=low, ci_high=high)).spread() == text
+
+
+def test_a_small_interval_of_a_gap_is_not_written_as_zero():
+    assert wording.gap(Comparison("a", "b", 0.003, 0.0026, 0.0034, 0, 9), SHARE) == "0.003 ± 0.0004"
+
+
+def test_a_constant_area_has_no_spread_but_a_perfect_accuracy_has(board):
+    assert board.summary("ones", "mask_area").ci_low == pytest.approx(1)
+    assert board.summary("ones", "accuracy").ci_low < 0.999
+
+
+def test_a_column_without_a_direction_gets_no_dagger(board):
+    own = EnvLeaderboard(board.env)
+    column = own.columns["insertion@0.25"]
+    assert own.cautions("gradcam", column.name) == ["controls"]
+    own.columns[column.name] = column.model_copy(update={"direction": "none"})
+    assert own.cautions("gradcam", column.name) == []
+
+
+@pytest.mark.parametrize("table", ["truth", "auc", "fidelity", "audit", "timing"])
+def test_every_built_in_column_is_explained(board, table):
+    columns = [board.columns[name] for name in board.column_names(table)]
+    assert [column.name for column in columns if not glossary.definitions([column])] == []
+
+
+def test_captions_say_only_what_holds_of_their_table(board):
+    assert "blind to" in stock_table("audit", [board])
+    assert "interval" not in stock_table("timing", [board])
+    assert "on 100 test states" in captions.references(board)
+
+
+def test_a_chosen_tables_caption_is_short_and_plain(board):
+    table = build_table([board], ["insertion@0.25"], ["deeplift", "occlusion"], cautions=[])
+    assert captions.caption(table) == (
+        "Ins@0.25: the action's mean probability as the map's top 25% of pixels is revealed. "
+        "n = 1,000 test states. ± gives the 95% interval. Bold marks the best explainer and those "
+        "that it does not significantly beat."
+    )
+
+
+@pytest.mark.parametrize("decimal", [",", "."])
+def test_a_table_saved_with_semicolons_gives_the_same_numbers(tmp_path, decimal):
+    store_made_up(tmp_path, "mine", {"insertion@0.25": 0.4, "deletion@0.25": 0.125})
+    before = bench.load_results(tmp_path).per_state()
+    path = tmp_path / "toy/mine.seed-any.csv"
+    head, body = path.read_text().replace(",", ";").split("\n", 1)
+    path.write_text(f"{head}\n{body.replace('.', decimal)}", newline="\r\n")
+    assert bench.load_results(tmp_path).per_state().equals(before)
+
+    path.write_text(f"{head}\n{body.replace('.', ',', 1)}")
+    with pytest.raises(InputError, match="one decimal mark"):
+        bench.load_results(tmp_path)
