@@ -394,8 +394,8 @@ class Run:
     def _take_fingerprints(self, plan: EnvPlan) -> None:
         """Give each of the user's explainers and metrics its fingerprint on this env."""
         stored = []
-        for row in plan.stored.values():
-            stored += [measured.identity for measured in row.record.measurements.values()]
+        for earlier in plan.stored.values():
+            stored += [measured.identity for measured in earlier.record.measurements.values()]
         own_metrics = {}
         for name, metric in self.metrics.metrics.items():
             if isinstance(metric, PluginMetric):
@@ -471,7 +471,8 @@ class Run:
         for row in plan.rows:
             if not any(job.key in self.scheduler.durations for job in row.jobs()):
                 continue
-            for code in (row.spec, *row.metrics.metrics.values()):
+            used: list[Any] = [row.spec, *row.metrics.metrics.values()]
+            for code in used:
                 if code.identity.fingerprint and code.identity.fingerprint.on_env:
                     worked[code.identity.digest] = code
         for code in worked.values():

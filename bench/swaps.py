@@ -103,8 +103,10 @@ def _measure(
         maps[trial.spec.label] = [Explain(trial, shard) for shard in shards(count)]
 
     jobs: list[Job] = [*in_states.values(), *clean]
-    for some in (*maps.values(), *in_play.values()):
-        jobs += some
+    for explaining in maps.values():
+        jobs += explaining
+    for playing in in_play.values():
+        jobs += playing
     failures = viewer.scheduler.run(jobs, env)
     for job in jobs:
         if failure := failures.get(job.key):

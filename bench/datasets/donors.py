@@ -62,8 +62,8 @@ class OutsideChanges(Job):
         area = self.data.agent.game.play_area
         if area is None or self.data.reference_name != "background":
             return {"share": np.array(0.0)}
-        outside = np.ones(self.data.states(cache)["states"].shape[2:], bool)
-        height, width = outside.shape
+        height, width = self.data.states(cache)["states"].shape[2:]
+        outside = np.ones((height, width), bool)
         outside[area.within(height, width)] = False
         return {"share": action_changes(self.data, outside, self.count, cache).mean()}
 

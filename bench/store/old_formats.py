@@ -136,7 +136,8 @@ TRUTH_MAX_POINTS = 512
 
 def from_format_2(old: dict[str, Any]) -> Record:
     """Return the record that the JSON of format 2 describes."""
-    record = copy.deepcopy(old) | {"format": 3}
+    record = copy.deepcopy(old)
+    record["format"] = 3
     method = record["identity"]["explainer"]
     if method.get("built_in"):
         method["source"] = ""

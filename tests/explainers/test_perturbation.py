@@ -112,6 +112,25 @@ def test_the_stock_segmenter_is_the_librarys(sample):
     np.testing.assert_array_equal(found, stock(np.dstack([state[-1].double()] * 3)))
 
 
+def test_the_stock_lime_equals_the_library_with_every_default():
+    from lime.lime_image import LimeImageExplainer
+
+    case = Case.synthetic(channels=3)
+    state = case.states[0]
+
+    def classify(images):
+        return case.policy(torch.tensor(images).float().permute(0, 3, 1, 2)).softmax(1).numpy()
+
+    image = state.permute(1, 2, 0).double().numpy()
+    found = LimeImageExplainer(random_state=5).explain_instance(image, classify, random_seed=5)
+    expected = np.zeros(found.segments.shape)
+    for segment, weight in found.local_exp[1]:
+        expected[found.segments == segment] = weight
+    ours = explainers.create("lime-stock", case.policy, case.reference, seed=5)
+    assert len(np.unique(expected)) > 1
+    np.testing.assert_allclose(ours.explain(state, 1), expected, atol=1e-5)
+
+
 @given(
     height=st.integers(3, 14),
     width=st.integers(3, 14),

@@ -47,6 +47,8 @@ TOLERANCES = [
     # Training drifts between CPUs.
     "visionmask:insertion*=0.08",
     "visionmask:deletion*=0.04",
+    "fastshap:insertion*=0.08",
+    "fastshap:deletion*=0.03",
     "queries_per_state=0",
 ]
 UNGATED = {
@@ -79,9 +81,10 @@ def rerun(folder, explainers, *more):
 
 
 def rerun_all(folder):
-    """A fresh fit of VisionMask has only its curves. `frozen` has everything."""
-    untrained = [entry.name for entry in registry.built_in() if entry.name != "visionmask"]
-    rerun(folder, "visionmask", "--metrics", "auc")
+    """Fresh fits and the stock LIME have only their curves. `frozen` has everything."""
+    entries = [entry for entry in registry.built_in() if entry.group != "variant"]
+    untrained = [entry.name for entry in entries if entry.name not in ("visionmask", "fastshap")]
+    rerun(folder, "visionmask,fastshap,lime-stock", "--metrics", "auc")
     return rerun(folder, ",".join([*untrained, f"{HERE}/frozen.py:Frozen"]))
 
 
