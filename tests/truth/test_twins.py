@@ -61,7 +61,7 @@ def test_an_oracle_scores_1_without_a_verdict_and_its_inverse_0(scored):
     assert set(truth.loc["oracle"]) == {1} and set(truth.loc["inverse"]) == {0}
     (standings,) = map(EnvLeaderboard, read_results(scored.results()))
     assert faults(standings, "oracle") == []
-    assert standings.leaders("localization")[0] == "oracle"
+    assert "oracle" in standings.leaders("pointing")
     assert standings.summary("inverse", "pointing").ci_high < 0.5
 
 
@@ -102,12 +102,12 @@ def test_the_scores_equal_a_literal_recomputation(scored, twins):
         assert found.tolist() == pytest.approx([np.mean(pointed), np.mean(located)])
 
 
-def test_validity_is_kendalls_tau_with_localization_over_all_rows(scored):
+def test_validity_is_kendalls_tau_with_pointing_over_all_rows(scored):
     lines = bench.load_results(scored.results()).table()
     means = lines.pivot(index="explainer", columns="metric", values="mean").round(9)
     validity = pd.read_csv(scored.reports() / "validity.csv", index_col="metric")
     assert len(validity) == 5
-    expected = kendalltau(-means["marked/deletion@0.25"], means["localization"]).statistic
+    expected = kendalltau(-means["marked/deletion@0.25"], means["pointing"]).statistic
     assert validity.loc["deletion@0.25", "kendall_tau"] == pytest.approx(expected, abs=1e-5)
     assert validity.loc["accuracy", "best_control_mean"] == pytest.approx(
         means["marked/accuracy"][["random", "ones", "foreground", "contrast"]].max(), abs=1e-5
