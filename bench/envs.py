@@ -11,7 +11,7 @@ from agents import Game, find_game
 from agents.games import STUDY
 from agents.policies.names import Agent, is_path
 from bench.errors import InputError
-from bench.settings import as_list, comma_list
+from bench.lists import as_list, comma_list
 
 LABEL = r"\w[\w.+-]{0,39}"
 

@@ -1,7 +1,7 @@
 """Presets, the flags and `--set` values that override them, and where a command works."""
 
 import tomllib
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
 
@@ -191,17 +191,6 @@ def resolve_settings(preset: str | Path, assigned: Options | None = None, **flag
         return Settings(**values)
     except ValidationError as error:
         raise _explained(error.errors()[0]) from error
-
-
-def comma_list(text: str) -> list[str]:
-    return [item.strip() for item in text.split(",") if item.strip()]
-
-
-def as_list(given: Any) -> list[Any]:
-    """Return the items of text with commas or of a sequence, or a list of one thing."""
-    if isinstance(given, str):
-        return comma_list(given)
-    return list(given) if isinstance(given, Iterable) and not callable(given) else [given]
 
 
 def _plain(value: Any) -> Any:

@@ -19,13 +19,14 @@ from bench.errors import InputError, RunError
 from bench.files import write_whole
 from bench.jobs.job import Job
 from bench.jobs.progress import plain_console
+from bench.lists import as_list
 from bench.maps.explaining import Explain, shards
 from bench.maps.rows import requested_rows
 from bench.metrics.ranking import soft_mask
 from bench.pictures.viewer import MapViewer
 from bench.report.dataframes import to_csv
 from bench.report.reliance import draw_reliance, print_reliance
-from bench.settings import as_list, grouped, require_device, resolve_settings
+from bench.settings import grouped, require_device, resolve_settings
 from bench.statistics.estimates import estimate_mean
 from explainers.loading.files import forget_files
 

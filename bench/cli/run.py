@@ -158,7 +158,7 @@ def verify(
 ) -> None:
     """Compute a sample of stored scores again. Exits 1 if one is not what the code gives."""
     from bench.arguments import Arguments
-    from bench.settings import comma_list
+    from bench.lists import comma_list
 
     (results,) = shared.stored_results(out, name)
     given = Arguments(

@@ -10,8 +10,9 @@ from typing import Any
 
 from bench.errors import InputError
 from bench.identity import digest, without_folders
+from bench.lists import as_list
 from bench.maps.imported import ImportedMaps
-from bench.settings import SECTIONS, Options, as_list
+from bench.settings import SECTIONS, Options
 from explainers import registry
 from explainers.loading.sources import Entry
 

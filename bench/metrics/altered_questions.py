@@ -45,6 +45,7 @@ class Steering(Metric):
     """Whether a map of an action that the agent did not choose can make it choose that action."""
 
     name = "steering"
+    version = 2
     columns = (unit_column("audit", "steering", "steering", "none"),)
     every_seed = False
     calls_explainer = True

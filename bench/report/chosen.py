@@ -9,12 +9,12 @@ import pandas as pd
 
 from bench.errors import InputError, unknown
 from bench.files import write_whole
+from bench.lists import as_list
 from bench.report import captions, latex, overview
 from bench.report.cells import PLAIN_CAUTIONS, SYMBOLS, Cell, Spread, Table, build_table, heading
 from bench.report.dataframes import to_csv
 from bench.report.typesetting import WIDTHS
 from bench.report.wording import escape_markdown
-from bench.settings import as_list
 from bench.statistics.leaderboard import Leaderboard
 from bench.statistics.pooled import PooledLeaderboard, leaderboard_of
 from bench.statistics.scores import EnvScores

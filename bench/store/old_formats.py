@@ -154,6 +154,8 @@ def from_format_2(old: dict[str, Any]) -> Record:
         is_ours = identity.get("built_in")
         if is_ours:
             identity["source"] = ""
+        if is_ours and name == "steering" and record["agent"]["name"] in OUR_AGENTS:
+            identity["version"] = 2  # It differs only where an agent masks actions.
         if is_ours and name == "truth":
             identity["options"]["max_points"] = TRUTH_MAX_POINTS
             for column in measured["columns"]:

@@ -12,7 +12,9 @@ import pytest
 import torch
 
 import bench
+import explainers
 from agents import find_game
+from agents.games.toy import lamps_of
 from agents.play import from_trace, play
 from agents.references import to_float
 from bench.datasets.trace import SHIPPED, read_trace
@@ -166,6 +168,25 @@ def test_the_number_of_typical_actions_matters_only_to_continuous_ones(shared_ca
     assert data.policy(0)(data.states).shape == (12, 3)
     usual = read_trace(SHIPPED / "seaquest-smoke.json")
     assert usual.was_collected_under(usual.collect.model_copy(update={"typical_actions": 3}))
+
+
+def test_a_cloned_continuous_agent_plays_well_and_its_maps_find_the_wired_lamps(shared_cache):
+    data = bench.load_states(
+        f"{FILE}:steered",
+        agent=f"{FILE}:cloned",
+        preset="smoke",
+        options=SMALL | {"collect.typical_actions": 4},
+        cache=shared_cache,
+        jobs=1,
+    )
+    assert data.rewards.mean() > 0.9
+    found = 0
+    for number, state in enumerate(data.states):
+        (wired,) = [lamps for lamps in map(lamps_of, range(1, 5)) if state[0][lamps].all()]
+        explainer = explainers.create("occlusion", data.policy(number), data.reference)
+        saliency = explainer.explain(state, int(data.actions[number]))
+        found += bool(saliency[wired].max() == saliency.max())
+    assert found >= 9  # Of 12 states. A quarter of the lit lamps are wired.
 
 
 def test_a_memory_is_recomputed_from_a_stored_test_set_alone(run_of, tmp_path):

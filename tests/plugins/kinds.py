@@ -86,6 +86,29 @@ def driver():
     return Driver()
 
 
+def cloned():
+    """A driver that is trained to play the lamps: its second dimension names the lit action."""
+    game = Steered(Lamps())
+    frames, targets = [], []
+    for seed in range(128):
+        game.reset(seed=seed)
+        frame, *_ = game.step(np.random.default_rng(seed).uniform(LOW, HIGH).astype(np.float32))
+        frames.append(torch.from_numpy(frame) / 255)
+        targets.append([0, game.env._answer + 0.5])
+    states, targets = torch.stack(frames), torch.tensor(targets)
+
+    network = Driver()
+    network.body[0].weight.data /= 8
+    network.body[3].weight.data /= 16
+    optimizer = torch.optim.Adam(network.parameters(), 0.01)
+    with torch.enable_grad():
+        for _ in range(100):
+            optimizer.zero_grad()
+            (network(states) - targets).square().mean().backward()
+            optimizer.step()
+    return network
+
+
 def remembering():
     return Remembering()
 

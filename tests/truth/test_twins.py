@@ -54,13 +54,13 @@ def twins(shared_cache):
     return twins, scheduler.cache
 
 
-def test_an_oracle_scores_1_without_a_verdict_and_its_inverse_0(scored):
+def test_an_oracle_of_the_marks_scores_1_and_its_inverse_0(scored):
     truth = (
         scored.table("truth").filter(regex="pointing|localization").drop(columns="pointing@when")
     )
     assert set(truth.loc["oracle"]) == {1} and set(truth.loc["inverse"]) == {0}
     (standings,) = map(EnvLeaderboard, read_results(scored.results()))
-    assert faults(standings, "oracle") == []
+    assert faults(standings, "oracle") == ["misses real causes"]  # It knows only the marks.
     assert "oracle" in standings.leaders("pointing")
     assert standings.summary("inverse", "pointing").ci_high < 0.5
 
