@@ -140,7 +140,7 @@ def set_up(arguments: Arguments) -> Setup:
 
     scratch = None if arguments.name else TemporaryDirectory(prefix="bench-")
     out = scratch.name if scratch else arguments.out
-    results, reports = _output_folders(out, arguments.name or "unnamed")
+    results, reports = output_folders(out, arguments.name or "unnamed")
 
     preset = arguments.preset or default_preset(arguments.published)
     wanted = arguments.metrics
@@ -191,7 +191,7 @@ def set_up(arguments: Arguments) -> Setup:
     return setup
 
 
-def _output_folders(out: str | Path, name: str) -> tuple[Path, Path]:
+def output_folders(out: str | Path, name: str) -> tuple[Path, Path]:
     """Return `results/NAME` and `reports/NAME`, which must be fit to write to."""
     if re.search(r'[/\\:*?"<>|]', name) or not name.strip(". ") or len(name.encode()) > 100:
         raise InputError(f"{name!r} cannot name a folder. Give --name a short, plain word.")
@@ -256,7 +256,8 @@ def _check_published(setup: Setup, env: Env) -> None:
             max_points=settings.curve.max_points,
         )
     )
-    if json.loads(published.trace.read_bytes())["collect"] != settings.collect.model_dump():
+    collect = settings.collect.for_discrete_actions()
+    if json.loads(published.trace.read_bytes())["collect"] != collect.model_dump():
         raise published.unlike("test set")
     if env.agent == "strong" or (env.agent == "hub" and env.game.kind == "atari"):
         raise published.unlike("agent")

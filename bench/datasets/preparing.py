@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from agents import find_game
+from agents import Game, find_game
 from agents.play import action_probabilities
 from agents.policies.names import Agent
 from agents.userfiles import UserFunction
@@ -32,7 +32,7 @@ MAX_NEAR_TIES = 0.01
 
 @contextmanager
 def prepared(
-    env: str,
+    env: str | Game,
     agent: Agent,
     settings: Settings,
     cache: str | Path | None,
@@ -43,7 +43,7 @@ def prepared(
 ) -> Iterator[tuple[Dataset, Scheduler]]:
     """Prepare a dataset outside any run, with a scheduler for more work on it."""
     forget_files()
-    game = find_game(env)
+    game = find_game(env) if isinstance(env, str) else env
     store = stamped_cache(cache_folder(cache), device)
     folder = weights_folder(weights)
     with weights_variable(folder), Workers(jobs) as workers:
@@ -85,11 +85,13 @@ def known_trace(
     if stored and stored.exists():
         trace = read_trace(stored)
         renamed = trace.renamed(agent.game.identity, agent.digest)
-        if trace.collect == collect and trace in (renamed, as_format_1_named_it(trace, agent)):
+        is_theirs = trace in (renamed, as_format_1_named_it(trace, agent))
+        if trace.was_collected_under(collect) and is_theirs:
             return renamed
     for path in sorted(SHIPPED.glob(f"{agent.game.name}-*.json")):
         trace = read_trace(path)
-        if (trace.game, trace.agent, trace.collect) == (agent.game.identity, agent.digest, collect):
+        is_theirs = (trace.game, trace.agent) == (agent.game.identity, agent.digest)
+        if trace.was_collected_under(collect) and is_theirs:
             return trace
     if cached := cache.read_note(_address(agent, collect)):
         return Trace.model_validate(cached)
@@ -111,6 +113,7 @@ def _address(agent: AgentSpec, collect: Collect) -> str:
 
 def _acts_as_recorded(data: Dataset, cache: Cache) -> bool:
     split = data.states(cache)
-    policy = data.agent.policy()
-    actions = [action_probabilities(policy, state).argmax() for state in split["states"]]
+    actions = []
+    for number, state in enumerate(split["states"]):
+        actions.append(action_probabilities(data.policy(cache, number), state).argmax())
     return bool(np.mean(actions != split["actions"]) <= MAX_NEAR_TIES)
