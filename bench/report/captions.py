@@ -9,6 +9,7 @@ from bench.statistics.estimates import MIN_EPISODES
 from bench.statistics.leaderboard import Caution, Leaderboard
 from bench.statistics.pooled import PooledLeaderboard
 from bench.statistics.scores import EnvScores
+from bench.store.columns import Column
 from bench.store.roles import CHANCE, PLANTED, REAL
 
 ABOUT = {
@@ -51,11 +52,16 @@ def stock_caption(name: str, table: Table) -> str:
 def meanings(table: Table) -> list[str]:
     """Return a sentence on what each built-in column measures."""
     found = []
-    for titles, meaning in glossary.definitions(table.columns).items():
+    for titles, meaning in glossary.definitions(_scores_or_costs(table)).items():
         found.append(f"{titles[:1].upper()}{titles[1:]}: {meaning}.")
     if any(column.name in (PLANTED, REAL) for column in table.columns):
         found.append(f"Chance is {CHANCE}.")
     return found
+
+
+def _scores_or_costs(table: Table) -> list[Column]:
+    """Return the columns that a caption describes. Beside scores, a cost explains itself."""
+    return [column for column in table.columns if column.table != "timing"] or table.columns
 
 
 def rules(table: Table) -> dict[str, str]:
@@ -173,7 +179,7 @@ def _sizes(table: Table) -> Iterator[str]:
     """State the commonest n, then the columns that have another, and then the seeds."""
     by_size: dict[str, list[str]] = {}
     for index, column in enumerate(table.columns):
-        if size := _column_size(table, index):
+        if column in _scores_or_costs(table) and (size := _column_size(table, index)):
             by_size.setdefault(size, []).append(column.title)
     if len(by_size) > MOST_SIZES:
         sizes = [cell.summary.n for cell in table.cells if cell.summary.n]

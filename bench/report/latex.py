@@ -29,6 +29,8 @@ BOLD_WIDTH = 1.16
 SPREAD_WIDTH = 0.94
 """A spread, in its smaller font, is this many times as wide as plain text."""
 MARK_EMS = 0.55
+STACKED_LINES = 1.35
+"""A score with both sides of its interval is this many lines tall."""
 
 
 def stock_table(name: str, boards: list[EnvLeaderboard]) -> str:
@@ -164,19 +166,23 @@ def _score_box(cell: Cell, spread: Spread = "ci", size: int = SMALLEST) -> Box:
     """Typeset a score with its spread and its marks."""
     latex = tex.escape(cell.text())
     width = tex.width(cell.text())
+    lines = 1.0
     if cell.bold:
         latex = rf"\textbf{{{latex}}}"
         width *= BOLD_WIDTH
     if text := cell.spread(spread):
         small = min(7, size - 1)
-        sides = [tex.escape(side).replace("$", "") for side in text.split("/")]
-        typeset = tex.escape(text) if len(sides) == 1 else f"$^{{{sides[0]}}}_{{{sides[1]}}}$"
+        typeset = tex.escape(text)
+        if "/" in text:  # The two sides of an interval go one above the other.
+            above, below = typeset.replace("$", "").split("/")
+            typeset = rf"$^{{{above}}}_{{{below}}}$\rule[-4pt]{{0pt}}{{11pt}}"
+            lines = STACKED_LINES
         latex += rf"{{\fontsize{{{small}}}{{{small}}}\selectfont{typeset}}}"
         width += max(map(tex.width, text.split("/"))) * SPREAD_WIDTH
     if cell.marks:
         latex += rf"\textsuperscript{{{tex.escape(cell.marks).replace('$$', '{}')}}}"
         width += MARK_EMS * len(cell.marks)
-    return Box(latex, width)
+    return Box(latex, width, lines)
 
 
 def _italic(box: Box) -> Box:

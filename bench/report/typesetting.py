@@ -90,7 +90,7 @@ class Box:
 
     latex: str = ""
     width: float = 0
-    lines: int = 1
+    lines: float = 1
 
 
 def escape(text: str) -> str:

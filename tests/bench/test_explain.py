@@ -92,6 +92,13 @@ def test_a_question_of_truth_is_drawn_with_who_gets_it_right(cli, explain, plugi
     assert (beyond.status, "from 0 to 3" in beyond.err) == (2, True)
 
 
+def test_maps_for_each_frame_get_a_picture_of_their_own(cli, explain):
+    flags = "--env", "seaquest", "--explainers", "gradient"
+    assert "-frames" not in explain(*flags).out
+    assert "seaquest-state-0-frames.png" in explain(*flags, "--set", "gradient.frames=true").out
+    assert imageio.imread(cli.folder / "seaquest-state-0-frames.png").shape[1] == 4 * 360
+
+
 def test_each_frame_is_drawn_under_its_own_map():
     from types import SimpleNamespace
 
