@@ -96,7 +96,7 @@ def draw(answers: list[Answer], specs: list[ExplainerSpec], heading: list[str]) 
 
 def _name_regions(axes: Axes, question: Question, frame: int | None) -> None:
     """Outline and name the causes and decoys, or only the one that lies in a given frame."""
-    regions = {"cause": question.causes.any(0), "decoy": question.decoys.any(0)}
+    regions = {"cause": question.causes.max(0), "decoy": question.decoys.max(0)}
     taken = regions["cause"] | regions["decoy"]
     if frame is not None:
         heeded = 0 if question.twin == 0 else -1

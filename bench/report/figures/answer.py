@@ -184,8 +184,10 @@ def _free_place(
     for reach, direction in product(REACHES, np.array(DIRECTIONS)):
         middle = centre + reach * direction + size / 2 * np.clip(2 * direction, -1, 1)
         box = Bbox([middle - size / 2, middle + size / 2])
-        steps = np.linspace(MARKER_RADIUS + 1.5, reach, reach // 3) if reach > REACHES[0] else []
-        path = [Bbox([centre + step * direction] * 2).padded(0.1) for step in steps]
+        path = []
+        if reach > REACHES[0]:
+            for step in np.linspace(MARKER_RADIUS + 1.5, reach, reach // 3):
+                path.append(Bbox([centre + step * direction] * 2).padded(0.1))
         is_inside = room.contains(*box.min) and room.contains(*box.max)
         cost = 100 * (not is_inside) + 10 * covered(box) + sum(map(covered, path))
         if not path:
