@@ -13,7 +13,7 @@ from bench.metrics.ranking import soft_mask
 from bench.metrics.truth import Answer
 from bench.pictures.frames import grey_frames
 from bench.pictures.viewer import MapViewer
-from bench.report.evidence import SITUATIONS, boxes, name_place
+from bench.report.evidence import SITUATIONS, outlines
 from bench.report.figures.style import (
     CAUSE_COLOUR,
     DECOY_COLOUR,
@@ -96,17 +96,19 @@ def draw(answers: list[Answer], specs: list[ExplainerSpec], heading: list[str]) 
 
 def _name_regions(axes: Axes, question: Question, frame: int | None) -> None:
     """Outline and name the causes and decoys, or only the one that lies in a given frame."""
-    regions = {"cause": question.causes.max(0), "decoy": question.decoys.max(0)}
-    taken = regions["cause"] | regions["decoy"]
-    if frame is not None:
-        heeded = 0 if question.twin == 0 else -1
-        del regions["decoy" if frame == heeded else "cause"]
-    for name, pixels in regions.items():
-        colour, dashes = (CAUSE_COLOUR, "-") if name == "cause" else (DECOY_COLOUR, ":")
-        for rows, columns in boxes(pixels):
-            corner = columns.start - 1, rows.start - 1
-            sides = columns.stop - columns.start + 1, rows.stop - rows.start + 1
-            axes.add_patch(Rectangle(corner, *sides, fill=False, color=colour, linestyle=dashes))
-            x, y = name_place(rows, columns, taken)
-            backing = {"facecolor": "black", "pad": 0.8, "linewidth": 0, "alpha": 0.7}
-            axes.text(x - 0.5, y - 0.5, name, color=colour, ha="center", va="center", bbox=backing)
+    causes = question.causes.max(0)
+    decoys = question.decoys.max(0)
+    heeded = 0 if question.twin == 0 else -1
+    if frame == heeded:
+        decoys = np.zeros_like(decoys)
+    elif frame is not None:
+        causes = np.zeros_like(causes)
+    backing = {"facecolor": "black", "pad": 0.8, "linewidth": 0, "alpha": 0.7}
+    for outline in outlines(causes, decoys):
+        colour, dashes = (CAUSE_COLOUR, "-") if outline.name == "cause" else (DECOY_COLOUR, ":")
+        rows, columns = outline.rows, outline.columns
+        corner = columns.start - 1, rows.start - 1
+        sides = columns.stop - columns.start + 1, rows.stop - rows.start + 1
+        axes.add_patch(Rectangle(corner, *sides, fill=False, color=colour, linestyle=dashes))
+        place = outline.x - 0.5, outline.y - 0.5
+        axes.text(*place, outline.name, color=colour, ha="center", va="center", bbox=backing)

@@ -18,7 +18,8 @@ ABOUT = {
     "fidelity": "Whether the agent acts the same under a map's mask. Keeping everything scores 1.",
     "custom": "Metrics from plugins.",
     "audit": "Checks on whether a map depends on the agent, or only flatters the other scores.",
-    "timing": "What each explainer costs.",
+    "timing": "What each explainer costs. A query is one state passed through the agent. The fit "
+    "is the training of a learned explainer, and the time for the test split leaves it out.",
 }
 MARKS: dict[Caution, str] = {
     "controls": "Does not beat the best map that ignores the agent",
@@ -41,6 +42,8 @@ def caption(table: Table, spread: Spread = "ci") -> str:
 
 def stock_caption(name: str, table: Table) -> str:
     """Write the caption of one of a report's own tables."""
+    if name == "timing":
+        return " ".join([ABOUT[name], *notes(table, "ci")])
     if name != "truth":
         return f"{ABOUT[name]} {caption(table)}"
     # Its columns are grouped by test, and each is headed by its rule alone.

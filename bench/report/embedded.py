@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from bench.report.evidence import Evidence, boxes, name_place
 from bench.report.figures import answer, style
 from bench.report.figures.style import View
 from bench.statistics.leaderboard import Leaderboard
@@ -60,16 +59,6 @@ def heat(mask: np.ndarray) -> str:
     image = Image.fromarray(levels.round().astype(np.uint8))
     image.putpalette((255 * style.HEAT[shades]).astype(np.uint8).tobytes(), "RGBA")
     return _png_url(image)
-
-
-def outlines(question: Evidence) -> list[dict[str, Any]]:
-    """Return the name, the rectangle and the name's place of each cause and decoy, in pixels."""
-    found = []
-    for name, regions in (("decoy", question.decoys), ("cause", question.causes)):
-        for rows, columns in boxes(regions):
-            x, y = name_place(rows, columns, question.causes | question.decoys)
-            found.append({"name": name, "rows": rows, "columns": columns, "x": x, "y": y})
-    return found
 
 
 def _png_url(image: Image.Image) -> str:

@@ -86,19 +86,33 @@ def boxes(regions: np.ndarray) -> list[tuple[slice, slice]]:
     return ndimage.find_objects(ndimage.label(regions)[0])
 
 
-def name_place(rows: slice, columns: slice, taken: np.ndarray) -> tuple[float, float]:
-    """Return the x and y of a region's name: above or below it, away from the `taken` regions."""
-    height, width = taken.shape
-    half_width, line = width / 12, height / 12
-    x = float(np.clip((columns.start + columns.stop) / 2, half_width, width - half_width))
-    nearby = taken[:, max(0, round(x - 2 * half_width)) : round(x + 2 * half_width)]
-    middle = (rows.start + rows.stop) // 2
-    above = nearby[max(0, round(rows.start - line)) : middle].sum()
-    below = nearby[rows.start + rows.stop - middle : round(rows.stop + line)].sum()
-    fits_below = rows.stop + line <= height
-    if rows.start < line or (fits_below and below < above):
-        return x, rows.stop + 0.6 * line
-    return x, rows.start - 0.6 * line
+@dataclass(frozen=True)
+class Outline:
+    """An outline is the rectangle of a cause or a decoy, with the centre of its name, in pixels."""
+
+    name: str
+    rows: slice
+    columns: slice
+    x: float
+    y: float
+
+
+def outlines(causes: np.ndarray, decoys: np.ndarray) -> list[Outline]:
+    """Outline each region, and name it above or below, wherever the name covers less."""
+    height, width = causes.shape
+    half_width, line = round(width / 12), round(height / 12)
+    taken = causes | decoys
+    found = []
+    for name, regions in (("decoy", decoys), ("cause", causes)):
+        for rows, columns in boxes(regions):
+            x = np.clip((columns.start + columns.stop) // 2, half_width, width - half_width).item()
+            strip = taken[:, x - half_width : x + half_width]
+            tops = [top for top in (rows.start - line, rows.stop) if 0 <= top <= height - line]
+            covered = {top: strip[top : top + line].sum() for top in tops}
+            top = min(covered, key=covered.__getitem__, default=rows.start)
+            strip[top : top + line] = True
+            found.append(Outline(name, rows, columns, x, top + line / 2))
+    return found
 
 
 def stored_questions(row: RowScores) -> dict[str, Evidence]:

@@ -51,6 +51,7 @@ def render_page(name: str, boards: list[EnvLeaderboard], figures: Path) -> str:
         heading=cells.heading,
         in_reading_order=cells.in_reading_order,
         order=order,
+        outlines=evidence.outlines,
         overview=overview,
         rank_tables=rank_tables,
         reference_rankings=reference_rankings,

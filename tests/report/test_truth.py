@@ -15,7 +15,7 @@ from bench.errors import InputError
 from bench.launch import ROOT
 from bench.report import overview
 from bench.report.build import write_tables
-from bench.report.evidence import evidence_for
+from bench.report.evidence import evidence_for, outlines
 from bench.report.terminal import print_summary
 from bench.report.verdicts import faults, summarise_verdicts
 from bench.statistics.leaderboard import EnvLeaderboard
@@ -197,6 +197,13 @@ def test_what_no_mask_covers_is_mentioned_if_it_changes_the_action(tmp_path, sha
     store_made_up(tmp_path, "b-new", {"real": 0.9}, outside_changes=share)
     assert ("outside the masked area" in printed(tmp_path)) == said
     assert ("change the action on 21% of" in printed(tmp_path)) == said
+
+
+def test_the_names_of_two_windows_side_by_side_go_one_above_and_one_below():
+    causes, decoys = np.zeros((2, 84, 84), bool)
+    decoys[50:55, 30:35] = causes[50:55, 35:40] = True
+    decoy, cause = outlines(causes, decoys)
+    assert decoy.y < 50 and cause.y > 55
 
 
 @pytest.fixture(scope="module")
