@@ -67,7 +67,7 @@ def test_a_pooled_table_names_the_machines_of_games_timed_apart(new_bench, monke
         cli.run("gradient", "--metrics", "timing", env=env)
     out = cli("report", "smoke", "--out", cli.folder).out.replace("\n", " ")
     page = (cli.reports() / "index.html").read_text()
-    under_the_grid = page.partition("too close to tell from them.")[2].partition("</p>")[0]
+    under_the_grid = page.partition('class="aside key"')[2].partition("</p>")[0]
     key = "(a) 1 thread of seaquest-box; (b) 1 thread of toy-box"
     assert key in out and key in under_the_grid
 

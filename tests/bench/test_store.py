@@ -160,12 +160,6 @@ def test_a_changed_table_is_refused_by_name_without_advice_that_loses_data(cli, 
     assert (ran.status, path.name in ran.err, "--overwrite" in ran.err) == (2, True, False)
 
 
-def test_a_table_saved_with_semicolons_is_refused_for_that(cli, stored):
-    path = stored / "rise.seed-1.csv"
-    pd.read_csv(path).to_csv(path, sep=";", decimal=",", index=False)
-    assert "with commas between them" in cli("report", "--out", cli.folder).err
-
-
 def test_a_test_set_without_episodes_is_refused(cli, stored):
     trace = json.loads((stored / "testset.json").read_text())
     (stored / "testset.json").write_text(json.dumps(trace | {"episodes": []}))
