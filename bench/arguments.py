@@ -14,13 +14,13 @@ from bench.envs import Env, find_envs
 from bench.errors import InputError, RunError, unknown
 from bench.files import require_writable
 from bench.identity import without_folders
+from bench.lists import as_list
 from bench.maps.rows import RequestedRow, requested_rows, with_sweeps
 from bench.metrics.registry import find_metrics
 from bench.settings import (
     USUAL_METRICS,
     Options,
     Settings,
-    as_list,
     cache_folder,
     default_preset,
     default_split,
