@@ -22,6 +22,9 @@ FIRST_AUTHORS = {
     "smoothgrad": "Smilkov",
     "deeplift": "Shrikumar",
     "kernel-shap": "Lundberg",
+    "fastshap": "Jethani",
+    "visionmask-paper": "Zuo",
+    "lime-stock": "Ribeiro",
 }
 
 
@@ -32,12 +35,14 @@ def test_every_built_in_keeps_the_contract(name):
     assert not any(results.values()), results
 
 
-@pytest.mark.parametrize("channels", [1, 3, 4])
 @pytest.mark.parametrize("name", NAMES)
-def test_a_built_in_gives_one_plain_tensor_that_is_negative_only_if_signed(name, channels):
-    candidate = Candidate(registry.load(registry.find(name).source), Case.synthetic(channels), {})
-    explainer = candidate.fresh()
-    maps = [explainer.explain(state, action) for state, action in candidate.questions]
+def test_a_built_in_gives_one_plain_tensor_that_is_negative_only_if_signed(name):
+    maps = []
+    for channels in (1, 3, 4):
+        case = Case.synthetic(channels)
+        candidate = Candidate(registry.load(registry.find(name).source), case, {})
+        explainer = candidate.fresh()
+        maps += [explainer.explain(state, action) for state, action in candidate.questions]
     for saliency in maps:
         assert type(saliency) is torch.Tensor
         assert saliency.shape == (32, 40)

@@ -116,7 +116,9 @@ def test_the_stock_lime_equals_the_library_with_every_default():
     from lime.lime_image import LimeImageExplainer
 
     case = Case.synthetic(channels=3)
-    state = case.states[0]
+    state = 0.2 * case.states[0]
+    state[0, :16] += 0.8  # Strong colours give the stock segmenter several segments.
+    state[2, :, 20:] += 0.8
 
     def classify(images):
         return case.policy(torch.tensor(images).float().permute(0, 3, 1, 2)).softmax(1).numpy()

@@ -138,7 +138,7 @@ def costs_of_hand_made_masks(seaquest, rule_name):
     halving = []
     for number, state in enumerate(pixels):
         marked = MarkedState(state, rule, canvas, number)
-        if worst_error(marked, [twin_a, twin_b], own[number], actions) > TOLERANCE:
+        if worst_error(marked, {0: twin_a, 1: twin_b}, own[number], actions) > TOLERANCE:
             continue
         for question in rule.questions:
             action = int(actions[question])
