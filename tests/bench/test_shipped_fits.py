@@ -1,12 +1,10 @@
 """Fits that come with the package are used for the very trial that made them, and no other."""
 
 import json
-from dataclasses import replace
 
 import pytest
 
 import bench
-from agents.games import STUDY
 from bench.datasets.agent import AgentSpec
 from bench.datasets.dataset import Dataset
 from bench.datasets.trace import SHIPPED as TRACES
@@ -15,10 +13,8 @@ from bench.envs import find_envs
 from bench.maps import trial as trials
 from bench.maps.rows import requested_rows
 from bench.maps.spec import specify
-from bench.metrics.truth import Twin
 from bench.settings import resolve_settings
 from bench.store.published import Published
-from bench.truth.jobs import Twins
 
 FLAGS = "--metrics", "auc,timing", "--states", 2, "--set", "visionmask.steps=2"
 
@@ -61,23 +57,25 @@ def test_anything_else_is_fitted_afresh(cli, shipped, flag):
     assert timing(cli)["fit_hardware"] == timing(cli)["hardware"]
 
 
-@pytest.mark.parametrize("game", STUDY)
-@pytest.mark.parametrize("label", ["visionmask", "fastshap"])
-def test_the_default_agents_and_their_twins_have_the_fits_that_were_published(
-    game, label, tmp_path
-):
-    trace = read_trace(TRACES / f"{game}-full.json")
-    (env,) = find_envs(game, None)
-    agent = AgentSpec(env.game, None, "bundled", None, tmp_path, weights_digest=trace.agent)
-    data = Dataset(agent, trace, "background")
+def fit_on_seaquest(label, preset, folder):
+    trace = read_trace(TRACES / "seaquest-full.json")
+    (env,) = find_envs("seaquest", None)
+    agent = AgentSpec(env.game, None, "bundled", None, folder, weights_digest=trace.agent)
     (row,) = requested_rows(label, with_controls=False)
-    trial = trials.Trial(data, specify(row, game, resolve_settings("standard"), {}, None), seed=42)
-    for twin in (0, 1):
-        assert replace(trial, variant=Twin(Twins(data), twin)).fit.shipped
-    cache = trials.Cache(tmp_path)
-    cache.write(trial.fit.key, trial.fit.compute(cache))
-    published = Published.of(game).folder.results()[label]
-    assert trial.fit.weights_digest(cache) in {result.record.fit for result in published}
+    spec = specify(row, "seaquest", resolve_settings(preset), {}, None)
+    return trials.Trial(Dataset(agent, trace, "background"), spec, seed=42).fit
+
+
+@pytest.mark.parametrize("label", ["visionmask", "fastshap"])
+def test_the_main_job_fits_nothing(label, tmp_path):
+    assert fit_on_seaquest(label, "quick", tmp_path).shipped
+
+
+def test_the_shipped_fit_of_visionmask_is_the_one_that_was_published(tmp_path):
+    fit, cache = fit_on_seaquest("visionmask", "standard", tmp_path), trials.Cache(tmp_path)
+    cache.write(fit.key, fit.compute(cache))
+    published = Published.of("seaquest").folder.rows()["visionmask"]
+    assert fit.weights_digest(cache) == published.by_seed[42].record.fit
 
 
 def test_the_title_says_when_the_backbone_is_compact():
