@@ -161,9 +161,10 @@ def test_a_learned_row_is_fitted_again_for_real_causes_only_if_it_is_named(
         return read_record(cli.results("published") / "toy/visionmask.seed-42.json").measurements
 
     flags = "--published", "--metrics", "auc,real"
-    assert "visionmask is published without real causes" in cli.run("gradient", *flags).out
+    out = cli.run("gradient", *flags, status=1).out  # The toy has too few real causes to score.
+    assert "visionmask is published without real causes" in out
     assert "auc" in measured() and "real" not in measured()
-    cli.run("visionmask", *flags)
+    cli.run("visionmask", *flags, status=1)
     assert "real" in measured()
 
 
