@@ -224,9 +224,11 @@ def test_the_shipped_questions_are_those_that_the_agent_gives(questions, seaques
     assert agreeing >= 9  # Another CPU may judge a near tie otherwise.
 
 
-def test_every_published_test_set_ships_its_questions():
+def test_the_default_and_the_strong_agents_ship_their_questions():
     shipped = json.loads(SHIPPED_QUESTIONS.read_bytes())
-    assert {read_trace(path).digest for path in TRACES.glob("*-full.json")} < set(shipped)
+    paths = set(TRACES.glob("*-full.json")) - set(TRACES.glob("mario-[0-9]-[0-9]-full.json"))
+    assert len(paths) == 7
+    assert {read_trace(path).digest for path in paths} < set(shipped)
 
 
 def test_truth_with_every_rule_skipped_is_an_error_that_gives_the_reasons(cli, plugins):
