@@ -3,7 +3,7 @@ GAMES ?= seaquest enduro mspacman mario
 RUN = .venv/bin/python -m bench run
 AGENTS = $(RUN) --name agents --explainers paper,integrated-gradients,occlusion
 
-.PHONY: bench test tables standard agents twins questions baseline speed
+.PHONY: bench test tables standard agents twins questions fits baseline speed
 
 bench: .venv/user
 	$(RUN) --explainers all --env seaquest
@@ -26,11 +26,14 @@ agents: .venv/user
 	.venv/bin/python -m bench report agents
 
 twins: .venv/user
-	.venv/bin/python -m bench.truth.shipping twins $(GAMES)
+	.venv/bin/python -m bench.shipping twins $(GAMES)
 
 questions: .venv/user
-	.venv/bin/python -m bench.truth.shipping questions $(GAMES) seaquest/smoke \
+	.venv/bin/python -m bench.shipping questions $(GAMES) seaquest/smoke \
 		seaquest@strong enduro@strong mspacman@strong mario-1-2 mario-2-1
+
+fits: .venv/user
+	.venv/bin/python -m bench.shipping fits $(GAMES)
 
 baseline: .venv/developer
 	.venv/bin/python -m tests.regression.formulas

@@ -288,6 +288,7 @@ class Fit(TrialJob):
             "precision": trial.precision,
             "agent": trial.data.agent.digest,
             "variant": trial.variant.name,
+            "variant_needs": [job.identity() for job in trial.variant.needs],
             "testset": trial.data.trace.digest,
             "reference": trial.data.reference_name,
         }
