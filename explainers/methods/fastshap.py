@@ -49,9 +49,9 @@ class FastShap(NetworkExplainer):
         values: Literal["banzhaf", "shapley"] = "banzhaf"
         """For Banzhaf values, each cell is kept half the time. For Shapley values, masks that
         keep few or most cells are likelier, and a map sums to p(state) − p(reference)."""
-        min_cell: Cell = 6
+        min_cell: Cell = 3
         """The narrowest cells are this many pixels wide in an 84×84 state, and scale with it."""
-        max_cell: Cell = 16
+        max_cell: Cell = 8
         """The widest cells are this many pixels wide."""
         masks: Annotated[int, Field(ge=1, le=256)] = 3
         """Each state of a batch gets this many masks. A mask costs two queries."""
@@ -67,7 +67,7 @@ class FastShap(NetworkExplainer):
         weight_decay: Annotated[float, Field(ge=0, le=1000)] = 0.01
         width: Annotated[int, Field(ge=4, le=512)] = 32
         """The network has this many channels."""
-        stride: Literal[1, 2, 4] = 2
+        stride: Literal[1, 2, 4] = 1
         """The network's outputs are this many pixels apart."""
         frames: bool = False
         """If true, each frame of the stack is masked by itself, and the map is (C,H,W)."""
