@@ -360,7 +360,7 @@ class Run:
         left = []
         for row in plan.rows:
             if row.spec.label in is_published:
-                lacking = self._lacking(plan, row, present[row.spec.label])
+                lacking = self._lacking(present[row.spec.label])
                 if not lacking:
                     continue
                 uses_fit = any(self.metrics.metrics[name].uses_fit for name in lacking)
@@ -369,20 +369,12 @@ class Run:
             left.append(row)
         plan.rows = left
 
-    def _lacking(self, plan: EnvPlan, row: RowPlan, present: StoredRow) -> set[str]:
+    def _lacking(self, present: StoredRow) -> set[str]:
         """Return the metrics that are still to be measured of a published row."""
         lacking = set()
         for name in self.metrics.shown:
             if not has_measured(present, self.metrics.metrics[name].identity):
                 lacking.add(name)
-        need_a_fit = {name for name in lacking if self.metrics.metrics[name].uses_fit}
-        is_named = row.requested.by_name and row.requested in self.setup.rows
-        if row.spec.learned and need_a_fit == {"real"} and not is_named:
-            self.say(
-                f"{plan.name}: {row.spec.label} is published without real causes, which would "
-                "take a new fit for each seed. Name it in --explainers to measure them."
-            )
-            lacking.remove("real")
         return lacking
 
     def _copies(self, plan: EnvPlan, stored: Rows) -> list[StoredRow]:

@@ -140,32 +140,10 @@ def test_the_published_records_leave_nothing_of_the_standard_preset_to_compute(g
     metrics = load_metrics(find_metrics(settings.metrics, True), settings, {}, workers)
     rows = Published.of(game).rows(settings.states, settings.truth.states)
     for row in requested_rows("all"):
-        if row.label == "fastshap":  # It is not published.
-            continue
         spec = specify(row, game, settings, {}, workers)
         assert holds_for(rows[row.label], row.label, spec.stored_identity("float32"))
         for name in metrics.shown:
-            if (row.label, name) == ("visionmask", "real") and game != "seaquest":
-                continue  # The next test shows that no run fits it again for this.
             assert has_measured(rows[row.label], metrics.metrics[name].identity), (row.label, name)
-
-
-def test_a_learned_row_is_fitted_again_for_real_causes_only_if_it_is_named(
-    cli, new_bench, monkeypatch
-):
-    publisher = new_bench()
-    publisher.run("visionmask", "--metrics", "auc")
-    monkeypatch.setattr("bench.store.published.FOLDER", publisher.results())
-
-    def measured():
-        return read_record(cli.results("published") / "toy/visionmask.seed-42.json").measurements
-
-    flags = "--published", "--metrics", "auc,real"
-    out = cli.run("gradient", *flags, status=1).out  # The toy has too few real causes to score.
-    assert "visionmask is published without real causes" in out
-    assert "auc" in measured() and "real" not in measured()
-    cli.run("visionmask", *flags, status=1)
-    assert "real" in measured()
 
 
 @pytest.mark.parametrize(("run", "envs"), [("standard", 4), ("agents", 9)])

@@ -1,10 +1,12 @@
 """Fits that come with the package are used for the very trial that made them, and no other."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
 import bench
+from agents.games import STUDY
 from bench.datasets.agent import AgentSpec
 from bench.datasets.dataset import Dataset
 from bench.datasets.trace import SHIPPED as TRACES
@@ -13,8 +15,11 @@ from bench.envs import find_envs
 from bench.maps import trial as trials
 from bench.maps.rows import requested_rows
 from bench.maps.spec import specify
+from bench.metrics.truth import Twin
 from bench.settings import resolve_settings
+from bench.store.folders import read_record
 from bench.store.published import Published
+from bench.truth.jobs import Twins, shipped_file
 
 FLAGS = "--metrics", "auc,timing", "--states", 2, "--set", "visionmask.steps=2"
 
@@ -57,25 +62,37 @@ def test_anything_else_is_fitted_afresh(cli, shipped, flag):
     assert timing(cli)["fit_hardware"] == timing(cli)["hardware"]
 
 
-def fit_on_seaquest(label, preset, folder):
-    trace = read_trace(TRACES / "seaquest-full.json")
-    (env,) = find_envs("seaquest", None)
+def trial_on(game, label, preset, folder):
+    trace = read_trace(TRACES / f"{game}-full.json")
+    (env,) = find_envs(game, None)
     agent = AgentSpec(env.game, None, "bundled", None, folder, weights_digest=trace.agent)
     (row,) = requested_rows(label, with_controls=False)
-    spec = specify(row, "seaquest", resolve_settings(preset), {}, None)
-    return trials.Trial(Dataset(agent, trace, "background"), spec, seed=42).fit
+    spec = specify(row, game, resolve_settings(preset), {}, None)
+    return trials.Trial(Dataset(agent, trace, "background"), spec, seed=42)
 
 
+@pytest.mark.parametrize("game", STUDY)
 @pytest.mark.parametrize("label", ["visionmask", "fastshap"])
-def test_the_main_job_fits_nothing(label, tmp_path):
-    assert fit_on_seaquest(label, "quick", tmp_path).shipped
+def test_the_default_agents_and_their_twins_need_no_fit(label, game, tmp_path):
+    trial = trial_on(game, label, "quick", tmp_path)
+    on_twins = [replace(trial, variant=Twin(Twins(trial.data), twin)) for twin in (0, 1)]
+    files = {each.fit.shipped.file for each in (trial, *on_twins)}
+    assert len(files) == 3 and all((trials.SHIPPED / file).exists() for file in files)
 
 
-def test_the_shipped_fit_of_visionmask_is_the_one_that_was_published(tmp_path):
-    fit, cache = fit_on_seaquest("visionmask", "standard", tmp_path), trials.Cache(tmp_path)
+def test_a_twin_with_other_weights_is_fitted_afresh(tmp_path, monkeypatch):
+    trial = trial_on("seaquest", "fastshap", "quick", tmp_path)
+    monkeypatch.setattr("bench.truth.jobs.shipped_file", lambda game, twin: shipped_file(game, 1))
+    assert not replace(trial, variant=Twin(Twins(trial.data), 0)).fit.shipped
+
+
+@pytest.mark.parametrize("game", STUDY)
+@pytest.mark.parametrize("label", ["visionmask", "fastshap"])
+def test_the_shipped_fit_is_the_one_that_was_published(label, game, tmp_path):
+    fit, cache = trial_on(game, label, "standard", tmp_path).fit, trials.Cache(tmp_path)
     cache.write(fit.key, fit.compute(cache))
-    published = Published.of("seaquest").folder.rows()["visionmask"]
-    assert fit.weights_digest(cache) == published.by_seed[42].record.fit
+    published = read_record(Published.of(game).folder.path / f"{label}.seed-42.json")
+    assert fit.weights_digest(cache) == published.fit
 
 
 def test_the_title_says_when_the_backbone_is_compact():
