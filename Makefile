@@ -1,7 +1,7 @@
 PYTHON ?= python3
 GAMES ?= seaquest enduro mspacman mario
 RUN = .venv/bin/python -m bench run
-AGENTS = $(RUN) --name agents --explainers paper,integrated-gradients,occlusion
+AGENTS = $(RUN) --name agents --explainers paper,integrated-gradients,occlusion,fastshap
 
 .PHONY: bench test tables standard agents twins questions fits baseline speed
 
@@ -15,14 +15,18 @@ tables: standard agents
 
 # The per-state tables are gzipped, and `agents` keeps no pictures, so that the repository is small.
 standard: .venv/user
-	set -e; for game in $(GAMES); do $(RUN) --preset standard --explainers all --env $$game; done
+	set -e; for game in $(GAMES); do \
+		$(RUN) --preset standard --env $$game --explainers all; \
+		$(RUN) --preset standard --env $$game --explainers visionmask-paper,lime-stock \
+			--metrics fidelity,auc,truth; \
+	done
 	find results/standard/*/ -name '*.csv' -exec gzip -9nf {} +
 
 agents: .venv/user
 	$(AGENTS) --env seaquest,enduro,mspacman --agent bundled,strong
 	$(AGENTS) --env mario,mario-1-2,mario-2-1
 	find results/agents/*/ -name '*.csv' -exec gzip -9nf {} +
-	rm results/agents/*/*.gallery.npz
+	rm results/agents/*/*.npz
 	.venv/bin/python -m bench report agents
 
 twins: .venv/user
