@@ -4,7 +4,7 @@ import io
 import re
 import shutil
 import subprocess
-from itertools import product
+from itertools import combinations, product
 
 import numpy as np
 import pandas as pd
@@ -138,6 +138,18 @@ def test_all_rows_with_a_long_title_stay_inside_a_column(results, kind):
         box = figure.get_tightbbox()
     assert box.x0 > -0.02 and box.x1 < figure.get_figwidth() + 0.02 < 3.3
     assert figure.axes[0].get_position().height * figure.get_figheight() > 1
+
+
+def test_marios_long_action_names_do_not_run_into_each_other():
+    results = bench.load_results(ROOT / "results/standard")
+    with styled():
+        figure = results.figure("maps", env="mario", rows=["lime", "rise", "sarfa", "deeplift"])
+        figure.set_dpi(150)
+        figure.draw_without_rendering()
+        texts = [text for text in figure.axes[0].texts if text.get_rotation() == 90]
+        boxes = [text.get_window_extent() for text in texts]
+    assert any("jump" in text.get_text() for text in texts)
+    assert not any(first.overlaps(second) for first, second in combinations(boxes, 2))
 
 
 def test_one_hot_pixel_stands_out_from_a_yellow_sprite_and_zero_is_clear():

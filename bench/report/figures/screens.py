@@ -179,6 +179,7 @@ TEXT_LINE = 0.105
 LETTER = 0.052
 LEGEND = 0.32
 FONT_SIZE = 6
+FEWEST_LETTERS = 6
 
 
 @dataclass(frozen=True)
@@ -202,18 +203,22 @@ def sheet(
     `lines` are the titles on the left. Columns that do not fit go on in a block below. `key`
     stands beside the legend.
     """
-    margin = TEXT_LINE * max(len(title.splitlines()) for title in lines) + GAP
+    height, width = columns[0].pictures[0].shape[:2]
+    lines = [_fitted(title, NARROWEST * height / width) for title in lines]
+    margin = _text_height(lines) + GAP
     blocks = math.ceil(len(columns) / int((inches - margin) / NARROWEST))
     across = math.ceil(len(columns) / blocks)
     step = min((inches - margin) / across, WIDEST)
-    height, width = columns[0].pictures[0].shape[:2]
     tall = (step - GAP) * height / width
     down = tall + GAP
-    if any(column.notes for column in columns):
-        down += 2 * TEXT_LINE + GAP
+    notes = []
+    for column in columns:
+        notes += [_fitted(note, step) for note in column.notes]
+    if notes:
+        down += _text_height(notes) + GAP
 
     titles = [wrapped(column.title, int(step / LETTER)) for column in columns]
-    head = TEXT_LINE * max(len(title.splitlines()) for title in titles) + 2 * GAP
+    head = _text_height(titles) + 2 * GAP
     block_height = head + len(lines) * down
     total = blocks * block_height + (LEGEND if legend else 0)
     figure = Figure(figsize=(inches, total))
@@ -236,12 +241,27 @@ def sheet(
             middle = margin + place * step + (step - GAP) / 2
             write(middle, top - GAP, titles[start + place], "bottom")
             for line, note in enumerate(column.notes):
-                write(middle, top + line * down + tall + GAP, note, "top")
+                write(middle, top + line * down + tall + GAP, _fitted(note, step), "top")
     if legend:
         corner = (margin + 0.15) / inches, (LEGEND - 0.1) / total, 1.3 / inches, 0.06 / total
         heat_legend(figure, figure.add_axes(corner))
         axes.text(margin + 1.95, total - LEGEND + 0.03, wrapped(key, 20), size=FONT_SIZE, va="top")
     return figure
+
+
+def _fitted(text: str, inches: float) -> str:
+    """Wrap each line of a text, so that it does not run into its neighbour's.
+
+    An action such as `right+run+jump` may break after a plus.
+    """
+    letters = max(int(inches / LETTER), FEWEST_LETTERS)
+    lines = text.replace("+", "+ ").splitlines()
+    return "\n".join(wrapped(line, letters) for line in lines).replace("+ ", "+")
+
+
+def _text_height(texts: list[str]) -> float:
+    """Return the height in inches of the text that has the most lines."""
+    return TEXT_LINE * max(len(text.splitlines()) for text in texts)
 
 
 def _tiled(columns: list[PictureColumn], down: int, step: int) -> np.ndarray:
