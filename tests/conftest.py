@@ -1,6 +1,7 @@
 import contextlib
 import io
 import os
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -76,8 +77,8 @@ def new_bench(tmp_path_factory, shared_cache):
 @pytest.fixture
 def cli(new_bench, monkeypatch):
     """Leaves out the figures and the page, which are slow and have tests of their own."""
-    monkeypatch.setattr("bench.report.figures.write_figures", lambda games, folder: None)
-    monkeypatch.setattr("bench.report.page.render_page", lambda name, games, figures: "")
+    monkeypatch.setattr("bench.report.figures.writing_figures", lambda *_: nullcontext())
+    monkeypatch.setattr("bench.report.page.render_page", lambda name, games: "")
     return new_bench()
 
 

@@ -1,6 +1,5 @@
 """This module writes `reports/<name>/` from `results/<name>/`."""
 
-import gc
 import hashlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -26,22 +25,20 @@ def build_report(results: Path, reports: Path, redraw: bool = True) -> list[EnvS
     """
     envs = read_results(results)
     boards = [EnvLeaderboard(env) for env in envs]
-    remove_stale(reports, written=write_tables(boards, reports))
     stamp = reports / "figures" / ".inputs"
     inputs = _digest(results)
     page = reports / "index.html"
-    if redraw or not (page.exists() and stamp.exists() and stamp.read_text() == inputs):
-        from bench.report.figures import write_figures  # Matplotlib is slow to import.
-        from bench.report.page import render_page
+    if not redraw and page.exists() and stamp.exists() and stamp.read_text() == inputs:
+        remove_stale(reports, written=write_tables(boards, reports))
+        return envs
 
-        # Figures make much garbage, and each collection would go through all the scores again.
-        gc.freeze()
-        try:
-            write_figures(envs, stamp.parent)
-            write_whole(page, render_page(results.name, boards, stamp.parent))
-        finally:
-            gc.unfreeze()
-        write_whole(stamp, inputs)
+    from bench.report.figures import writing_figures  # Matplotlib is slow to import.
+    from bench.report.page import render_page
+
+    with writing_figures(envs, stamp.parent):
+        remove_stale(reports, written=write_tables(boards, reports))
+        write_whole(page, render_page(results.name, boards))
+    write_whole(stamp, inputs)
     return envs
 
 

@@ -2,13 +2,12 @@
 
 import base64
 import io
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from bench.report.figures import answer, style
+from bench.report.figures import answer, charts, style
 from bench.report.figures.style import View
 from bench.statistics.leaderboard import Leaderboard
 from bench.statistics.scores import EnvScores
@@ -23,11 +22,14 @@ def answer_plot(board: Leaderboard) -> str:
         return _data_url(style.render(figure, "svg"), "svg+xml") if figure else ""
 
 
-def stored_figure(path: Path) -> str:
-    """Encode a PNG file with fewer colours, or return nothing if there is no such file."""
-    if not path.exists():
-        return ""
-    with Image.open(path) as image:
+def curves(env: EnvScores) -> str:
+    """Encode an env's mean curves as a PNG with few colours, or return nothing if it has none."""
+    with style.styled():
+        figure = charts.mean_curves(View(env))
+        if figure is None:
+            return ""
+        content = style.render(figure, "png")
+    with Image.open(io.BytesIO(content)) as image:
         return _png_url(image.quantize(128, Image.Quantize.FASTOCTREE))
 
 

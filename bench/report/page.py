@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from urllib.parse import urlencode
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -30,8 +29,8 @@ TABLES = {
 MAPS_AT_FIRST = 5
 
 
-def render_page(name: str, boards: list[EnvLeaderboard], figures: Path) -> str:
-    """Return the page's HTML. It embeds the curves that were drawn in `figures`."""
+def render_page(name: str, boards: list[EnvLeaderboard]) -> str:
+    """Return the page's HTML."""
     templates = Environment(
         loader=PackageLoader("bench.report"),
         extensions=["jinja2.ext.do"],
@@ -70,7 +69,6 @@ def render_page(name: str, boards: list[EnvLeaderboard], figures: Path) -> str:
         name=name,
         boards=boards,
         pooled=pooled if len(envs) > 1 else None,
-        figures=figures,
         tables=TABLES,
         first_maps=order(pooled)[:MAPS_AT_FIRST],
         claims=[claims.tally(beside, findings), claims.table(beside, findings)] if findings else [],

@@ -16,7 +16,7 @@ def addresses(tmp_path_factory):
     for name in ("standard", "agents"):
         boards = [EnvLeaderboard(env) for env in read_results(ROOT / "results" / name)]
         path = folder / f"{name}.html"
-        path.write_text(render_page(name, boards, folder), encoding="utf-8")
+        path.write_text(render_page(name, boards), encoding="utf-8")
         found[name] = path.as_uri()
     return found
 

@@ -157,7 +157,7 @@ def test_a_fit_from_another_machine_leaves_the_speed_with_the_fit_undecided(tmp_
 
 def test_latex_and_the_page_show_both_figures(four, pdflatex):
     folder, games = four
-    latex, page = (folder / "paper.tex").read_text(), render_page("made up", games, folder)
+    latex, page = (folder / "paper.tex").read_text(), render_page("made up", games)
     for text in ("0.909 / 0.917", "92,702 / 970", "margin of +0.149"):
         assert text in latex and text in page
     log = pdflatex(latex)

@@ -1,9 +1,14 @@
 """Figures are for a paper, as PDF and PNG. None has a title: that is the caption's job."""
 
+import gc
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
+from joblib import Parallel, cpu_count, delayed
 from matplotlib.figure import Figure
 
 from bench.files import write_whole
@@ -81,22 +86,41 @@ ANSWER = "answer"
 """This one figure pools the envs. Each of the `FIGURES` shows a single env."""
 
 
-def write_figures(envs: list[EnvScores], folder: Path) -> None:
-    """Draw every figure of every env, in place of those that an earlier report drew."""
-    written = []
+@contextmanager
+def writing_figures(envs: list[EnvScores], folder: Path) -> Iterator[None]:
+    """Draw every figure of every env, in place of those that an earlier report drew.
+
+    Several envs are drawn by other processes while the block runs. They get copies, since the
+    block may add to what the envs remember while those are being sent.
+    """
+    workers = Parallel(n_jobs=min(len(envs), cpu_count()), return_as="generator")
+    drawn = workers([delayed(_env_figures)(deepcopy(env)) for env in envs])
+    yield
     with styled(), quick_font():
-        for name, figure in _every_figure(envs):
-            if figure is None:
-                continue
-            for suffix in ("png", "pdf"):
-                path = folder / f"{name}.{suffix}"
-                write_whole(path, render(figure, suffix))
-                written.append(path)
+        pooled = _as_files(ANSWER, answer.quality_against_cost(leaderboard_of(envs), "page"))
+    written = []
+    for files in chain([pooled], drawn):
+        for name, content in files.items():
+            write_whole(folder / name, content)
+            written.append(folder / name)
     remove_stale(folder, written)
 
 
-def _every_figure(envs: list[EnvScores]) -> Iterator[tuple[str, Figure | None]]:
-    yield ANSWER, answer.quality_against_cost(leaderboard_of(envs), "page")
-    for env in envs:
-        for name, kind in FIGURES.items():
-            yield f"{env.name}-{name}", kind.draw(View(env))
+def _env_figures(env: EnvScores) -> dict[str, bytes]:
+    """Return the content of each file of an env's figures, by its name."""
+    files = {}
+    # Figures make much garbage, and each collection would go through all the scores again.
+    gc.freeze()
+    try:
+        with styled(), quick_font():
+            for name, kind in FIGURES.items():
+                files |= _as_files(f"{env.name}-{name}", kind.draw(View(env)))
+    finally:
+        gc.unfreeze()
+    return files
+
+
+def _as_files(name: str, figure: Figure | None) -> dict[str, bytes]:
+    if figure is None:
+        return {}
+    return {f"{name}.{suffix}": render(figure, suffix) for suffix in ("png", "pdf")}

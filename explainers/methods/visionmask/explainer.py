@@ -170,7 +170,7 @@ def _own_and_rival(logits: Tensor, actions: Tensor) -> Tensor:
 class PaperVisionMask(VisionMask):
     """This is VisionMask with the paper's weights of area and smoothness."""
 
-    title = "VisionMask, paper's loss"
+    title = "VisionMask with the paper's loss"
 
     @dataclass(frozen=True)
     class Options(VisionMask.Options):
