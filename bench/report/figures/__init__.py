@@ -108,7 +108,7 @@ def writing_figures(envs: list[EnvScores], folder: Path) -> Iterator[None]:
 
 def _env_figures(env: EnvScores) -> dict[str, bytes]:
     """Return the content of each file of an env's figures, by its name."""
-    files = {}
+    files: dict[str, bytes] = {}
     # Figures make much garbage, and each collection would go through all the scores again.
     gc.freeze()
     try:
