@@ -122,8 +122,10 @@ class Identity(BaseModel):
         """Tell whether both are one revision of one class, whatever their options."""
         if (self.name, self.version, self.built_in) != (other.name, other.version, other.built_in):
             return False
-        if self.source == other.source:
+        if self.built_in or self.source == other.source:
             return True
+        if not (self.source and other.source):
+            return False
         if self.earlier_source and other.earlier_source:  # Both are of today's format.
             return False
         return self.earlier_source == other.source or other.earlier_source == self.source
