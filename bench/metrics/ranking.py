@@ -11,7 +11,9 @@ def ranks(saliency: np.ndarray, state: np.ndarray) -> np.ndarray:
     """Return each pixel's (H,W) rank, from 0. Ties fall in an order seeded by the uint8 state."""
     shuffle = np.random.RandomState([zlib.crc32(state.tobytes()), 1]).permutation(saliency.size)
     order = shuffle[np.argsort(-saliency.ravel()[shuffle], kind="stable")]
-    return np.argsort(order).reshape(saliency.shape)
+    rank = np.empty_like(order)
+    rank[order] = np.arange(len(order))
+    return rank.reshape(saliency.shape)
 
 
 def live_ranks(rank: np.ndarray, live: np.ndarray) -> np.ndarray:

@@ -17,6 +17,7 @@ from torch import Tensor, nn
 from agents.references import to_float
 from bench.truth.marks import FRAME, Place, scale_of
 from explainers import Overlays
+from explainers.fast.chains import plain_chain
 
 SIDES = {"object": 12, "fine": 5}
 """The side of each rule's windows, in a FRAME×FRAME state."""
@@ -170,6 +171,9 @@ def reordered(policy: nn.Module, order: list[int], states: Tensor) -> nn.Module:
     copy then has the agent's own architecture, and nothing in it shows the order.
     """
     own = copy.deepcopy(policy)
+    if last := _last_layer_of_chain(own):  # No trial is needed, and one takes longer than the copy.
+        _move_rows(last, order)
+        return own
     wanted = own(states)[:, order]
     undo = np.argsort(order).tolist()
     for layer in reversed(list(own.modules())):
@@ -194,6 +198,16 @@ class Reordered(nn.Module):
 
     def forward(self, states: Tensor) -> Tensor:
         return self.policy(states)[:, self.order]
+
+
+def _last_layer_of_chain(policy: nn.Module) -> nn.Linear | None:
+    """Return the linear layer that ends a plain chain, if no other layer shares its weights."""
+    chain = plain_chain(policy)
+    if chain is None:
+        return None
+    *earlier, last = (stage.layer for stage in chain.stages)
+    is_shared = any(layer.weight is last.weight for layer in earlier)
+    return last if isinstance(last, nn.Linear) and not is_shared else None
 
 
 def _move_rows(layer: nn.Linear, order: list[int]) -> None:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from explainers.base import Explainer
+from explainers.fast.chains import plain_chain
 from explainers.methods.captum import captum_attr, seeded, with_captum
 from explainers.targets import differentiable_logits, log_odds
 
@@ -132,7 +133,9 @@ class _LogProbability(torch.autograd.Function):
 
     @staticmethod
     def forward(context: Any, states: Tensor, policy: nn.Module, action: int) -> Tensor:
-        inputs = states.detach().float().requires_grad_()
+        # Having the channels last saves a third of the time, but not every module accepts that.
+        layout = torch.channels_last if plain_chain(policy) else torch.contiguous_format
+        inputs = states.detach().to(torch.float32, memory_format=layout).requires_grad_()
         with torch.enable_grad():
             odds = log_odds(differentiable_logits(policy, inputs), action)
             (slopes,) = torch.autograd.grad(odds.sum(), inputs)
@@ -143,7 +146,8 @@ class _LogProbability(torch.autograd.Function):
     def backward(context: Any, *incoming: Tensor) -> tuple[Tensor, None, None]:
         slopes, complements = context.saved_tensors
         factors = (incoming[0] * complements).view(-1, 1, 1, 1)
-        return slopes.double().mul_(factors), None, None
+        slopes = slopes.to(torch.float64, memory_format=torch.contiguous_format)
+        return slopes.mul_(factors), None, None
 
 
 def _inputs(state: Tensor) -> Tensor:

@@ -136,6 +136,18 @@ def test_any_policy_can_be_reordered_and_most_keep_their_architecture(offsets, k
     assert torch.equal(policy(others), before)
 
 
+@pytest.mark.parametrize("is_last_layer_reused", [False, True])
+def test_a_plain_chain_is_reordered_rightly_even_if_it_reuses_its_last_layer(is_last_layer_reused):
+    torch.manual_seed(0)
+    last = nn.Linear(4, 4)
+    middle = last if is_last_layer_reused else nn.Linear(4, 4)
+    policy = nn.Sequential(nn.Flatten(), nn.Linear(12, 4), middle, nn.ReLU(), last)
+    tried, others = torch.rand(2, 5, 3, 2, 2)
+    changed = real.reordered(policy, [2, 0, 3, 1], tried)
+    torch.testing.assert_close(changed(others), policy(others)[:, [2, 0, 3, 1]])
+    assert isinstance(changed, nn.Sequential) != is_last_layer_reused
+
+
 @pytest.fixture(scope="module", params=real.REAL_RULES)
 def questions(request, shared_cache):
     keywords = {"preset": "smoke", "options": {"truth.states": 40}, "cache": shared_cache}
@@ -224,10 +236,10 @@ def test_the_shipped_questions_are_those_that_the_agent_gives(questions, seaques
     assert agreeing >= 9  # Another CPU may judge a near tie otherwise.
 
 
-def test_the_default_and_the_strong_agents_ship_their_questions():
+def test_all_nine_published_agents_ship_their_questions():
     shipped = json.loads(SHIPPED_QUESTIONS.read_bytes())
-    paths = set(TRACES.glob("*-full.json")) - set(TRACES.glob("mario-[0-9]-[0-9]-full.json"))
-    assert len(paths) == 7
+    paths = list(TRACES.glob("*-full.json"))
+    assert len(paths) == 9
     assert {read_trace(path).digest for path in paths} < set(shipped)
 
 
