@@ -16,7 +16,7 @@ from bench.maps.rows import requested_rows
 from bench.maps.spec import specify
 from bench.maps.trial import SHIPPED as SHIPPED_FITS
 from bench.maps.trial import Fit, ShippedFit, Trial, Variant
-from bench.metrics.truth import Twin
+from bench.metrics.answers import Twin
 from bench.settings import Truth, resolve_settings
 from bench.truth.jobs import SHIPPED, ShippedCard, Twins, shipped_file
 from bench.truth.questions import SHIPPED_QUESTIONS, RealCauses

@@ -9,8 +9,8 @@ from matplotlib.patches import Rectangle
 
 from bench.files import write_whole
 from bench.maps.spec import ExplainerSpec
+from bench.metrics.answers import Answer
 from bench.metrics.ranking import soft_mask
-from bench.metrics.truth import Answer
 from bench.pictures.frames import grey_frames
 from bench.pictures.viewer import MapViewer
 from bench.report.evidence import SITUATIONS, outlines

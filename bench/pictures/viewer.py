@@ -22,8 +22,8 @@ from bench.maps.rows import RequestedRow
 from bench.maps.spec import specify
 from bench.maps.trial import Trial, explain_each
 from bench.metrics import Case
+from bench.metrics.answers import Answer, explain_questions
 from bench.metrics.ranking import soft_mask
-from bench.metrics.truth import Answer, explain_questions
 from bench.pictures.video import compose
 from bench.settings import Options, Settings
 from bench.truth.questions import RuleQuestions

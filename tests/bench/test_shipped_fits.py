@@ -15,7 +15,7 @@ from bench.envs import find_envs
 from bench.maps import trial as trials
 from bench.maps.rows import requested_rows
 from bench.maps.spec import specify
-from bench.metrics.truth import Twin
+from bench.metrics.answers import Twin
 from bench.settings import resolve_settings
 from bench.store.folders import read_record
 from bench.store.published import Published

@@ -18,7 +18,7 @@ from bench.maps.explaining import shards
 from bench.maps.rows import requested_rows
 from bench.maps.spec import specify
 from bench.maps.trial import Trial
-from bench.metrics.truth import explain_questions
+from bench.metrics.answers import explain_questions
 from bench.settings import resolve_settings
 from bench.truth.questions import RuleQuestions
 from bench.truth.real import REAL_RULES

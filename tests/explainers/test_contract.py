@@ -3,10 +3,13 @@ import re
 
 import pytest
 import torch
+from torch import nn
 
 import explainers
+from agents.policies.user import UserPolicy
 from explainers import registry
 from explainers.contract import Candidate, Case, outcomes
+from explainers.wrappers import Blinded, LowPrecision
 
 NAMES = [name for name, *_ in registry.BUILT_IN]
 FIRST_AUTHORS = {
@@ -179,3 +182,32 @@ def test_a_check_says_why_an_explainer_does_not_apply_to_the_agent():
     case.policy.has_gradients = False
     with pytest.raises(explainers.ContractError, match="not apply here, because the agent has no"):
         explainers.check(registry.load(registry.find("gradient").source), case)
+
+
+def test_an_explainer_reaches_the_users_own_module_through_the_wrappers():
+    network = nn.Linear(1, 2)
+    blinded = Blinded(UserPolicy(network), torch.ones(1, 1, dtype=torch.bool), torch.zeros(1, 1, 1))
+    for policy in (network, UserPolicy(network), LowPrecision(blinded, "bfloat16")):
+        assert explainers.Explainer(policy, torch.zeros_like).network is network
+
+
+def test_a_plugin_keeps_a_network_of_its_own():
+    own = nn.Identity()
+
+    class Declared(explainers.Explainer):
+        network = None
+
+    class AssignedFirst(explainers.Explainer):
+        def __init__(self, *arguments):
+            self.network = own
+            super().__init__(*arguments)
+
+    class AssignedLater(explainers.Explainer, nn.Module):
+        def __init__(self, *arguments):
+            nn.Module.__init__(self)
+            super().__init__(*arguments)
+            self.network = own
+
+    assert Declared(nn.Linear(1, 2), torch.zeros_like).network is None
+    assert AssignedFirst(nn.Linear(1, 2), torch.zeros_like).network is own
+    assert AssignedLater(nn.Linear(1, 2), torch.zeros_like).network is own

@@ -12,7 +12,7 @@ from torch.nn import functional as F
 import explainers
 from agents.policies.user import UserPolicy
 from explainers import UnsupportedAgentError
-from explainers.wrappers import Blinded, LowPrecision
+from explainers.wrappers import LowPrecision
 
 pytestmark = pytest.mark.filterwarnings("ignore:Setting forward, backward hooks")
 GRADIENT_METHODS = ["gradient", "smoothgrad", "integrated-gradients", "gradcam", "deeplift"]
@@ -363,35 +363,6 @@ def test_an_agent_declared_without_gradients_is_unsupported(name):
     network.has_gradients = False
     with pytest.raises(UnsupportedAgentError, match=r"^the agent has no gradients$"):
         explain(name, LowPrecision(UserPolicy(network), "bfloat16"))
-
-
-def test_an_explainer_reaches_the_users_own_module_through_the_wrappers():
-    network = chain(nn.ReLU())
-    blinded = Blinded(UserPolicy(network), STATE[0] > 0.5, REFERENCE)
-    for policy in (network, UserPolicy(network), LowPrecision(blinded, "bfloat16")):
-        assert explainers.Explainer(policy, REFERENCE).network is network
-
-
-def test_a_plugin_keeps_a_network_of_its_own():
-    own = nn.Identity()
-
-    class Declared(explainers.Explainer):
-        network = None
-
-    class AssignedFirst(explainers.Explainer):
-        def __init__(self, *arguments):
-            self.network = own
-            super().__init__(*arguments)
-
-    class AssignedLater(explainers.Explainer, nn.Module):
-        def __init__(self, *arguments):
-            nn.Module.__init__(self)
-            super().__init__(*arguments)
-            self.network = own
-
-    assert Declared(chain(), REFERENCE).network is None
-    assert AssignedFirst(chain(), REFERENCE).network is own
-    assert AssignedLater(chain(), REFERENCE).network is own
 
 
 @pytest.mark.parametrize("name", GRADIENT_METHODS)

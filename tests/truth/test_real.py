@@ -15,7 +15,7 @@ import bench
 import explainers
 from bench.datasets.trace import SHIPPED as TRACES
 from bench.datasets.trace import read_trace
-from bench.metrics.truth import Answer
+from bench.metrics.answers import Answer
 from bench.truth import real
 from bench.truth.questions import SHIPPED_QUESTIONS
 from tests.benchmarks.tricks import TRICKS
