@@ -206,7 +206,7 @@ def _computed(
     metrics = {}
     unfitted = []
     for name, jobs in wanted.jobs.items():
-        if _has_its_fits(jobs, wanted, result, scheduler):
+        if _has_its_fits(name, wanted, result, scheduler):
             metrics[name] = jobs
         else:
             unfitted.append(name)
@@ -229,16 +229,29 @@ def _computed(
     return pd.concat([each.reindex(everywhere, fill_value=np.inf) for each in tables], axis=1)
 
 
-def _has_its_fits(jobs: list[Job], wanted: SeedPlan, result: Result, scheduler: Scheduler) -> bool:
-    """Tell whether the jobs need no training, which would give other weights than were scored."""
-    trained = [job for job in with_needs(jobs) if not job.repeatable]
-    scheduler.run([job for job in trained if isinstance(job, Fit) and job.shipped], "fits")
-    if not all(map(scheduler.cache.has, trained)):
+def _has_its_fits(name: str, wanted: SeedPlan, result: Result, scheduler: Scheduler) -> bool:
+    """Tell whether all that was trained for a metric is at hand, with the weights that were scored.
+
+    A record has a digest of the fit to the intact agent alone. Any other training is seeded, and so
+    gives the scored weights where the kind of machine and the packages are the same.
+    """
+    cache = scheduler.cache
+    trained = [job for job in with_needs(wanted.jobs[name]) if not job.repeatable]
+    shipped = [job for job in trained if isinstance(job, Fit) and job.shipped]
+    scheduler.run(shipped, "fits")
+    if not all(map(cache.has, trained)):
         return False
+    scored_on = [(p.hardware, p.packages) for p in result.record.measurements[name].provenance]
     fit = wanted.trial.fit
-    if fit is None or fit.key not in {job.key for job in trained}:
-        return True
-    return fit.weights_digest(scheduler.cache) == result.record.fit
+    for job in trained:
+        if fit is not None and job.key == fit.key:
+            if fit.weights_digest(cache) != result.record.fit:
+                return False
+        elif not (isinstance(job, Fit) and job.shipped):
+            origin = cache.provenance_of(job)
+            if (origin.get("hardware"), origin.get("packages")) not in scored_on:
+                return False
+    return True
 
 
 def _without_maps(jobs: list[Job], scheduler: Scheduler, folder: Path) -> Scheduler:

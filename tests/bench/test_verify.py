@@ -60,6 +60,20 @@ def test_a_learned_row_needs_its_own_fit(cli, verify, plugins, tmp_path):
     assert ran.status == 1 and "whose fit is neither shipped nor cached" in ran.out
 
 
+def test_a_fit_from_another_machine_is_not_taken_for_the_scored_one(cli, verify, plugins):
+    row = f"{plugins}/simple.py:Drifting"
+    cli.run(row, "--metrics", "auc,randomization")
+    assert "Not checked" not in verify(row).out
+
+    (path,) = cli.results().glob("toy/drifting.*.json")
+    record = json.loads(path.read_text())
+    for origin in record["measurements"]["randomization"]["provenance"]:
+        origin["hardware"] = "Another machine"
+    path.write_text(json.dumps(record))
+    ran = verify(row)
+    assert ran.status == 0 and "Not checked: randomization" in ran.out
+
+
 def test_edited_scores_of_truth_fail(cli, verify):
     cli.run("gradient", "--metrics", "real", "--set", "truth.states=6", env="seaquest")
     assert verify("gradient").status == 0
