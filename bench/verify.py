@@ -237,20 +237,22 @@ def _has_its_fits(name: str, wanted: SeedPlan, result: Result, scheduler: Schedu
     """
     cache = scheduler.cache
     trained = [job for job in with_needs(wanted.jobs[name]) if not job.repeatable]
-    shipped = [job for job in trained if isinstance(job, Fit) and job.shipped]
-    scheduler.run(shipped, "fits")
+    shipped = {job.key: job for job in trained if isinstance(job, Fit) and job.shipped}
+    scheduler.run(shipped.values(), "fits")
     if not all(map(cache.has, trained)):
         return False
-    scored_on = [(p.hardware, p.packages) for p in result.record.measurements[name].provenance]
+    provenance = result.record.measurements[name].provenance
+    scored_on = [(each.hardware, each.packages) for each in provenance]
     fit = wanted.trial.fit
     for job in trained:
         if fit is not None and job.key == fit.key:
-            if fit.weights_digest(cache) != result.record.fit:
-                return False
-        elif not (isinstance(job, Fit) and job.shipped):
+            was_scored = fit.weights_digest(cache) == result.record.fit
+        else:
             origin = cache.provenance_of(job)
-            if (origin.get("hardware"), origin.get("packages")) not in scored_on:
-                return False
+            made_on = origin.get("hardware"), origin.get("packages")
+            was_scored = job.key in shipped or made_on in scored_on
+        if not was_scored:
+            return False
     return True
 
 

@@ -38,7 +38,7 @@ class Answer(NamedTuple):
 
     @property
     def score(self) -> float:
-        """It is 1 if the map prefers the cause to the decoy, and 0 if it prefers the decoy."""
+        """Return 1 if the map prefers the cause to the decoy, and 0 if it prefers the decoy."""
         question = self.question
         if question.rule in REAL_RULES:
             on_cause = self.saliency[question.causes[0]]
