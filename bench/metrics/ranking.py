@@ -2,6 +2,7 @@
 
 import math
 import zlib
+from functools import lru_cache
 
 import numpy as np
 from scipy.stats import rankdata
@@ -9,11 +10,17 @@ from scipy.stats import rankdata
 
 def ranks(saliency: np.ndarray, state: np.ndarray) -> np.ndarray:
     """Return each pixel's (H,W) rank, from 0. Ties fall in an order seeded by the uint8 state."""
-    shuffle = np.random.RandomState([zlib.crc32(state.tobytes()), 1]).permutation(saliency.size)
+    shuffle = _shuffle(zlib.crc32(state.tobytes()), saliency.size)
     order = shuffle[np.argsort(-saliency.ravel()[shuffle], kind="stable")]
     rank = np.empty_like(order)
     rank[order] = np.arange(len(order))
     return rank.reshape(saliency.shape)
+
+
+@lru_cache(maxsize=32)
+def _shuffle(seed: int, size: int) -> np.ndarray:
+    """Return a seeded permutation. Every row of a run asks for the same ones, shard by shard."""
+    return np.random.RandomState([seed, 1]).permutation(size)
 
 
 def live_ranks(rank: np.ndarray, live: np.ndarray) -> np.ndarray:

@@ -1,1 +1,1 @@
-"""These are the two fast paths behind `Overlays`, which compute only what a mask changes."""
+"""These are the fast paths behind `Overlays`, which compute only what a mask changes."""

@@ -5,7 +5,8 @@ patterns of them. Its outputs are computed once for each pattern, and not once f
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from explainers.fast.chains import Chain, Stage, patches_of
+from explainers.fast.sharing import shared
 
 MAX_BATCH = MAX_GROUPS = 1024
 MAX_FLOATS = 64_000_000
@@ -48,6 +50,15 @@ class Table(NamedTuple):
         return self.first_row.take(places) + self.numbers.take(lookups)
 
 
+class Product(NamedTuple):
+    """A product of (n,U) features and a (U,O) kernel gives one view's n rows from `start` on."""
+
+    view: int
+    start: int
+    features: np.ndarray
+    kernel: np.ndarray
+
+
 class PatternChain:
     """This computes a chain's outputs under such masks of one state and reference, on the CPU."""
 
@@ -67,20 +78,30 @@ class PatternChain:
 
     def subsets(self, groups: np.ndarray, shown: np.ndarray) -> np.ndarray:
         """Return (B,K) outputs, given the live pixels' (L,) groups and the (B,S) groups shown."""
+        self._count(len(shown))
+        inputs = [torch.from_numpy(array) for array in (self.images, groups, shown)]
+        return shared(self.chain, inputs, partial(self._subsets, groups, shown)).numpy()
+
+    def _subsets(self, groups: np.ndarray, shown: np.ndarray) -> Tensor:
         outputs = []
         for part in self._batches(shown, views=1):
             outputs.append(self._run([self.images], groups, part, _number_subsets)[0])
-        return np.concatenate(outputs)
+        return torch.from_numpy(np.concatenate(outputs))
 
     def sweeps(self, order: np.ndarray, counts: np.ndarray) -> np.ndarray:
         """Return (2,B,K) outputs: with the first `counts` live pixels shown, and then hidden."""
         views = [self.images, self.images[:, ::-1]]
+        self._count(len(views) * len(counts))
         outputs = []
         for part in self._batches(counts, views=2):
             first_step_shown = np.searchsorted(part, order, side="right")
             shown = np.tri(len(part), dtype=bool)
             outputs.append(self._run(views, first_step_shown, shown, _number_sweep))
         return np.concatenate(outputs, axis=1)
+
+    def _count(self, queries: int) -> None:
+        for counter in self.chain.counters:
+            counter.states += queries
 
     def _batches(self, masks: np.ndarray, views: int) -> list[np.ndarray]:
         """Split the masks into even batches whose outputs fit in MAX_FLOATS at every layer."""
@@ -92,8 +113,6 @@ class PatternChain:
     ) -> np.ndarray:
         """Return (V,B,K) outputs for V views of one batch. A pixel of group S is always hidden."""
         batch, count = shown.shape
-        for counter in self.chain.counters:
-            counter.states += len(views) * batch
         kind = np.full(len(self.images) + 1, count)
         kind[self.live] = groups
         padding = np.zeros((1, *self.images.shape[1:]), np.float32)
@@ -164,37 +183,57 @@ def _outputs(
     taps = patches.shape[1]
     weights = layer.weight.detach().numpy().reshape(len(layer.weight), -1, taps)  # (O,C,T)
     bias = torch.zeros(len(weights)) if layer.bias is None else layer.bias.detach()
-    is_convolution = isinstance(layer, nn.Conv2d)
-    step = max(1, CHUNK_FLOATS // weights[0].size) if is_convolution else len(positions)
-    if is_convolution:
-        kernel = weights.transpose(2, 1, 0).reshape(-1, len(weights))
+    if isinstance(layer, nn.Conv2d):
+        products = _convolution_products(weights, patches, inputs, positions, masks)
+    else:
+        products = _linear_products(weights, patches[0], inputs, masks)
 
     outputs = torch.empty(len(inputs.values), len(positions) + 1, len(weights), dtype=torch.float32)
     outputs[:, -1] = 0
-    for start in range(0, len(positions), step):
-        chunk = slice(start, min(start + step, len(positions)))
-        rows = inputs.rows(patches[positions[chunk]], masks[chunk, None])
-        for view, values in enumerate(inputs.values):
-            features = values.take(rows, axis=0).reshape(len(rows), -1)  # (n,T·C)
-            if not is_convolution:
-                features, kernel = _units_that_are_on(features, weights)
-            out = outputs[view, chunk]
-            torch.addmm(bias, torch.from_numpy(features), torch.from_numpy(kernel), out=out)
-            if stage.rectified:
-                out.relu_()
+    for view, start, features, kernel in products:
+        out = outputs[view, start : start + len(features)]
+        torch.addmm(bias, torch.from_numpy(features), torch.from_numpy(kernel), out=out)
+        if stage.rectified:
+            out.relu_()
     return outputs.numpy()
 
 
-def _units_that_are_on(features: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Cut (n,T·C) features and (O,C,T) weights to (n,U) and (U,O), for the units ever on.
+def _convolution_products(
+    weights: np.ndarray,
+    patches: np.ndarray,
+    inputs: Table,
+    positions: np.ndarray,
+    masks: np.ndarray,
+) -> Iterator[Product]:
+    """Yield a convolution's products in chunks, without the input channels that are never on."""
+    channels = np.flatnonzero(np.einsum("vrc->c", np.abs(inputs.values)))  # `any` is slower.
+    views = inputs.values.take(channels, axis=2)
+    kernel = weights[:, channels].transpose(2, 1, 0).reshape(-1, len(weights))  # (T·C,O)
+    step = max(1, CHUNK_FLOATS // weights[0].size)
+    for start in range(0, len(positions), step):
+        chunk = slice(start, start + step)
+        rows = inputs.rows(patches[positions[chunk]], masks[chunk, None])
+        for view, values in enumerate(views):
+            features = values.take(rows, axis=0).reshape(len(rows), len(kernel))
+            yield Product(view, start, features, kernel)
 
-    A linear layer has many weights, and most of its inputs are zero under every mask.
+
+def _linear_products(
+    weights: np.ndarray, places: np.ndarray, inputs: Table, masks: np.ndarray
+) -> Iterator[Product]:
+    """Yield a linear layer's product for each view, without the input units that are never on.
+
+    Such a layer has many weights, and most of its inputs are zero under every mask.
     """
     outputs, channels, taps = weights.shape
-    units = np.flatnonzero(features.any(0))
-    tap, channel = np.divmod(units, channels)
-    kernel = weights.reshape(outputs, -1).take(channel * taps + tap, axis=1)
-    return features.take(units, axis=1), kernel.T
+    is_on = np.logical_or.reduceat(inputs.values.any(0), inputs.first_row)  # (N+1,C)
+    channel, tap = is_on[places].T.nonzero()
+    kernel = weights.reshape(outputs, -1).take(channel * taps + tap, axis=1).T  # (U,O)
+    first_units = inputs.rows(places[:, None], masks) * channels  # (T,R)
+    units = first_units[tap]
+    units += channel[:, None]  # (U,R) indices into a view's flattened values.
+    for view, values in enumerate(inputs.values):
+        yield Product(view, 0, values.take(units).T, kernel)
 
 
 def _with_zero_row(array: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ from the base, and each layer carries only the units that differ.
 
 import math
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,10 +14,11 @@ import torch
 from torch import Tensor, nn
 
 from explainers.fast.chains import Chain, Stage, patches_of
+from explainers.fast.sharing import shared
 
 MIN_BATCH = 32
 """Fewer masks all take the ordinary pass, which is quicker than finding what differs."""
-MAX_BATCH = 1024
+MAX_BATCH = 2048
 MAX_FLOATS = 8_000_000
 """The most that one layer's differences may hold, which bounds the batch."""
 GROUP_FLOATS = 2**18
@@ -39,6 +40,10 @@ class SparseChain:
             counter.states += len(masks)
         if len(masks) < MIN_BATCH:
             return self._ordinary_pass(masks)[-1]
+        inputs = self.state, self.reference, masks
+        return shared(self.chain, inputs, partial(self._sparse_passes, masks))
+
+    def _sparse_passes(self, masks: Tensor) -> Tensor:
         batches = masks.tensor_split(math.ceil(len(masks) / self._batch_size))
         return torch.cat([self._sparse_pass(batch) for batch in batches])
 

@@ -21,7 +21,7 @@ from explainers.masking import Overlays
 
 BLOCK = 128
 """Masks whose random numbers are drawn together. Another value gives other masks."""
-DRAW = 8 * BLOCK
+DRAW = 16 * BLOCK
 """Masks that the policy is asked about at once."""
 KEPT_CELLS = 2**22
 """Up to this many cells in all, the grids are drawn once, and serve every state."""

@@ -116,7 +116,7 @@ def check_sweeps(problem, counts):
 def test_the_fast_paths_equal_the_module_on_random_chains(share, data):
     problem = data.draw(problems(share))
     overlays, size = Overlays(*problem), problem[1].shape[1:]
-    batches = st.sampled_from([40, 70, 2, 1, 1100])
+    batches = st.sampled_from([40, 70, 2, 1, 2100])
 
     for make in MASKS.values():
         masks = make(data.draw(batches), size)
