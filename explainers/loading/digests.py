@@ -144,6 +144,7 @@ def _our_package(name: str) -> ModuleSpec | None:
     return PathFinder.find_spec(name, [str(ROOT)]) if name in OUR_PACKAGES else None
 
 
+@cache
 def _is_plumbing(file: Path) -> bool:
     return any(file.is_relative_to(ROOT / place) for place in PLUMBING)
 

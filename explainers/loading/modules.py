@@ -8,13 +8,14 @@ from pathlib import Path
 
 OUR_PACKAGES = ("agents", "bench", "explainers")
 ROOT = Path(__file__).resolve().parents[2]
+STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
 
 
 def is_library(path: str | Path) -> bool:
     """Tell whether a file or folder came with Python, or was installed by a package manager."""
     path = Path(path)
     installed = "site-packages" in path.parts or "dist-packages" in path.parts
-    return installed or path.is_relative_to(sysconfig.get_path("stdlib"))
+    return installed or path.is_relative_to(STANDARD_LIBRARY)
 
 
 def places(spec: ModuleSpec) -> list[str]:
