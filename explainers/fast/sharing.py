@@ -64,5 +64,6 @@ def _digest(description: str, tensors: list[Tensor]) -> bytes:
     digest = xxh3_128(description.encode())
     for tensor in tensors:
         digest.update(f"{tensor.shape} {tensor.dtype}".encode())
-        digest.update(tensor.cpu().contiguous().view(-1).view(torch.uint8).numpy())
+        as_bytes = tensor.cpu().contiguous().view(-1).view(torch.uint8)
+        digest.update(as_bytes.numpy().data)
     return digest.digest()
