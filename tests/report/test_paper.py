@@ -17,7 +17,7 @@ from bench.store.folders import Result, StoredRow, read_record
 STATES = 40
 # Correct answers of the 40, insertion, deletion, seconds per state, and seconds to fit.
 SCORES = {
-    "visionmask": (40, 0.7, 0.3, 0.01, 50),
+    "visionmask": (40, 0.7, 0.3, 0.01, 100),
     "lime": (10, 0.4, 0.2, 1.0, 0),
     "rise": (10, 0.6, 0.4, 2.0, 0),
     "greydanus": (20, 0.1, 0.5, 0.1, 0),
@@ -97,7 +97,7 @@ def test_cells_use_the_matching_definition(four):
         ("mario", "insertion@0.5", "rise", 0.1, "holds"),
         ("mario", "deletion@0.5", "lime", 0.1, "fails"),
         ("mario", "total_seconds", "lime", -39.6, "holds"),
-        ("mario", "total_seconds + fit_seconds", "lime", 10.4, "fails"),
+        ("mario", "total_seconds + fit_seconds", "lime", 60.4, "fails"),
         ("all", "insertion", "mean of lime, rise", 0.2, "holds"),
         ("all", "deletion", "mean of lime, rise", 0, "fails"),
     ],
@@ -153,6 +153,19 @@ def test_a_fit_from_another_machine_leaves_the_speed_with_the_fit_undecided(tmp_
     outcomes = pd.read_csv(tmp_path / "claims.csv", index_col="metric")["outcome"]
     assert outcomes["total_seconds"] == "holds"
     assert outcomes["total_seconds + fit_seconds"] == "undecided"
+
+
+@pytest.mark.parametrize(
+    ("fit_seconds", "outcome"),
+    [(26, "holds"), (27, "undecided"), (40, "undecided"), (59, "undecided"), (60, "fails")],
+)
+def test_close_times_leave_the_speed_undecided(tmp_path, fit_seconds, outcome):
+    # LIME takes 40 seconds, and VisionMask 0.4 with no fit. The bounds are 26.7 and 60.
+    results = [made_up("mario", label) for label in SCORES]
+    results[0].record.measurements["timing"].details["fit_seconds"] = fit_seconds
+    report(tmp_path, results)
+    outcomes = pd.read_csv(tmp_path / "claims.csv", index_col="metric")["outcome"]
+    assert outcomes["total_seconds + fit_seconds"] == outcome
 
 
 def test_latex_and_the_page_show_both_figures(four, pdflatex):

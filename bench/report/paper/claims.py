@@ -17,12 +17,15 @@ from bench.statistics.scores import EnvScores, row_titles
 SUBJECTS = [CLAIMS["subject"], *CLAIMS["variants"][CLAIMS["subject"]]]
 LIME = "lime"
 LIMES = dict(zip([LIME, *CLAIMS["variants"][LIME]], ["our LIME", "the study's LIME"], strict=True))
+CLEAR_TIME_RATIO = 1.5
+"""A time has no interval, and a repeat can move it by a third. So closer times decide nothing."""
 ABOUT = (
     "The study's claims about VisionMask, tested here on the same states for every explainer. A "
     "lead holds if VisionMask beats every rival, and fails if any rival beats it (paired test, 5% "
     "level); the difference shown is from the best rival, with half its 95% interval. A margin is "
     "over the mean of LIME and RISE on all four games, and holds or fails if its whole interval "
-    "does. Speed is in seconds for all the test states, and is undecided across machines."
+    "does. Speed is in seconds for all the test states. It is undecided across machines, and "
+    f"unless one side takes at least {CLEAR_TIME_RATIO} times as long as the other."
 )
 
 TextTable = tuple[tuple[str, ...], list[tuple[str, ...]]]
@@ -171,10 +174,14 @@ def _speed(env: EnvScores, lineup: Lineup) -> Iterator[Finding]:
     for claim, parts in CLAIMS["speed"]["claims"].items():
         seconds = {row.label: sum(row.summary(part).mean for part in parts) for row in env.rows}
         best = min(lineup.rivals("speed"), key=seconds.__getitem__)
-        gap = seconds[lineup.subject] - seconds[best]
+        own, rival = seconds[lineup.subject], seconds[best]
         one_machine = len(env.machines) == 1 and not (FIT in parts and fitted_elsewhere)
-        outcome = _outcome(gap < 0, gap >= 0, testable=one_machine)
-        yield Finding(f"leads on {claim}", env.name, " + ".join(parts), best, outcome, gap)
+        outcome = _outcome(
+            holds=rival >= CLEAR_TIME_RATIO * own,
+            fails=own >= CLEAR_TIME_RATIO * rival,
+            testable=one_machine,
+        )
+        yield Finding(f"leads on {claim}", env.name, " + ".join(parts), best, outcome, own - rival)
 
 
 def _margins(envs: list[EnvScores], lineup: Lineup) -> Iterator[Finding]:
