@@ -541,9 +541,10 @@ class Run:
         failures: dict[str, Failure],
     ) -> Result:
         trial = seed.trial
-        fit, maps = "", []
+        fit, fit_notes, maps = "", {}, []
         if trial.fit and any(row.metrics.metrics[name].uses_fit for name in found):
             fit = trial.fit.weights_digest(self.cache)
+            fit_notes = trial.fit.notes(self.cache)
         if "fidelity" in found:  # It comes with every metric that scores the test states' maps.
             maps = [Explain(trial, shard) for shard in shards(self.settings.states)]
         measurements = {}
@@ -559,6 +560,7 @@ class Run:
             measurements=measurements,
             failures={name: without_folders(failure.reason) for name, failure in failures.items()},
             fit=fit,
+            fit_notes=fit_notes,
             maps=[self.cache.address(job) for job in maps],
         )
         record.provenance = overall_provenance(measurements.values()) or record.provenance

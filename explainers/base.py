@@ -93,8 +93,31 @@ class Explainer:
         return torch.stack(maps)
 
 
+class Checkpoint:
+    """A checkpoint lets a long fit go on after a kill. Outside a run, it keeps nothing."""
+
+    def load(self) -> dict[str, Any] | None:
+        """Return the state that this very fit last saved, or None if it starts afresh.
+
+        It also puts the global generators of torch, NumPy and Python back to where they were.
+        """
+        return None
+
+    def save(self, state: dict[str, Any], progress: str = "") -> None:
+        """Offer all that the fit needs to go on, and a few words for the line of progress.
+
+        Call it as often as you like, since it writes only every few minutes. `state` may hold
+        tensors, numbers, text, lists and dicts.
+        """
+
+
 class LearnedExplainer(Explainer):
     """A learned explainer is fitted first. Until then, `explain` must raise an error."""
+
+    checkpoint: Any = Checkpoint()
+    """A run sets this before `fit`. A subclass may use the name for something of its own."""
+    fit_notes: Mapping[str, Any] = {}
+    """`fit` may set this to JSON that its record should hold, such as the epochs that it took."""
 
     def fit(self, train: Dataset, valid: Dataset) -> None:
         """Learn from datasets of (state, action), which never hold a test state."""

@@ -30,6 +30,7 @@ BUILT_IN: list[tuple[str, str, str, str]] = [
     ("kernel-shap", "kernel_shap:KernelShap", "baseline", "Shapley values of LIME's segments"),
     ("fastshap", "fastshap:FastShap", "ours", "a network that learns what each pixel adds"),
     ("visionmask-paper", "visionmask:PaperVisionMask", "variant", "with the paper's loss weights"),
+    ("visionmask-resnet50", "visionmask:ResNetVisionMask", "variant", "the paper's own network"),
     ("lime-stock", "lime:StockLime", "variant", "the package's defaults, as the paper used them"),
     ("random", "controls:Random", "control", "uniform noise"),
     ("ones", "controls:Ones", "control", "keeps the whole state"),

@@ -37,20 +37,36 @@ class Cache:
             return job.key
         return digest(job.key, [self._checksum(need) for need in job.unrepeatable_needs.values()])
 
+    def checkpoint_of(self, job: Job) -> str:
+        """Return the address at which a long job keeps its unfinished work."""
+        return digest("checkpoint", self.address(job))
+
     def has(self, job: Job | str) -> bool:
         """Tell whether a result is there. A truncated or altered file does not count."""
         if isinstance(job, Job) and not self._has_foundations(job):
             return False
-        return self._payload(self._address(job)) is not None
+        return self.read_bytes(self._address(job)) is not None
 
     def read(self, job: Job | str) -> Arrays:
         """Return the result of a finished job, or what is at an address."""
         address = self._address(job)
-        payload = _wait_for(lambda: self._payload(address))
+        payload = _wait_for(lambda: self.read_bytes(address))
         return from_npz(payload.partition(b"\n")[2])
 
     def write(self, address: str, arrays: Arrays) -> None:
-        payload = self.provenance.encode() + b"\n" + to_npz(arrays)
+        self.write_bytes(address, self.provenance.encode() + b"\n" + to_npz(arrays))
+
+    def read_bytes(self, address: str) -> bytes | None:
+        """Return what is at an address, or None if it is missing or damaged."""
+        try:
+            content = self.path(address).read_bytes()
+        except FileNotFoundError:
+            return None
+        checksum = content[:CHECKSUM_BYTES]
+        payload = content[CHECKSUM_BYTES:]
+        return payload if checksum == _checksum(address, payload) else None
+
+    def write_bytes(self, address: str, payload: bytes) -> None:
         try:
             write_whole(self.path(address), _checksum(address, payload) + payload)
         except OSError as error:
@@ -122,15 +138,6 @@ class Cache:
             return None
 
         return _wait_for(first_bytes).hex()
-
-    def _payload(self, address: str) -> bytes | None:
-        try:
-            content = self.path(address).read_bytes()
-        except FileNotFoundError:
-            return None
-        checksum = content[:CHECKSUM_BYTES]
-        payload = content[CHECKSUM_BYTES:]
-        return payload if checksum == _checksum(address, payload) else None
 
 
 def _wait_for(read: Callable[[], bytes | None]) -> bytes:

@@ -114,6 +114,6 @@ class ProgressReport(AbstractContextManager):
     def _under_way(self) -> str:
         parts = []
         for job, start in self._running.values():
-            name = job.row or job.last_report(self.cache) or "the states"
+            name = ": ".join(filter(None, [job.row, job.last_report(self.cache)])) or "the states"
             parts.append(f"{name} ({job.stage}, {duration(time.monotonic() - start)})")
         return " and ".join(parts)

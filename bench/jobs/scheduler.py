@@ -150,6 +150,7 @@ def execute(job: Job, cache: Cache) -> Attempt:
         return Attempt(time.perf_counter() - start, Failure.of(error))
     if not cache.has(address):  # Another run may have been first, and built on its own result.
         cache.write(address, arrays)
+    cache.path(cache.checkpoint_of(job)).unlink(missing_ok=True)
     return Attempt(time.perf_counter() - start)
 
 

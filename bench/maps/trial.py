@@ -1,8 +1,8 @@
 """Making an explainer ready for use: its own policy, its seed, and its fit."""
 
 import copy
+import json
 import random
-import time
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
@@ -26,9 +26,10 @@ from bench.files import Arrays
 from bench.identity import Answer, Fingerprint, content_digest, digest, summarise
 from bench.jobs.cache import Cache
 from bench.jobs.job import Job
+from bench.maps.checkpoints import CachedCheckpoint
 from bench.maps.spec import ExplainerSpec
 from bench.provenance import hardware
-from explainers import ContractError, Explainer
+from explainers import ContractError, Explainer, LearnedExplainer
 from explainers.base import Reference
 from explainers.loading.digests import formula_digest
 from explainers.maps import as_map
@@ -328,13 +329,17 @@ class Fit(TrialJob):
         train = self._samples("train", policy, cache)
         valid = self._samples("valid", policy, cache)
         explainer = trial.unfitted(policy, trial.data.reference(cache))
-        start = time.perf_counter()
+        checkpoint = CachedCheckpoint(self, cache, trial.device, hardware(trial.device))
+        if explainer.checkpoint is LearnedExplainer.checkpoint:
+            explainer.checkpoint = checkpoint
         explainer.fit(train, valid)
-        seconds = time.perf_counter() - start
+        seconds = checkpoint.seconds
         weights = {}
         for name, tensor in explainer.state_dict().items():
             weights[name] = tensor.detach().cpu().contiguous().clone()
-        arrays = _fit_arrays(safetensors.torch.save(weights), seconds, hardware(trial.device))
+        machines = " and ".join(checkpoint.machines)
+        arrays = _fit_arrays(safetensors.torch.save(weights), seconds, machines)
+        arrays["notes"] = np.array(json.dumps(dict(explainer.fit_notes)))
         if trial.spec.is_plugin:
             arrays["states"] = valid.states[:FINGERPRINT_STATES]
             arrays["actions"] = valid.actions[:FINGERPRINT_STATES]
@@ -363,6 +368,10 @@ class Fit(TrialJob):
 
     def weights_digest(self, cache: Cache) -> str:
         return digest(cache.read(self)["weights"])
+
+    def notes(self, cache: Cache) -> dict[str, Any]:
+        """Return the explainer's `fit_notes`. A shipped fit has none."""
+        return json.loads(str(cache.read(self).get("notes", "{}")))
 
     def _samples(
         self, split: Literal["train", "valid"], policy: nn.Module, cache: Cache

@@ -147,6 +147,7 @@ def _joined_results(old: Result, new: Result) -> Result:
         lines=len(table),
         changed_unseen=old.record.changed_unseen,
         fit=new.record.fit or old.record.fit,
+        fit_notes=new.record.fit_notes if new.record.fit else old.record.fit_notes,
         maps=new.record.maps or old.record.maps,
     )
 

@@ -150,7 +150,7 @@ def _only(result: Result, names: list[str]) -> Result:
         fields += measured.fields
     narrowed = Result(result.record, result.scores[fields]).updated(measurements=measurements)
     if all(measured.fit is None for measured in measurements.values()):
-        return narrowed.updated(fit="", maps=[])
+        return narrowed.updated(fit="", fit_notes={}, maps=[])
     return narrowed
 
 

@@ -213,6 +213,8 @@ class Record(BaseModel):
     """When a run last found that the row's code, though not edited, gave other answers."""
     fit: str = ""
     """The digest of a learned explainer's weights."""
+    fit_notes: dict[str, Any] = Field(default={}, exclude_if=lambda notes: not notes)
+    """What the explainer says of that fit, such as its epochs and its type of numbers."""
     agent: AgentScores
     citation: str = ""
     package: Package | None = None

@@ -5,15 +5,16 @@ import math
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from itertools import islice
-from typing import Any
+from dataclasses import dataclass, field
+from datetime import timedelta
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LambdaLR
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader, Dataset, default_collate
 
 from explainers.base import LearnedExplainer, Reference
 
@@ -26,6 +27,21 @@ SLOW_STEP_SECONDS = 1.0
 """A forecast times only one step if it takes longer than this."""
 
 
+@dataclass
+class Progress:
+    """This is how far a fit has come."""
+
+    step: int = 0
+    batches: list[Tensor] = field(default_factory=list)
+    """The numbers of the samples in each batch that is left of this epoch."""
+    losses: list[float] = field(default_factory=list)
+    """The validation loss after each epoch."""
+    best: dict[str, Tensor] | None = None
+    """The weights with the lowest of those losses."""
+    dtypes: list[str] = field(default_factory=list)
+    """The types of numbers that it has trained in. Another machine may have resumed it."""
+
+
 class NetworkExplainer(LearnedExplainer):
     """This explainer trains a network that draws the maps of every action in one pass.
 
@@ -34,6 +50,8 @@ class NetworkExplainer(LearnedExplainer):
     """
 
     network: nn.Module | None = None
+    least_gain: ClassVar[float] = 0.0
+    """An epoch counts against `patience` unless it lowers the validation loss by more than this."""
 
     def new_network(self, channels: int, maps: int, for_training: bool) -> nn.Module:
         """Return a network from states and references to `maps` maps, as `to_pixels` takes them.
@@ -61,6 +79,10 @@ class NetworkExplainer(LearnedExplainer):
         """Return a context that sets how torch computes during training."""
         return _repeatable(device)
 
+    def training_dtype(self, device: torch.device) -> torch.dtype:
+        """Return the type of numbers in which the network computes while it trains."""
+        return torch.float32
+
     def prepare(self, samples: Any) -> Any:
         """Return a dataset of (state, action, reference, number) for one of (state, action)."""
         return _WithReferences(samples, self.reference)
@@ -73,44 +95,44 @@ class NetworkExplainer(LearnedExplainer):
 
     def fit(self, train: Any, valid: Any) -> None:
         """Train the network, and keep the epoch with the lowest validation loss."""
+        if len(train) < 2:
+            raise ValueError("Batch normalisation needs at least two training states.")
         state = train[0][0]
-        best = None
-        best_loss = math.inf
-        stale_epochs = 0
         with torch.random.fork_rng(), self.arithmetic(state.device):
             torch.manual_seed(self.seed)
             with self.in_context(train, [0]):
                 network = self._build_for(state, for_training=True)
-            valid = self.prepare(valid)
-            for epoch in self._epochs(network, self.prepare(train)):
-                loss = self.validation_loss(valid)
-                log.info("%s, epoch %d: validation loss %.6f", self.title, epoch, loss)
-                if loss < best_loss:
-                    best = self.state_dict()
-                    best_loss = loss
-                    stale_epochs = 0
-                else:
-                    stale_epochs += 1
-                if stale_epochs == self.options.patience:
-                    break
-        if best is None:
+            progress = self._train(network, self.prepare(train), self.prepare(valid))
+        if progress.best is None:
             raise ValueError("Training diverged. Lower the option learning_rate.")
-        self.load_state_dict(best)
+        self.load_state_dict(progress.best)
+        self.fit_notes = {
+            "epochs": len(progress.losses),
+            "validation_losses": [
+                loss if math.isfinite(loss) else None for loss in progress.losses
+            ],
+            "dtype": " and ".join(progress.dtypes),
+        }
 
     def forecast_fit(self, state: Tensor, train_size: int) -> float:
         """Time a few steps, and return the seconds that all the steps of a fit would take."""
-        options = self.options
-        steps = options.steps
-        if options.epochs:
-            steps = options.epochs * train_size // options.batch
+        steps = self._most_steps(train_size)
         network = self._build_for(state, for_training=False)
-        batch = [(state, 0)] * options.batch
+        optimizer, _ = self.new_optimizer(network, steps)
+        train = self.prepare([(state, 0)] * self.options.batch)
+
+        def seconds_per_step(count: int) -> float:
+            start = time.perf_counter()
+            for _ in range(count):
+                self._take_step(optimizer, train, torch.arange(len(train)))
+            next(network.parameters()).sum().item()  # This waits for a GPU to finish.
+            return (time.perf_counter() - start) / count
+
         with self.arithmetic(state.device):
-            self._seconds_for_an_epoch(network, batch)  # This is a warm-up.
-            per_step = self._seconds_for_an_epoch(network, batch)
+            seconds_per_step(1)  # This is a warm-up.
+            per_step = seconds_per_step(1)
             if per_step < SLOW_STEP_SECONDS:
-                seconds = self._seconds_for_an_epoch(network, batch * FORECAST_STEPS)
-                per_step = seconds / min(steps, FORECAST_STEPS)
+                per_step = seconds_per_step(FORECAST_STEPS)
         self.network = None
         return per_step * steps
 
@@ -125,7 +147,9 @@ class NetworkExplainer(LearnedExplainer):
         return total / len(valid)
 
     def state_dict(self) -> dict[str, Tensor]:
-        weights = {name: tensor.clone() for name, tensor in self.fitted().state_dict().items()}
+        weights = {}
+        for name, tensor in self.fitted().state_dict().items():
+            weights[name] = tensor.clone(memory_format=torch.contiguous_format)
         return weights | {"channels_and_actions": torch.tensor(self._channels_and_actions)}
 
     def load_state_dict(self, state: dict[str, Tensor]) -> None:
@@ -140,31 +164,74 @@ class NetworkExplainer(LearnedExplainer):
             raise RuntimeError(f"{self.title} is not fitted. Call fit or load_state_dict first.")
         return self.network
 
-    def _epochs(self, network: nn.Module, train: Any) -> Iterator[int]:
-        """Train, and yield the epoch's number after each pass over `train` and at the end."""
-        options = self.options
-        if len(train) < 2:
-            raise ValueError("Batch normalisation needs at least two training states.")
-        batches = DataLoader(train, min(options.batch, len(train)), shuffle=True, drop_last=True)
-        steps = options.epochs * len(batches) if options.epochs else options.steps
+    def _train(self, network: nn.Module, train: Any, valid: Any) -> Progress:
+        """Train from the start or from the checkpoint, until the steps or the patience run out."""
+        steps = self._most_steps(len(train))
         optimizer, schedule = self.new_optimizer(network, steps)
-        parameters = list(network.parameters())
-        for epoch, done in enumerate(range(0, steps, len(batches)), start=1):
-            network.train()
-            for states, actions, references, numbers in islice(batches, steps - done):
-                optimizer.zero_grad()
-                with self.in_context(train.samples, numbers):
-                    self.loss(states, actions, references).backward(inputs=parameters)
-                optimizer.step()
-                schedule.step()
-            yield epoch
+        parts: dict[str, Any] = {"network": network, "optimizer": optimizer, "schedule": schedule}
+        progress = Progress()
+        if saved := self.checkpoint.load():
+            progress = Progress(**saved["progress"])
+            for name, part in parts.items():
+                part.load_state_dict(saved[name])
+        dtype = str(self.training_dtype(train[0][0].device)).removeprefix("torch.")
+        progress.dtypes = sorted({*progress.dtypes, dtype})
 
-    def _seconds_for_an_epoch(self, network: nn.Module, samples: list[tuple[Tensor, int]]) -> float:
-        train = self.prepare(samples)
+        first_step = progress.step
         start = time.perf_counter()
-        next(self._epochs(network, train))
-        next(network.parameters()).sum().item()  # This waits for a GPU to finish.
-        return time.perf_counter() - start
+        while progress.step < steps and self._stale_epochs(progress) < self.options.patience:
+            if not progress.batches:
+                progress.batches = self._shuffled(len(train))[: steps - progress.step]
+            self._take_step(optimizer, train, progress.batches.pop(0))
+            schedule.step()
+            progress.step += 1
+            if not progress.batches:
+                self._end_epoch(progress, valid)
+            per_step = (time.perf_counter() - start) / (progress.step - first_step)
+            state = {name: part.state_dict() for name, part in parts.items()}
+            self.checkpoint.save(
+                state | {"progress": vars(progress)},
+                _describe(progress, per_step * (steps - progress.step)),
+            )
+        return progress
+
+    def _most_steps(self, train_size: int) -> int:
+        if self.options.epochs:
+            return self.options.epochs * max(1, train_size // self.options.batch)
+        return self.options.steps
+
+    def _shuffled(self, train_size: int) -> list[Tensor]:
+        """Return the numbers of the samples in each batch of a new epoch."""
+        numbers: Any = range(train_size)
+        size = min(self.options.batch, train_size)
+        return list(DataLoader(numbers, size, shuffle=True, drop_last=True))
+
+    def _take_step(self, optimizer: Optimizer, train: Any, numbers: Tensor) -> None:
+        network = self.fitted().train()
+        states, actions, references, _ = default_collate([train[n] for n in numbers.tolist()])
+        optimizer.zero_grad()
+        with self.in_context(train.samples, numbers):
+            self.loss(states, actions, references).backward(inputs=list(network.parameters()))
+        optimizer.step()
+
+    def _end_epoch(self, progress: Progress, valid: Any) -> None:
+        loss = self.validation_loss(valid)
+        if loss < min(filter(math.isfinite, progress.losses), default=math.inf):
+            progress.best = self.state_dict()
+        progress.losses.append(loss)
+        log.info("%s, epoch %d: validation loss %.6f", self.title, len(progress.losses), loss)
+
+    def _stale_epochs(self, progress: Progress) -> int:
+        """Return how many epochs have passed since the last one with a gain."""
+        to_beat = math.inf
+        stale = 0
+        for loss in progress.losses:
+            if loss < to_beat:
+                to_beat = loss - self.least_gain
+                stale = 0
+            else:
+                stale += 1
+        return stale
 
     def _build_for(self, state: Tensor, for_training: bool) -> nn.Module:
         actions = self.policy(state[None]).shape[1]
@@ -175,6 +242,15 @@ class NetworkExplainer(LearnedExplainer):
         maps = actions * self.frame_count(channels)
         self.network = self.new_network(channels, maps, for_training)
         return self.network
+
+
+def _describe(progress: Progress, seconds_left: float) -> str:
+    """Say how a fit is going. The time left is a bound, since its patience may run out first."""
+    parts = [f"epoch {len(progress.losses) + 1}"]
+    if progress.losses:
+        parts.append(f"validation loss {progress.losses[-1]:.4f}")
+    parts.append(f"at most {timedelta(seconds=round(seconds_left))} left")
+    return ", ".join(parts)
 
 
 def to_pixels(outputs: Tensor, states: Tensor) -> Tensor:

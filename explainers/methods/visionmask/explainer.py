@@ -44,7 +44,7 @@ class VisionMask(NetworkExplainer):
     @dataclass(frozen=True)
     class Options:
         backbone: Literal["compact", "resnet50"] = "compact"
-        """The paper's network is resnet50, which needs a GPU."""
+        """The paper's network is resnet50, which takes a CPU many hours."""
         steps: Annotated[int, Field(ge=1, le=10_000_000)] = 1600
         """Training takes this many batches, unless `epochs` is set."""
         epochs: Annotated[int, Field(ge=1, le=10_000)] | None = None
@@ -134,6 +134,13 @@ class VisionMask(NetworkExplainer):
             return quick_convolutions()
         return super().arithmetic(device)
 
+    def training_dtype(self, device: torch.device) -> torch.dtype:
+        if self.options.backbone == "compact":
+            return super().training_dtype(device)
+        from explainers.methods.visionmask.resnet import training_dtype
+
+        return training_dtype(device)
+
     def prepare(self, samples: Any) -> Any:
         """Keep all of ResNet-50's samples on its GPU, so that no step waits for a transfer."""
         prepared = super().prepare(samples)
@@ -176,3 +183,19 @@ class PaperVisionMask(VisionMask):
     class Options(VisionMask.Options):
         area: Weight = 0.3
         smooth: Weight = 1.0
+
+
+class ResNetVisionMask(PaperVisionMask):
+    """This is the paper's own VisionMask: its network, loss, optimiser and rule for stopping.
+
+    The paper caps the epochs by game. The presets have those caps, and the default is Mario's.
+    """
+
+    title = "VisionMask (ResNet-50)"
+    least_gain = 0.001
+    check_options = {"epochs": None, "steps": 1, "batch": 2, "pretrained": False}  # noqa: RUF012
+
+    @dataclass(frozen=True)
+    class Options(PaperVisionMask.Options):
+        backbone: Literal["resnet50"] = "resnet50"
+        epochs: Annotated[int, Field(ge=1, le=10_000)] | None = 50

@@ -1,4 +1,4 @@
-"""The study's own network, a DeepLabV3 on a ResNet-50, and what makes it quick on a GPU."""
+"""The study's own network, a DeepLabV3 on a ResNet-50, and what makes it train quickly."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -35,22 +35,25 @@ class ResNet50(nn.Module):
         backbone.conv1.in_channels = channels
         for branch in self.deeplab.classifier[0].convs[1:-1]:
             branch[0] = _Atrous(branch[0])
+        self.deeplab.to(memory_format=torch.channels_last)
         self._graphs: dict[torch.Size, Callable[..., Any]] = {}
 
     def forward(self, states: Tensor, references: Tensor) -> Iterator[Tensor]:
         """Yield the (B,H,W,maps,1) logits of (B,C,H,W) states, all at once."""
         inputs = (states - IMAGENET_MEAN) / IMAGENET_DEVIATION
         deeplab = self.deeplab
-        if self.training and inputs.is_cuda:
+        if self.training:
             inputs = inputs.contiguous(memory_format=torch.channels_last)
+        if self.training and inputs.is_cuda:
             deeplab = self._graph_for(inputs)
-        logits = deeplab(inputs)["out"]
+        is_short = self.training and training_dtype(inputs.device) == torch.bfloat16
+        with torch.autocast("cpu", torch.bfloat16, enabled=is_short):
+            logits = deeplab(inputs)["out"].to(states.dtype)
         yield logits.permute(0, 2, 3, 1)[..., None]
 
     def _graph_for(self, inputs: Tensor) -> Callable[..., Any]:
         """Return the network as a CUDA graph, since Python launches its kernels too slowly."""
         if inputs.shape not in self._graphs:
-            self.deeplab.to(memory_format=torch.channels_last)
             statistics = [buffer.clone() for buffer in self.deeplab.buffers()]
             wrapper = nn.Sequential(self.deeplab)  # Recording replaces a module's `forward`.
             with torch.cuda.device(inputs.device):
@@ -80,6 +83,13 @@ class _Atrous(nn.Module):
         return nn.functional.conv2d(features, self.weight, padding=self.rate, dilation=self.rate)
 
 
+def training_dtype(device: torch.device) -> torch.dtype:
+    """Return bfloat16 for a CPU that has instructions for it, and float32 for any other device."""
+    if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported():
+        return torch.bfloat16
+    return torch.float32
+
+
 @contextmanager
 def quick_convolutions() -> Iterator[None]:
     """Let a GPU convolve in TF32 and sum in any order, as PyTorch does by default."""
@@ -106,7 +116,7 @@ def _imagenet_weights() -> dict[str, Tensor]:
         raise ExplainerError(
             f"Could not download {HUB_MODEL} from Hugging Face ({type(error).__name__}). Save "
             f"https://download.pytorch.org/models/{TORCHVISION_FILE} in a folder and pass "
-            "--weights FOLDER, or set visionmask.pretrained=false."
+            "--weights FOLDER, or set the option pretrained=false."
         ) from error
     return safetensors.torch.load_file(path)
 
