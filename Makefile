@@ -30,17 +30,16 @@ agents: .venv/user
 	.venv/bin/python -m bench report agents
 
 twins: .venv/user
-	.venv/bin/python -m bench.shipping twins $(GAMES)
+	.venv/bin/python -m bench.cli.shipping twins $(GAMES)
 
 questions: .venv/user
-	.venv/bin/python -m bench.shipping questions $(GAMES) seaquest/smoke \
+	.venv/bin/python -m bench.cli.shipping questions $(GAMES) seaquest/smoke \
 		seaquest@strong enduro@strong mspacman@strong mario-1-2 mario-2-1
 
 fits: .venv/user
-	.venv/bin/python -m bench.shipping fits $(GAMES)
+	.venv/bin/python -m bench.cli.shipping fits $(GAMES)
 
 baseline: .venv/developer
-	.venv/bin/python -m tests.regression.formulas
 	.venv/bin/tox -e regression -- refresh
 
 speed: .venv/developer

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from bench.datasets.states import States, load_states
-    from bench.results import Results, load_results
-    from bench.run import evaluate
-    from bench.swaps import reliance
+    from bench.run.results import Results, load_results
+    from bench.run.running import evaluate
     from bench.truth.questions import Question, load_questions
+    from bench.viewing.reliance import reliance
 
 __all__ = [
     "Question",
@@ -24,19 +24,19 @@ __all__ = [
 _MODULES = {
     "Question": "truth.questions",
     "load_questions": "truth.questions",
-    "Results": "results",
+    "Results": "run.results",
     "States": "datasets.states",
-    "evaluate": "run",
-    "load_results": "results",
+    "evaluate": "run.running",
+    "load_results": "run.results",
     "load_states": "datasets.states",
-    "reliance": "swaps",
+    "reliance": "viewing.reliance",
 }
 
 
 def __getattr__(name: str) -> Any:
     """Import torch only when it is wanted."""
     if name in _MODULES:
-        from bench.launch import require_our_packages
+        from bench.cli.launch import require_our_packages
 
         require_our_packages()
         return getattr(import_module(f"bench.{_MODULES[name]}"), name)

@@ -1,4 +1,4 @@
-from bench.launch import main
+from bench.cli.launch import main
 
 if __name__ == "__main__":
     main()

@@ -79,6 +79,13 @@ class Truth(Section):
     """How many certified states each rule has."""
 
 
+class Prediction(Section):
+    states: States = 200
+    """It is measured on at most so many of the scored states."""
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    """With each state, this decides its edits."""
+
+
 class Settings(Section):
     """A whole preset."""
 
@@ -95,6 +102,7 @@ class Settings(Section):
     audit: Audit = Audit()
     timing: Timing = Timing()
     truth: Truth = Truth()
+    prediction: Prediction = Prediction()
     explainers: Options = {}
     """The options of each explainer or label."""
     games: dict[str, Options] = {}
@@ -125,25 +133,13 @@ SECTIONS: dict[str, type[Section]] = {
     "audit": Audit,
     "timing": Timing,
     "truth": Truth,
+    "prediction": Prediction,
 }
-
-
-def default_preset(published: bool) -> str:
-    return "standard" if published else "quick"
 
 
 def default_split(is_sweep: bool) -> str | None:
     """Return the validation split for a sweep, since test states must not decide options."""
     return "valid" if is_sweep else None
-
-
-def default_name(preset: str | None, published: bool, split: str | None, is_sweep: bool) -> str:
-    """Return the default folder name for a run's results."""
-    preset = preset or default_preset(published)
-    name = Path(preset).stem if Path(preset).suffix else preset.strip().lower()
-    split = split or default_split(is_sweep) or read_preset(preset).get("split")
-    suffix = "-valid" if str(split).strip().lower() == "valid" else ""
-    return ("published" if published else name) + suffix
 
 
 def preset_names() -> list[str]:

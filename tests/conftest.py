@@ -11,7 +11,7 @@ from hypothesis import settings
 
 import agents
 import bench
-from bench.cli import run_command
+from bench.cli.commands import run_command
 
 settings.register_profile("seeded", derandomize=True, max_examples=30, deadline=None, database=None)
 settings.load_profile("seeded")

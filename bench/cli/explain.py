@@ -68,13 +68,13 @@ def explain(
 
     from bench.datasets.preparing import prepared
     from bench.maps.rows import requested_rows
-    from bench.pictures.counterfactuals import write_counterfactuals
-    from bench.pictures.frames import write_frames
-    from bench.pictures.questions import write_question
-    from bench.pictures.sam import Sam
-    from bench.pictures.video import write_video
-    from bench.pictures.viewer import MapViewer
     from bench.settings import grouped, require_device, resolve_settings
+    from bench.viewing.counterfactuals import write_counterfactuals
+    from bench.viewing.frames import write_frames
+    from bench.viewing.questions import write_question
+    from bench.viewing.sam import Sam
+    from bench.viewing.video import write_video
+    from bench.viewing.viewer import MapViewer
     from explainers.options import resolve_options
 
     rows = requested_rows(shared.joined(explainers) or "visionmask", with_controls=False)
@@ -127,15 +127,15 @@ def reliance(
     device: shared.Device = "cpu",
 ) -> None:
     """Say which regions of the frame an agent relies on, and whether explainers show it."""
-    from bench.settings import default_name
+    from bench.run.arguments import default_name
 
     regions = shared.pairs(region, "--region", "corner=0,0,20,20")
     if len(regions) < len(region or []):
         raise InputError("Two regions have one name. Give each its own.")
 
-    import bench.swaps
+    import bench.viewing.reliance
 
-    bench.swaps.reliance(
+    bench.viewing.reliance.reliance(
         shared.joined(env) or "seaquest",
         shared.joined(explainers) or "occlusion",
         agent=shared.agents(agent),

@@ -67,7 +67,7 @@ def check(
     find_game(env)  # A mistake in its name is found before torch is imported.
     folders = weights_folder(weights), cache_folder(cache)
 
-    from bench.checking import check_plugin
+    from bench.checks.checking import check_plugin
 
     outcomes = check_plugin(spec, options, env, agent, *folders)
     for name, failure in outcomes:

@@ -40,7 +40,7 @@ def table(
     to = shared.target_file(to, ".tex", ".csv", ".md")
     (folder,) = shared.stored_results(out, name)
 
-    from bench.results import TooWideWarning, load_results
+    from bench.run.results import TooWideWarning, load_results
 
     with warnings.catch_warnings(record=True, action="always", category=TooWideWarning) as said:
         load_results(folder).write_table(
@@ -86,7 +86,7 @@ def figure(
     (folder,) = shared.stored_results(out, name)
     renamed = shared.pairs(titles, "--title", "mine=Ours")
 
-    from bench.results import load_results
+    from bench.run.results import load_results
 
     results = load_results(folder)
     results.figure(
@@ -116,7 +116,7 @@ def compare(
     junit: Annotated[Path | None, Option(help="Write JUnit XML to this file.")] = None,
 ) -> None:
     """Check for regressions. Exits 1 if there is one, and 2 if the results are not comparable."""
-    from bench.compare import Tolerance, changes, to_junit, to_markdown, to_text
+    from bench.checks.compare import Tolerance, changes, to_junit, to_markdown, to_text
     from bench.files import require_writable
     from bench.statistics.scores import read_results
 

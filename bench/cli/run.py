@@ -70,8 +70,7 @@ def run(
     ] = False,
 ) -> None:
     """Explain, score, and write results and reports."""
-    from bench.arguments import Arguments, set_up
-    from bench.settings import default_name
+    from bench.run.arguments import Arguments, default_name, set_up
 
     sweeps = shared.sweeps(sweep)
     arguments = Arguments(
@@ -101,9 +100,9 @@ def run(
     )
     setup = set_up(arguments)
 
-    import bench.run  # It imports torch, which bad input should not have to wait for.
+    import bench.run.running  # It imports torch, which bad input should not have to wait for.
 
-    results = bench.run.run(setup)
+    results = bench.run.running.run(setup)
     for problem in results.problems:
         shared.complain(problem)
     raise Exit(1 if results.problems else 0)
@@ -157,8 +156,8 @@ def verify(
     jobs: shared.Jobs = None,
 ) -> None:
     """Compute a sample of stored scores again. Exits 1 if one is not what the code gives."""
-    from bench.arguments import Arguments
     from bench.lists import comma_list
+    from bench.run.arguments import Arguments
 
     (results,) = shared.stored_results(out, name)
     given = Arguments(
@@ -172,10 +171,10 @@ def verify(
         jobs=jobs,
     )
 
-    import bench.verify
+    import bench.checks.verify
 
     holds = True
-    for finding in bench.verify.verify(results, given, states):
+    for finding in bench.checks.verify.verify(results, given, states):
         print(*finding.lines(), sep="\n")
         holds &= finding.holds
     raise Exit(0 if holds else 1)

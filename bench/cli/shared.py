@@ -51,7 +51,7 @@ def joined(texts: list[str] | None) -> str | None:
 
 def agents(texts: list[str] | None) -> list[str] | None:
     """Read every `--agent`."""
-    from bench.envs import split_agents
+    from bench.run.envs import split_agents
 
     found: list[str] = []
     for text in texts or []:

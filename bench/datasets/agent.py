@@ -26,7 +26,7 @@ from bench.identity import Answer, Fingerprint, digest, summarise
 from bench.jobs.cache import Cache
 from bench.jobs.process import ProcessDiedError
 from bench.jobs.workers import Workers
-from bench.provenance import hardware
+from bench.store.provenance import hardware
 from explainers.loading import format1
 from explainers.loading.digests import imported_modules_digest
 from explainers.loading.files import files_run

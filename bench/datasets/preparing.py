@@ -20,8 +20,8 @@ from bench.jobs.cache import Cache
 from bench.jobs.progress import plain_console
 from bench.jobs.scheduler import Scheduler
 from bench.jobs.workers import Workers
-from bench.provenance import stamped_cache
 from bench.settings import Collect, Settings, cache_folder, weights_folder
+from bench.store.provenance import stamped_cache
 from explainers.loading import format1
 from explainers.loading.digests import formula_digest
 from explainers.loading.files import forget_files

@@ -72,7 +72,7 @@ THREAD_VARIABLES = (
 )
 ONE_THREAD = dict.fromkeys(THREAD_VARIABLES, "1")
 FORKS = sys.platform == "linux"
-PRELOADED = ("bench.run", "stable_baselines3")
+PRELOADED = ("bench.run.running", "stable_baselines3")
 """What the forks would each take seconds to import."""
 SIGNALLED = 128
 """An exit status above this is that of a fork which a signal ended, as in a shell."""

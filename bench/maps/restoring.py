@@ -14,9 +14,9 @@ from bench.jobs.workers import Workers
 from bench.maps.rows import RequestedRow
 from bench.maps.spec import specify
 from bench.maps.trial import Trial
-from bench.provenance import stamped_cache
 from bench.settings import Settings
 from bench.store.folders import TRACE
+from bench.store.provenance import stamped_cache
 from bench.store.records import Record
 from explainers import Explainer, registry
 from explainers.loading.files import forget_files

@@ -28,7 +28,7 @@ from bench.jobs.cache import Cache
 from bench.jobs.job import Job
 from bench.maps.checkpoints import CachedCheckpoint
 from bench.maps.spec import ExplainerSpec
-from bench.provenance import hardware
+from bench.store.provenance import hardware
 from explainers import ContractError, Explainer, LearnedExplainer
 from explainers.base import Reference
 from explainers.loading.digests import formula_digest

@@ -10,13 +10,13 @@ import torch
 
 from agents.contexts import in_contexts
 from agents.references import to_float
-from bench import provenance
 from bench.files import Arrays
 from bench.jobs.cache import Cache
 from bench.maps.explaining import shards
 from bench.maps.trial import Trial, TrialJob
 from bench.metrics.base import Measured, Metric
 from bench.settings import Settings
+from bench.store import provenance
 from bench.store.columns import Column, Direction, unit_column
 from explainers.wrappers import count_queries
 

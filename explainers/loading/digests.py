@@ -25,7 +25,6 @@ PLUMBING = (
     "bench/identity.py",
     "bench/jobs",
     "bench/maps/spec.py",
-    "bench/provenance.py",
     "bench/report",
     "bench/settings.py",
     "bench/statistics",

@@ -14,7 +14,7 @@ import explainers
 from agents.play import from_trace, play
 from bench.datasets.trace import decode, read_trace
 from bench.metrics import Metric
-from bench.provenance import hardware
+from bench.store.provenance import hardware
 from explainers import Explainer
 
 SCRIPT = """

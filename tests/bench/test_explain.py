@@ -6,8 +6,8 @@ import pytest
 
 import agents
 import bench
-from bench.pictures.sam import as_objects
 from bench.report.figures.style import overlaid
+from bench.viewing.sam import as_objects
 
 
 @pytest.fixture
@@ -41,8 +41,8 @@ def test_a_state_without_objects_draws():
     from bench.maps.spec import ExplainerSpec
     from bench.metrics import Case
     from bench.metrics.audit import connected_objects
-    from bench.pictures.counterfactuals import analyse, draw
     from bench.report.figures.style import render
+    from bench.viewing.counterfactuals import analyse, draw
 
     state = np.zeros((1, 8, 8), np.uint8)
     policy = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(64, 2))
@@ -102,7 +102,7 @@ def test_maps_for_each_frame_get_a_picture_of_their_own(cli, explain):
 def test_each_frame_is_drawn_under_its_own_map():
     from types import SimpleNamespace
 
-    from bench.pictures.frames import draw
+    from bench.viewing.frames import draw
 
     maps = np.zeros((3, 8, 8))
     maps[0, 1, 2] = maps[2, 5, 6] = 1

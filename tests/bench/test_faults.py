@@ -36,10 +36,10 @@ class Waits(LearnedExplainer):
         return state * self.noise + torch.rand(48, 48)
 """
 LAUNCH = """
-import signal, bench.report.figures, bench.launch
+import signal, bench.report.figures, bench.cli.launch
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background jobs ignore it.
 bench.report.figures.FIGURES.clear()
-bench.launch.main()
+bench.cli.launch.main()
 """
 
 

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import bench
-from bench.launch import ROOT
+from bench.cli.launch import ROOT
 
 LEAST_FIRST = f"{ROOT}/docs/examples/least_first.py:LeastFirst"
 LIPSCHITZ = f"{ROOT}/docs/examples/lipschitz.py:Lipschitz"

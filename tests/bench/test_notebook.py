@@ -1,7 +1,7 @@
 import nbformat
 from nbclient import NotebookClient
 
-from bench.launch import ROOT
+from bench.cli.launch import ROOT
 
 
 def test_the_example_notebook_runs_in_a_real_kernel(shared_cache, tmp_path, monkeypatch):

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 import bench
-from bench.launch import ROOT
+from bench.cli.launch import ROOT
 
 STATES = {"format1": 12, "format2": 6}
 KEYS = ["explainer", "seed", "state"]

@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 
 from agents.games import STUDY
+from bench.cli.launch import ROOT
 from bench.jobs.workers import Workers
-from bench.launch import ROOT
 from bench.maps.rows import requested_rows
 from bench.maps.spec import specify
 from bench.metrics.registry import find_metrics
@@ -25,7 +25,7 @@ def theirs(cli, new_bench, monkeypatch):
     """Tables on the toy game, timed on another machine, that stand in for the published ones."""
     publisher = new_bench()
     with monkeypatch.context() as patch:
-        patch.setattr("bench.provenance.hardware", lambda device: "Another machine")
+        patch.setattr("bench.store.provenance.hardware", lambda device: "Another machine")
         publisher.run("sarfa,gradient")
     monkeypatch.setattr("bench.store.published.FOLDER", publisher.results())
     return publisher
@@ -63,7 +63,7 @@ def test_timings_from_another_machine_are_marked(cli, theirs, plugins):
 def test_a_pooled_table_names_the_machines_of_games_timed_apart(new_bench, monkeypatch):
     cli = new_bench()
     for env in ("toy", "seaquest"):
-        monkeypatch.setattr("bench.provenance.hardware", lambda device, env=env: f"{env}-box")
+        monkeypatch.setattr("bench.store.provenance.hardware", lambda device, env=env: f"{env}-box")
         cli.run("gradient", "--metrics", "timing", env=env)
     out = cli("report", "smoke", "--out", cli.folder).out.replace("\n", " ")
     page = (cli.reports() / "index.html").read_text()
@@ -194,7 +194,7 @@ def test_your_own_timing_of_a_published_row_stays(cli, theirs):
 )
 def test_a_flag_that_rules_the_published_records_out_is_refused_without_torch(tmp_path, flag):
     code = (
-        "import sys; from bench.cli import run_command;"
+        "import sys; from bench.cli.commands import run_command;"
         f"assert run_command(['run', '--published', '--out', {str(tmp_path)!r}, {flag!r}]) == 2;"
         "assert 'torch' not in sys.modules"
     )

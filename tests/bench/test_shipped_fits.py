@@ -11,11 +11,11 @@ from bench.datasets.agent import AgentSpec
 from bench.datasets.dataset import Dataset
 from bench.datasets.trace import SHIPPED as TRACES
 from bench.datasets.trace import read_trace
-from bench.envs import find_envs
 from bench.maps import trial as trials
 from bench.maps.rows import requested_rows
 from bench.maps.spec import specify
 from bench.metrics.answers import Twin
+from bench.run.envs import find_envs
 from bench.settings import resolve_settings
 from bench.store.folders import read_record
 from bench.store.published import Published

@@ -9,7 +9,7 @@ import sys
 import pandas as pd
 import pytest
 
-from bench.launch import ROOT
+from bench.cli.launch import ROOT
 
 EXPLAINER = """from dataclasses import dataclass
 from pathlib import Path
@@ -131,7 +131,7 @@ def test_a_row_comes_from_one_fit(cli, plugins, tmp_path):
 def test_a_record_names_the_commit_that_computed_its_cached_work(cli, tmp_path, monkeypatch):
     cli.cache = tmp_path
     for commit in ("first", "second"):
-        monkeypatch.setattr("bench.provenance._commit", lambda commit=commit: commit)
+        monkeypatch.setattr("bench.store.provenance._commit", lambda commit=commit: commit)
         cli.run("ones", *AUC, "--name", commit)
     record = json.loads((cli.results("second") / "toy/ones.seed-any.json").read_text())
     assert record["provenance"]["commit"] == "first"

@@ -20,7 +20,7 @@ def test_reading_and_listing_import_no_torch(cli):
     ]
     code = f"""
 import sys
-from bench.cli import run_command
+from bench.cli.commands import run_command
 assert not any(map(run_command, {commands}))
 assert not {{"torch", "ale_py", "gymnasium"}} & set(sys.modules)
 """

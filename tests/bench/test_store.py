@@ -27,7 +27,7 @@ class Fragile(Explainer):
         assert self.seed != 4
         return state + self.seed
 """
-QUIETLY = "import bench.report.figures as f, bench.launch; f.FIGURES.clear(); bench.launch.main()"
+QUIETLY = "import bench.report.figures as f, bench.cli.launch as c; f.FIGURES.clear(); c.main()"
 
 
 def files(folder):

@@ -16,7 +16,7 @@ import numpy as np
 import psutil
 
 import bench
-from bench.launch import ROOT
+from bench.cli.launch import ROOT
 
 BEFORE = "c660b4b"
 STATES = 6

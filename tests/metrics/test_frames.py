@@ -6,8 +6,8 @@ import torch
 
 import bench
 from agents.references import to_float
-from bench.fingerprints import black_reference, case_of
 from bench.metrics.curves import FrameCurves
+from bench.run.fingerprints import black_reference, case_of
 
 PLUGINS = """import explainers
 class PerFrame(explainers.Explainer):

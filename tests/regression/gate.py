@@ -5,8 +5,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from bench.cli import run_command
-from bench.compare import Tolerance, changes, to_text
+from bench.checks.compare import Tolerance, changes, to_text
+from bench.cli.commands import run_command
 from bench.report import figures
 from bench.statistics.scores import read_results
 from explainers import registry

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import bench
-from bench.compare import Tolerance, changes
+from bench.checks.compare import Tolerance, changes
 from bench.metrics.ranking import ranks
 from bench.statistics.scores import EnvScores, read_results
 from tests.regression import gate

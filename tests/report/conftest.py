@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from bench.cli.launch import ROOT
 from bench.files import write_whole
-from bench.launch import ROOT
 from bench.metrics.curves import Auc, FrameCurves
 from bench.metrics.timing import Timing
 from bench.metrics.truth import Planted, Real

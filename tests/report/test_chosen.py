@@ -12,8 +12,8 @@ import pytest
 from rich.console import Console
 
 import bench
+from bench.cli.launch import ROOT
 from bench.errors import InputError
-from bench.launch import ROOT
 from bench.report.figures import FIGURES
 from bench.report.figures.style import overlaid, render, styled
 from bench.report.latex import stock_table

@@ -2,7 +2,7 @@
 
 import pytest
 
-from bench.launch import ROOT
+from bench.cli.launch import ROOT
 from bench.report.page import render_page
 from bench.statistics.leaderboard import EnvLeaderboard
 from bench.statistics.scores import read_results

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from bench.cli.launch import ROOT
 from bench.files import write_whole
-from bench.launch import ROOT
 from bench.report.build import write_tables
 from bench.report.page import render_page
 from bench.report.paper.claims import findings, table

@@ -11,8 +11,8 @@ from rich.console import Console
 from scipy.stats import kendalltau
 
 import bench
+from bench.cli.launch import ROOT
 from bench.errors import InputError
-from bench.launch import ROOT
 from bench.report import overview
 from bench.report.build import write_tables
 from bench.report.evidence import evidence_for, outlines

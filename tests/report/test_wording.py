@@ -3,8 +3,8 @@
 import pytest
 
 import bench
+from bench.cli.launch import ROOT
 from bench.errors import InputError
-from bench.launch import ROOT
 from bench.report import captions, glossary, wording
 from bench.report.cells import Cell, build_table
 from bench.report.latex import stock_table

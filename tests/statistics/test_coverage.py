@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bench.launch import ROOT
+from bench.cli.launch import ROOT
 from bench.statistics.confusion import estimate_fidelity
 from bench.statistics.estimates import average_of_independent, estimate_mean
 

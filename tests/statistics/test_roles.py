@@ -1,6 +1,6 @@
 """Reports take a column's role from one table, which only built-in columns draw on."""
 
-from bench.launch import ROOT
+from bench.cli.launch import ROOT
 from bench.metrics.curves import FrameCurves
 from bench.metrics.truth import Planted, Real
 from bench.report.verdicts import faults

@@ -13,10 +13,10 @@ import explainers
 from agents import find_game
 from agents.games import STUDY
 from agents.references import to_float
+from bench.cli.launch import ROOT
 from bench.datasets.preparing import prepared
 from bench.datasets.trace import SHIPPED as TRACES
 from bench.datasets.trace import read_trace
-from bench.launch import ROOT
 from bench.report.verdicts import faults
 from bench.settings import resolve_settings
 from bench.statistics.leaderboard import EnvLeaderboard

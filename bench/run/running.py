@@ -12,18 +12,13 @@ import pandas as pd
 from torch import nn
 
 from agents import AgentError
-from agents.notes import preprocessing_note
-from bench.arguments import Arguments, Setup, set_up
 from bench.datasets.agent import AgentSpec, weights_variable
 from bench.datasets.dataset import Dataset
 from bench.datasets.donors import OutsideChanges
 from bench.datasets.preparing import as_format_1_named_it, known_trace, prepare
 from bench.datasets.trace import Trace
-from bench.envs import Env
 from bench.errors import InputError, RunError, unknown
-from bench.estimate import Work, estimate, print_estimate, wall_seconds
 from bench.files import Arrays
-from bench.fingerprints import Fingerprinter
 from bench.identity import digest, without_folders
 from bench.jobs.job import STAGES, Failure, Job, with_needs
 from bench.jobs.progress import duration, plain_console
@@ -37,15 +32,19 @@ from bench.metrics import registry as metric_registry
 from bench.metrics.base import Measured
 from bench.metrics.plugin import PluginMetric
 from bench.metrics.selection import MetricSet, load_metrics
-from bench.provenance import package_of, stamped_cache
 from bench.report.build import build_report
 from bench.report.terminal import print_summary
-from bench.report.wording import significant
-from bench.results import Results
+from bench.run.arguments import Arguments, Setup, set_up
+from bench.run.envs import Env
+from bench.run.estimate import Work, estimate, print_estimate, wall_seconds
+from bench.run.fingerprints import Fingerprinter
+from bench.run.introduction import scores_line
+from bench.run.results import Results
 from bench.settings import require_device
 from bench.statistics.scores import read_results
 from bench.store.folders import TRACE, Result, Rows, StoredRow, find_row
 from bench.store.merging import merged
+from bench.store.provenance import package_of, stamped_cache
 from bench.store.published import Published, has_measured, holds_for, missing_from
 from bench.store.records import (
     FIRST_OWN_POSITION,
@@ -463,7 +462,7 @@ class Run:
 
     def execute(self, plan: EnvPlan) -> Failures:
         """Compute what the cache lacks of one env, and return the jobs that failed."""
-        self.say(_scores_line(plan))
+        self.say(scores_line(plan.name, plan.data))
         fits = [job for job in with_needs(plan.jobs()) if isinstance(job, Fit)]
         if shipped := dict.fromkeys(fit.row for fit in fits if fit.shipped):
             self.say(
@@ -686,28 +685,6 @@ def _problems(store: EnvStore, failures: dict[str, dict[str, Failure]]) -> list[
             f"{store.log(labels[0])}"
         )
     return lines
-
-
-def _scores_line(plan: EnvPlan) -> str:
-    """Say how well the agent plays, with a warning if that is no better than random."""
-    trace = plan.data.trace
-    own = significant(trace.score)
-    at_random = significant(mean(trace.random_scores))
-    line = f"{plan.name}: the agent scores {own}, and a random player {at_random}."
-    if typical := trace.typical_actions:
-        line += (
-            f" Its {len(typical.centres)} typical actions hold {typical.variance_share:.0%} of "
-            "the variance of its actions."
-        )
-    source = plan.agent.source
-    note = preprocessing_note(plan.agent.game, None if source is None else str(source))
-    if trace.beats_random():
-        return f"{line} {note}".strip()
-    return (
-        f"Warning: {line} The agent plays no better than random. Check its preprocessing "
-        "(frame skip, stacking, channel order, a second division by 255); if it is a Q-network "
-        f"of your own, give it the attribute outputs_q_values = True. {note}".strip()
-    )
 
 
 def _print_work(scheduler: Scheduler, seconds: float) -> None:

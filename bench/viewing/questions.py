@@ -11,8 +11,6 @@ from bench.files import write_whole
 from bench.maps.spec import ExplainerSpec
 from bench.metrics.answers import Answer
 from bench.metrics.ranking import soft_mask
-from bench.pictures.frames import grey_frames
-from bench.pictures.viewer import MapViewer
 from bench.report.evidence import SITUATIONS, outlines
 from bench.report.figures.style import (
     CAUSE_COLOUR,
@@ -27,6 +25,8 @@ from bench.report.figures.style import (
 )
 from bench.truth.questions import Question
 from bench.truth.rules import WHEN
+from bench.viewing.frames import grey_frames
+from bench.viewing.viewer import MapViewer
 from explainers.maps import frame_count
 
 PANEL_INCHES = 2.6

@@ -16,9 +16,9 @@ from bench.errors import InputError
 from bench.files import write_whole
 from bench.metrics import Case
 from bench.metrics.audit import connected_objects, importance_shares, leading_objects
-from bench.pictures.sam import Sam, as_objects
-from bench.pictures.viewer import MapViewer
 from bench.report.figures.style import OKABE_ITO, heat_legend, overlaid, render, show, styled
+from bench.viewing.sam import Sam, as_objects
+from bench.viewing.viewer import MapViewer
 
 MOST_OBJECTS = 3
 MOST_ACTIONS = 5

@@ -10,11 +10,9 @@ import pandas as pd
 from scipy import stats
 
 from agents.regions import Rectangle, fits, pixels_of, regions_of
-from bench.arguments import output_folders
 from bench.datasets.dataset import from_png
 from bench.datasets.donors import SwapInPlay, SwapInStates
 from bench.datasets.preparing import prepared
-from bench.envs import Env, find_envs
 from bench.errors import InputError, RunError
 from bench.files import write_whole
 from bench.jobs.job import Job
@@ -23,11 +21,13 @@ from bench.lists import as_list
 from bench.maps.explaining import Explain, shards
 from bench.maps.rows import requested_rows
 from bench.metrics.ranking import soft_mask
-from bench.pictures.viewer import MapViewer
 from bench.report.dataframes import to_csv
 from bench.report.reliance import draw_reliance, print_reliance
+from bench.run.arguments import output_folders
+from bench.run.envs import Env, find_envs
 from bench.settings import grouped, require_device, resolve_settings
 from bench.statistics.estimates import estimate_mean
+from bench.viewing.viewer import MapViewer
 from explainers.loading.files import forget_files
 
 MAX_GAMES, MAX_REGIONS, MAX_NAME = 1000, 64, 30

@@ -17,13 +17,13 @@ from agents.play import at_random, play, with_contexts
 from agents.references import to_float
 from bench.datasets.agent import weights_variable
 from bench.errors import InputError
-from bench.fingerprints import black_reference, case_of
 from bench.jobs.process import ProcessDiedError
 from bench.jobs.workers import Workers
 from bench.metrics import Case, Metric
 from bench.metrics import plugin as metric_plugin
 from bench.metrics import registry as metrics
 from bench.metrics.plugin import PluginMetric
+from bench.run.fingerprints import black_reference, case_of
 from bench.settings import TYPICAL_ACTIONS, grouped
 from explainers import ExplainerError, contract, registry
 from explainers.diagnosis import describe_error

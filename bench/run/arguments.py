@@ -10,19 +10,18 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from agents import AgentError, find_game
-from bench.envs import Env, find_envs
 from bench.errors import InputError, RunError, unknown
 from bench.files import require_writable
 from bench.identity import without_folders
 from bench.lists import as_list
 from bench.maps.rows import RequestedRow, requested_rows, with_sweeps
 from bench.metrics.registry import find_metrics
+from bench.run.envs import Env, find_envs
 from bench.settings import (
     USUAL_METRICS,
     Options,
     Settings,
     cache_folder,
-    default_preset,
     default_split,
     grouped,
     read_preset,
@@ -189,6 +188,19 @@ def set_up(arguments: Arguments) -> Setup:
         for env in envs:
             _check_published(setup, env)
     return setup
+
+
+def default_preset(published: bool) -> str:
+    return "standard" if published else "quick"
+
+
+def default_name(preset: str | None, published: bool, split: str | None, is_sweep: bool) -> str:
+    """Return the default folder name for a run's results."""
+    preset = preset or default_preset(published)
+    name = Path(preset).stem if Path(preset).suffix else preset.strip().lower()
+    split = split or default_split(is_sweep) or read_preset(preset).get("split")
+    suffix = "-valid" if str(split).strip().lower() == "valid" else ""
+    return ("published" if published else name) + suffix
 
 
 def output_folders(out: str | Path, name: str) -> tuple[Path, Path]:

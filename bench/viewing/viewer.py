@@ -12,7 +12,6 @@ from agents.contexts import Context
 from agents.play import action_probabilities, from_trace, play, with_contexts
 from bench.datasets.dataset import Dataset, from_png
 from bench.errors import InputError, RunError
-from bench.fingerprints import Fingerprinter
 from bench.jobs.cache import Cache
 from bench.jobs.job import Failure, Job
 from bench.jobs.scheduler import Scheduler
@@ -24,9 +23,10 @@ from bench.maps.trial import Trial, explain_each
 from bench.metrics import Case
 from bench.metrics.answers import Answer, explain_questions
 from bench.metrics.ranking import soft_mask
-from bench.pictures.video import compose
+from bench.run.fingerprints import Fingerprinter
 from bench.settings import Options, Settings
 from bench.truth.questions import RuleQuestions
+from bench.viewing.video import compose
 from explainers import Explainer
 from explainers.maps import as_map
 

@@ -12,11 +12,9 @@ import numpy as np
 import pandas as pd
 
 from agents import find_game
-from bench.arguments import Arguments, set_up
 from bench.datasets.agent import weights_variable
 from bench.datasets.trace import read_trace
 from bench.errors import InputError
-from bench.fingerprints import Fingerprinter
 from bench.identity import digest
 from bench.jobs.cache import Cache
 from bench.jobs.job import Job, with_needs
@@ -29,9 +27,11 @@ from bench.maps.trial import Fit
 from bench.metrics import registry as metric_registry
 from bench.metrics.base import Metric, Score
 from bench.metrics.truth import ScoreQuestions
-from bench.provenance import stamped_cache
-from bench.run import RowPlan, Run, SeedPlan
+from bench.run.arguments import Arguments, set_up
+from bench.run.fingerprints import Fingerprinter
+from bench.run.running import RowPlan, Run, SeedPlan
 from bench.store.folders import TRACE, GameFolder, Result, StoredRow, find_row, game_folders
+from bench.store.provenance import stamped_cache
 
 ROUNDING = 2e-3
 """Another CPU moves a score by less than this, unless it settles a near tie otherwise."""

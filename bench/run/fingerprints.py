@@ -36,7 +36,7 @@ from bench.maps.spec import ExplainerSpec
 from bench.maps.trial import FINGERPRINT_STATES, Fit, answers_of, seed_globals
 from bench.metrics.case import Case
 from bench.metrics.plugin import PluginMetric
-from bench.provenance import hardware
+from bench.store.provenance import hardware
 from bench.store.updating import now
 from explainers import create, registry
 from explainers.loading.digests import imported_modules_digest

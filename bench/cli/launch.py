@@ -4,7 +4,7 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parent.parent
+ROOT = Path(__file__).resolve().parents[2]
 
 
 def require_our_packages() -> None:
@@ -32,7 +32,7 @@ def main() -> None:
     except ImportError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)
-    from bench.cli import run_command
+    from bench.cli.commands import run_command
 
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     sys.exit(run_command(sys.argv[1:]))

@@ -1,0 +1,1 @@
+"""Checks of stored results and of plugins: `verify`, `compare` and `check`."""

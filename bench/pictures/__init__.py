@@ -1,1 +1,0 @@
-"""The `explain` command draws one state with its counterfactuals, or an episode as a video."""

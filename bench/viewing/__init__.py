@@ -1,0 +1,1 @@
+"""Looking at one agent: pictures and films of its maps, and what it relies on."""
