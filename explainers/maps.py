@@ -1,11 +1,25 @@
 """These functions check an explainer's output, and turn it into a map."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
 from explainers.errors import ContractError
+
+FRAME = 84
+"""Lengths in pixels are given for a frame whose shorter side is this long."""
+
+
+def frame_scale(frame: Sequence[int]) -> float:
+    """Return how many times longer a length is in an (H,W) frame than in one of 84×84."""
+    return min(frame) / FRAME
+
+
+def scaled(pixels: float, frame: Sequence[int]) -> int:
+    """Return a length that is given for 84×84 in whole pixels of an (H,W) frame, and at least 1."""
+    return max(1, round(pixels * frame_scale(frame)))
 
 
 def channels_per_frame(channels: int) -> int:
