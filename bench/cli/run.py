@@ -42,7 +42,9 @@ def run(
     reference: shared.Reference = None,
     metrics: Annotated[
         list[str] | None,
-        Option(help="With commas: fidelity, auc, timing, audit, truth, or file.py:Class."),
+        Option(
+            help="With commas: prediction, fidelity, auc, timing, audit, truth, or file.py:Class."
+        ),
     ] = None,
     assignments: shared.Set = None,
     sweep: Annotated[

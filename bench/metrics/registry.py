@@ -48,6 +48,12 @@ BUILT_IN = [
     ("real", "truth:Real", "truth", "whether a map finds a real cause, in the real agent"),
     ("frames", "curves:FrameCurves", "frames", "the curves over the pixels of single frames"),
     (
+        "prediction",
+        "prediction:Prediction",
+        "ranking",
+        "whether a map predicts the effect of edits that it does not choose",
+    ),
+    (
         "gallery",
         "gallery:Gallery",
         "pictures",

@@ -9,7 +9,9 @@ from pydantic import BaseModel, ConfigDict
 from bench.store.roles import NO_ROLE, ROLES, Headline, HeadlineKind, Role
 
 Direction = Literal["higher", "lower", "none"]
-Table = Literal["fidelity", "auc", "timing", "audit", "truth", "validity", "references", "custom"]
+Table = Literal[
+    "prediction", "fidelity", "auc", "timing", "audit", "truth", "validity", "references", "custom"
+]
 TABLES: tuple[Table, ...] = get_args(Table)
 
 

@@ -1,4 +1,4 @@
-"""These three methods differentiate the action's log-probability, and run on Captum."""
+"""These methods differentiate the agent's preference for the action. Three run on Captum."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -12,9 +12,11 @@ from torch.nn import functional as F
 from explainers.base import Explainer
 from explainers.fast.chains import plain_chain
 from explainers.methods.captum import captum_attr, seeded, with_captum
-from explainers.targets import differentiable_logits, log_odds
+from explainers.targets import differentiable_logits, finite_logits, is_masked, log_odds
 
 BATCH = 64
+Target = Literal["log_probability", "log_odds", "logit"]
+"""These are the action's ln p, its ln p/(1−p), and its logit less the mean of the legal ones."""
 
 
 class Gradient(Explainer):
@@ -38,9 +40,32 @@ class Gradient(Explainer):
         """Whether to give a (C,H,W) map, which tells the frames apart."""
 
     def explain(self, state: Tensor, action: int) -> Tensor:
-        saliency = captum_attr().Saliency(partial(log_probability, self.policy, action))
+        saliency = captum_attr().Saliency(partial(_target, self.policy, action, "log_probability"))
         sizes = saliency.attribute(_inputs(state))[0]
         return sizes if self.options.frames else sizes.mean(0)
+
+
+class InputXGradient(Explainer):
+    """The map is the change from the reference, times the gradient of the log-odds at the state.
+
+    It is from Shrikumar et al. (2016), "Not Just a Black Box". They measure the input from zero,
+    which is our reference `black`.
+    """
+
+    title = "Input × Gradient"
+    stochastic = False
+    signed = True
+    citation = """@misc{shrikumar2016not,
+  title={Not Just a Black Box: Learning Important Features Through Propagating Activation
+    Differences},
+  author={Shrikumar, Avanti and Greenside, Peyton and Shcherbina, Anna and Kundaje, Anshul},
+  year={2016}, eprint={1605.01713}, archivePrefix={arXiv}}"""
+    Options = Gradient.Options  # type: ignore[assignment]
+
+    def explain(self, state: Tensor, action: int) -> Tensor:
+        _, slopes = gradients(self.policy, state[None], action, "log_odds")
+        shares = slopes[0].double() * (state - self.reference(state))
+        return shares if self.options.frames else shares.mean(0)
 
 
 class SmoothGrad(Explainer):
@@ -69,7 +94,7 @@ class SmoothGrad(Explainer):
 
     def explain(self, state: Tensor, action: int) -> Tensor:
         def score(noisy: Tensor) -> Tensor:
-            return log_probability(self.policy, action, noisy.to(state.device))
+            return _target(self.policy, action, "log_probability", noisy.to(state.device))
 
         tunnel = captum_attr().NoiseTunnel(captum_attr().Saliency(score))
         with seeded(self.seed):
@@ -102,12 +127,14 @@ class IntegratedGradients(Explainer):
     @dataclass(frozen=True)
     class Options:
         steps: Annotated[int, Field(ge=2, le=10_000)] = 50
+        target: Target = "log_probability"
+        """This is the quantity whose change from the reference the map divides up."""
         frames: bool = False
         """Whether to give a (C,H,W) map, which tells the frames apart."""
 
     def explain(self, state: Tensor, action: int) -> Tensor:
         integrated = captum_attr().IntegratedGradients(
-            partial(log_probability, self.policy, action)
+            partial(_target, self.policy, action, self.options.target)
         )
         shares = integrated.attribute(
             _inputs(state),
@@ -119,35 +146,55 @@ class IntegratedGradients(Explainer):
         return shares if self.options.frames else shares.mean(0)
 
 
-def log_probability(policy: nn.Module, action: int, states: Tensor) -> Tensor:
-    """Return the (B,) ln p of (B,C,H,W) float64 states, with a gradient that does not underflow.
+def gradients(
+    policy: nn.Module, states: Tensor, action: int, target: Literal["log_odds", "logit"]
+) -> tuple[Tensor, Tensor]:
+    """Return the (B,) target at (B,C,H,W) states, and its float32 gradient at each."""
+    # Having the channels last saves a third of the time, but not every module accepts that.
+    layout = torch.channels_last if plain_chain(policy) else torch.contiguous_format
+    inputs = states.detach().to(torch.float32, memory_format=layout).requires_grad_()
+    with torch.enable_grad():
+        logits = differentiable_logits(policy, inputs)
+        values = _centred_logit(logits, action) if target == "logit" else log_odds(logits, action)
+        (slopes,) = torch.autograd.grad(values.sum(), inputs)
+    return values.detach(), slopes
 
-    That gradient is 1−p times the gradient of the log-odds. Only the second factor passes through
-    the float32 policy. The first, which can be far too small for float32, is applied in float64.
+
+def _centred_logit(logits: Tensor, action: int) -> Tensor:
+    is_legal = ~is_masked(logits)
+    logits = finite_logits(logits)
+    return logits[:, action] - (logits * is_legal).sum(1) / is_legal.sum(1)
+
+
+def _target(policy: nn.Module, action: int, target: Target, states: Tensor) -> Tensor:
+    """Return the (B,) target of (B,C,H,W) float64 states, for Captum to differentiate."""
+    return _Target.apply(states, policy, action, target)
+
+
+class _Target(torch.autograd.Function):
+    """This passes gradients through the policy in float32, and keeps those of ln p from underflow.
+
+    The gradient of ln p is 1−p times that of the log-odds. The first factor can be far too small
+    for float32, and so is applied in float64.
     """
-    return _LogProbability.apply(states, policy, action)
-
-
-class _LogProbability(torch.autograd.Function):
-    """This differentiates the log-odds in float32, and scales the result by 1−p in float64."""
 
     @staticmethod
-    def forward(context: Any, states: Tensor, policy: nn.Module, action: int) -> Tensor:
-        # Having the channels last saves a third of the time, but not every module accepts that.
-        layout = torch.channels_last if plain_chain(policy) else torch.contiguous_format
-        inputs = states.detach().to(torch.float32, memory_format=layout).requires_grad_()
-        with torch.enable_grad():
-            odds = log_odds(differentiable_logits(policy, inputs), action)
-            (slopes,) = torch.autograd.grad(odds.sum(), inputs)
-        context.save_for_backward(slopes, (-odds.detach()).sigmoid())
-        return F.logsigmoid(odds.detach())
+    def forward(
+        context: Any, states: Tensor, policy: nn.Module, action: int, target: Target
+    ) -> Tensor:
+        if target != "log_probability":
+            values, slopes = gradients(policy, states, action, target)
+            context.save_for_backward(slopes, torch.ones_like(values))
+            return values
+        odds, slopes = gradients(policy, states, action, "log_odds")
+        context.save_for_backward(slopes, (-odds).sigmoid())
+        return F.logsigmoid(odds)
 
     @staticmethod
-    def backward(context: Any, *incoming: Tensor) -> tuple[Tensor, None, None]:
-        slopes, complements = context.saved_tensors
-        factors = (incoming[0] * complements).view(-1, 1, 1, 1)
+    def backward(context: Any, *incoming: Tensor) -> tuple[Tensor, None, None, None]:
+        slopes, factors = context.saved_tensors
         slopes = slopes.to(torch.float64, memory_format=torch.contiguous_format)
-        return slopes.mul_(factors), None, None
+        return slopes.mul_((incoming[0] * factors).view(-1, 1, 1, 1)), None, None, None
 
 
 def _inputs(state: Tensor) -> Tensor:
