@@ -10,9 +10,10 @@ from bench.files import write_whole
 from bench.report import dataframes
 from bench.report.captions import ABOUT
 from bench.report.dataframes import to_csv
-from bench.report.latex import stock_table, study_tables
+from bench.report.latex import beside_the_study, stock_table, study_table
 from bench.report.paper.claims import findings
 from bench.report.paper.study import comparable, study_cells
+from bench.report.paper.tables import study_tables
 from bench.report.written import remove_stale
 from bench.statistics.leaderboard import EnvLeaderboard
 from bench.statistics.scores import EnvScores, read_results
@@ -70,7 +71,10 @@ def _tables(boards: list[EnvLeaderboard]) -> Iterator[tuple[str, str]]:
     found = findings(study)
     yield "paper.csv", to_csv(pd.DataFrame(cell for env in study for cell in study_cells(env)))
     yield "claims.csv", to_csv(pd.DataFrame(found))
-    yield "paper.tex", study_tables(study, found) if found else ""
+    yield "paper.tex", beside_the_study(study, found) if found else ""
+    for each in study_tables(study):
+        yield f"paper/{each.name}.csv", to_csv(pd.DataFrame(each.records))
+        yield f"paper/{each.name}.tex", study_table(each)
 
 
 def _digest(results: Path) -> str:

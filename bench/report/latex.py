@@ -1,5 +1,6 @@
 """This module writes a report's tables, the comparison with the study, and a chosen table."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -7,6 +8,7 @@ from bench.report import captions, wording
 from bench.report import typesetting as tex
 from bench.report.cells import Cell, Row, Spread, Table, build_table, heading, in_reading_order
 from bench.report.paper import claims, study
+from bench.report.paper.tables import StudyTable
 from bench.report.typesetting import (
     POINTS_PER_EM,
     SMALLEST,
@@ -28,6 +30,8 @@ BOLD_WIDTH = 1.16
 """Bold text is this many times as wide as plain text."""
 SPREAD_WIDTH = 0.94
 """A spread, in its smaller font, is this many times as wide as plain text."""
+SCRIPT_WIDTH = 0.8
+"""A spread in the style of a subscript is this many times as wide."""
 MARK_EMS = 0.55
 STACKED_LINES = 1.35
 """A score with both sides of its interval is this many lines tall."""
@@ -189,22 +193,45 @@ def _italic(box: Box) -> Box:
     return replace(box, latex=rf"\emph{{{box.latex}}}", width=box.width * 1.05)
 
 
-def study_tables(envs: list[EnvScores], findings: list[claims.Finding]) -> str:
+def study_table(table: StudyTable) -> str:
+    """Write one of the study's tables with our scores, which have four decimals as its own do."""
+    body = []
+    for names, figures in table.lines:
+        boxes = [tex.box(name, 8) for name in names]
+        for figure in figures:
+            boxes.append(tex.box(figure) if isinstance(figure, str) else _mean_and_std(figure))
+        body.append(Line(boxes, ruled=len(names) > 1 and bool(names[0])))
+    head = [tex.box(text) for text in table.head]
+    grid = Grid(head, body, name_columns=len(head) - len(table.groups), groups=table.groups)
+    fitting = [size for size in POINTS_PER_EM if grid.points(size) <= WIDTHS["page"]]
+    size = max(fitting, default=SMALLEST)
+    return document(floats(table.name, list(across_pages(grid)), table.caption, size=size))
+
+
+def _mean_and_std(cell: Cell) -> Box:
+    mean = cell.text(4)
+    latex = rf"\textbf{{{mean}}}" if cell.bold else mean
+    if math.isnan(cell.summary.std):
+        return Box(latex, tex.width(mean) * BOLD_WIDTH)
+    std = f"{cell.summary.std:.4f}"
+    width = tex.width(mean) * BOLD_WIDTH + tex.width(f"±{std}") * SCRIPT_WIDTH
+    return Box(rf"{latex}$\scriptstyle\pm{std}$", width)
+
+
+def beside_the_study(envs: list[EnvScores], findings: list[claims.Finding]) -> str:
     """Write `paper.tex`: our scores beside the study's, and whether its claims hold."""
     beside: list[Grid] = []
     for env in envs:
-        if grid := study.side_by_side(env):
-            head = ("Env", "Metric", *(env.titles[label] for label in study.EXPLAINERS))
-            body = [(env.title if texts is grid[0] else "", *texts) for texts in grid]
-            beside += across_pages(_text_grid(head, body))
+        head, lines = study.side_by_side(env)
+        if lines:
+            body = [(env.title if texts is lines[0] else "", *texts) for texts in lines]
+            beside += across_pages(_text_grid(("Env", *head), body))
     sizes = f" Here n = {envs[0].record.identity.conditions.states:,} test states per game."
-    outcomes = [
-        _text_grid(*claims.tally(envs, findings)),
-        _text_grid(*claims.table(envs, findings)),
-    ]
+    outcomes = [_text_grid(*claims.tally(findings)), _text_grid(*claims.table(envs, findings))]
+    caption = f"{claims.outcome(envs, findings)} {claims.ABOUT}{sizes}"
     return document(
-        floats("paper", beside, study.ABOUT + sizes) if beside else [],
-        floats("claims", outcomes, claims.ABOUT + sizes),
+        floats("paper", beside, study.about_cells(envs) + sizes) if beside else [],
+        floats("claims", outcomes, caption),
     )
 
 
@@ -212,6 +239,6 @@ def _text_grid(head: tuple[str, ...], body: list[tuple[str, ...]]) -> Grid:
     """Lay out a table of plain text, whose first two columns hold names."""
     lines = []
     for texts in body:
-        lines.append(Line([tex.box(text, 12) for text in texts]))
+        lines.append(Line([tex.box(text, 13) for text in texts]))
     headings = [tex.box(text, 10) for text in head]
     return Grid(headings, lines, name_columns=2, groups=[""] * (len(head) - 2))

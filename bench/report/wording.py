@@ -55,9 +55,9 @@ def gap(comparison: Comparison, column: Column) -> str:
     return f"{size} ± {spread(comparison.ci_high - comparison.difference, column)}"
 
 
-def span(ranks: Sequence[int]) -> str:
-    """Write the range of a row's ranks, such as `1–3`."""
-    return "–".join(map(str, sorted({min(ranks), max(ranks)}))) if ranks else ""
+def span(counts: Sequence[int]) -> str:
+    """Write the range of some counts or ranks, such as `1–3`."""
+    return "–".join(f"{end:,}" for end in sorted({min(counts), max(counts)})) if counts else ""
 
 
 def tau(value: float) -> str:

@@ -7,7 +7,7 @@ from bench.files import write_whole
 from bench.identity import content_digest
 
 LIST = ".written.json"
-"""This file gives the digest of each file that the last report wrote in its folder, by name."""
+"""This file gives the digest of each file that the last report wrote in its folder, by path."""
 
 
 def remove_stale(folder: Path, written: list[Path]) -> None:
@@ -16,11 +16,12 @@ def remove_stale(folder: Path, written: list[Path]) -> None:
     A file that was edited since it was written is the user's, and stays.
     """
     earlier = _read_list(folder)
-    for path in list(folder.glob("*")):
-        is_stale = path.name in earlier and path not in written
-        if is_stale and path.is_file() and content_digest(path) == earlier[path.name]:
+    digests = {path.relative_to(folder).as_posix(): content_digest(path) for path in written}
+    for path in list(folder.rglob("*")):
+        name = path.relative_to(folder).as_posix()
+        is_stale = name in earlier and name not in digests
+        if is_stale and path.is_file() and content_digest(path) == earlier[name]:
             path.unlink()
-    digests = {path.name: content_digest(path) for path in written}
     write_whole(folder / LIST, json.dumps(digests, indent=1) + "\n")
 
 

@@ -1,6 +1,7 @@
 import shutil
 import subprocess
 import zlib
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ from bench.metrics.curves import Auc, FrameCurves
 from bench.metrics.timing import Timing
 from bench.metrics.truth import Planted, Real
 from bench.report.build import build_report
+from bench.statistics.scores import EnvScores, RowScores
 from bench.store.folders import GameFolder, Result, StoredRow, read_record
 
 HOSTILE = r"<img src\onerror alert(1)></script>_%&#$x$~^{"
@@ -19,6 +21,28 @@ FORMULA = "@SUM(1+1) [é α]"
 
 
 PUBLISHED = GameFolder(ROOT / "results/standard/seaquest")
+
+
+@cache
+def _published_record(name):
+    return read_record(PUBLISHED.path / f"{name}.json")
+
+
+def published_record(name, *metrics):
+    """Return a copy of a published Seaquest record, with only some of its metrics."""
+    whole = _published_record(name)
+    kept = {metric: whole.measurements[metric] for metric in metrics}
+    return whole.model_copy(update={"measurements": kept}).model_copy(deep=True)
+
+
+def scored(results):
+    """Return the envs of some results, without storing them."""
+    by_env = {}
+    for result in results:
+        rows = by_env.setdefault(result.record.env, {})
+        rows.setdefault(result.record.explainer, []).append(result)
+    nowhere = GameFolder(PUBLISHED.path / "no pictures")
+    return [EnvScores([RowScores(s, nowhere) for s in rows.values()]) for rows in by_env.values()]
 
 
 def copy_published(results, *labels, metrics=None, **changes):
@@ -43,7 +67,7 @@ def copy_published(results, *labels, metrics=None, **changes):
 
 def store_made_up(results, label, means, *, env="toy", episodes=10, **more):
     """Store a row with exactly these means, which vary a little from episode to episode."""
-    record = read_record(PUBLISHED.path / "gradient.seed-any.json")
+    record = published_record("gradient.seed-any", "timing")
     record.env, record.env_title, record.explainer, record.title = env, env, label, label
     record.agent.outside_changes = more.get("outside_changes")
     record.identity.conditions.states = record.lines = 2 * episodes

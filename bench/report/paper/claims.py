@@ -9,27 +9,24 @@ from typing import Literal
 
 from bench.report import wording
 from bench.report.cells import FIT
-from bench.report.paper.study import CLAIMS, GAMES, study_game
+from bench.report.paper.study import CLAIMS, GAMES, TextTable, describe, stand_ins, study_game
 from bench.statistics.estimates import Estimate, average, average_of_independent
 from bench.statistics.leaderboard import EnvLeaderboard
 from bench.statistics.scores import EnvScores, row_titles
 
-SUBJECTS = [CLAIMS["subject"], *CLAIMS["variants"][CLAIMS["subject"]]]
-LIME = "lime"
-LIMES = dict(zip([LIME, *CLAIMS["variants"][LIME]], ["our LIME", "the study's LIME"], strict=True))
 CLEAR_TIME_RATIO = 1.5
 """A time has no interval, and a repeat can move it by a third. So closer times decide nothing."""
 ABOUT = (
-    "The study's claims about VisionMask, tested here on the same states for every explainer. A "
-    "lead holds if VisionMask beats every rival, and fails if any rival beats it (paired test, 5% "
-    "level); the difference shown is from the best rival, with half its 95% interval. A margin is "
-    "over the mean of LIME and RISE on all four games, and holds or fails if its whole interval "
-    "does. Speed is in seconds for all the test states. It is undecided across machines, and "
-    f"unless one side takes at least {CLEAR_TIME_RATIO} times as long as the other."
+    "The study's claims about VisionMask, tested with each pair of rows that can stand for it and "
+    "for LIME, the nearest to the study first. Then each claim, with the nearest rows that were "
+    "measured. A lead holds if VisionMask beats every rival, and fails if any rival beats it "
+    "(paired t-test over episodes, at 5% after Holm's correction for the ten pairs of the five); "
+    "the difference is from the best rival, with half its 95% interval. A margin is over the mean "
+    "of LIME and RISE on all four games, and holds or fails if its whole interval does. Speed is "
+    "in seconds for all the test states. It is undecided across machines, and unless one side "
+    f"takes at least {CLEAR_TIME_RATIO} times as long as the other."
 )
 
-TextTable = tuple[tuple[str, ...], list[tuple[str, ...]]]
-"""A table of plain text has its headings, and then its lines."""
 ClaimOutcome = Literal["holds", "fails", "undecided"]
 
 
@@ -46,9 +43,9 @@ class Finding:
     ci_low: float = math.nan
     ci_high: float = math.nan
     published_margin: float = math.nan
-    subject: str = SUBJECTS[0]
+    subject: str = ""
     """This row stands for VisionMask."""
-    lime: str = LIME
+    lime: str = ""
     """This row stands for LIME."""
 
     @property
@@ -76,19 +73,26 @@ class Lineup:
 
     def rivals(self, kind: str) -> list[str]:
         """Return the rivals that one kind of claim is made against."""
-        return [self.lime if label == LIME else label for label in CLAIMS[kind]["rivals"]]
+        return [self.lime if label == "lime" else label for label in CLAIMS[kind]["rivals"]]
 
     def on(self, envs: list[EnvScores]) -> list[EnvScores]:
-        """Return the envs that have the lineup's five rows, with those rows alone."""
-        labels = [self.subject, *self.rivals("leads")]
-        having = [env for env in envs if set(labels) <= set(env.titles)]
-        return [EnvScores([env.row(label) for label in labels]) for env in having]
+        """Return the envs that have the lineup's five rows, with those rows alone.
+
+        Leaving out the other rows keeps a plugin from changing the correction of the tests.
+        """
+        found = []
+        for env in envs:
+            has_subject = self.subject in _labels([env], "visionmask")
+            if has_subject and self.lime in _labels([env], "lime"):
+                labels = [self.subject, *self.rivals("leads")]
+                found.append(EnvScores([env.row(label) for label in labels]))
+        return found
 
 
 def findings(envs: list[EnvScores]) -> list[Finding]:
-    """Test every claim that was measured on the envs, which come from `study.comparable`."""
+    """Test each claim that was measured on the envs of `study.comparable`, nearest rows first."""
     found = []
-    for subject, lime in product(SUBJECTS, LIMES):
+    for subject, lime in product(_labels(envs, "visionmask"), _labels(envs, "lime")):
         lineup = Lineup(subject, lime)
         having = lineup.on(envs)
         own: list[Finding] = []
@@ -101,50 +105,65 @@ def findings(envs: list[EnvScores]) -> list[Finding]:
     return found
 
 
-def table(envs: list[EnvScores], found: list[Finding]) -> TextTable:
-    """Give each claim about VisionMask a line, with its outcome under each LIME side by side."""
-    titles = row_titles(envs)
-    places = {env.name: env.title for env in envs}
-    by_claim: dict[tuple[str, ...], dict[str, Finding]] = {}
-    for finding in found:
-        if finding.subject == SUBJECTS[0]:
-            names = finding.title, places.get(finding.env, finding.env), finding.metric
-            by_claim.setdefault(names, {})[finding.lime] = finding
-    limes = [lime for lime in LIMES if any(lime in each for each in by_claim.values())]
+def outcome(envs: list[EnvScores], found: list[Finding]) -> str:
+    """Say how the claims fare with the rows that are nearest to the study's."""
+    lineup, own = next(iter(_by_lineup(found).items()))
+    having = lineup.on(envs)
+    rows = [describe(having[0].row(label)) for label in (lineup.subject, lineup.lime)]
+    text = f"The rows nearest to the study's are {rows[0]} and {rows[1]}."
+    if leads := _lead_outcomes(own):
+        text += (
+            f" With them, on {wording.listed(env.title for env in having)}, {leads.count('holds')} "
+            f"of the {len(leads)} leads in score that the study claims for VisionMask hold, "
+            f"{leads.count('fails')} fail and {leads.count('undecided')} are undecided."
+        )
+    if margins := [finding.outcome for finding in own if finding.claim == "margin"]:
+        text += f" It reaches {margins.count('holds')} of its {len(margins)} stated margins."
+    return text
 
-    head: tuple[str, ...] = ("Claim", "Game", "Metric")
-    for lime in limes:
-        head += (f"With {LIMES[lime]}", "Difference")
+
+def tally(found: list[Finding]) -> TextTable:
+    """Give each lineup a line: how many leads in score hold, and the outcome of each margin."""
+    margins = {each.metric: f"{each.metric} {each.title}" for each in found if each.env == "all"}
     lines = []
-    for line, by_lime in by_claim.items():
-        for lime in limes:
-            if lime not in by_lime:
-                line += ("–", "–")
-                continue
-            finding = by_lime[lime]
-            rival = f" ({titles[finding.rival]})" if finding.rival in titles else ""
-            line += (finding.outcome, finding.gap + rival)
-        lines.append(line)
+    for lineup, own in _by_lineup(found).items():
+        leads = _lead_outcomes(own)
+        counts = [str(leads.count(outcome)) for outcome in ("holds", "fails", "undecided")]
+        outcomes = {each.metric: f"{each.gap}: {each.outcome}" for each in own if each.env == "all"}
+        texts = [outcomes.get(metric, "–") for metric in margins]
+        lines.append((lineup.subject, lineup.lime, " / ".join(counts), *texts))
+    head = "VisionMask", "LIME", "Leads that hold / fail / are undecided", *margins.values()
     return head, lines
 
 
-def tally(envs: list[EnvScores], found: list[Finding]) -> TextTable:
-    """Give each lineup a line: how many leads in score hold, and the outcome of each margin."""
+def table(envs: list[EnvScores], found: list[Finding]) -> TextTable:
+    """Give each claim a line, with its outcome for the nearest rows that were measured."""
     titles = row_titles(envs)
+    places = {env.name: env.title for env in envs}
+    lines: dict[tuple[str, ...], tuple[str, ...]] = {}
+    for each in found:
+        names = each.title, places.get(each.env, each.env), each.metric
+        rival = f" ({titles[each.rival]})" if each.rival in titles else ""
+        rows = f"{each.subject}, {each.lime}"
+        lines.setdefault(names, (*names, each.outcome, each.gap + rival, rows))
+    return ("Claim", "Game", "Metric", "Outcome", "Difference", "Rows"), list(lines.values())
+
+
+def _labels(envs: list[EnvScores], method: str) -> list[str]:
+    return list(dict.fromkeys(row.label for row in stand_ins(envs, method)))
+
+
+def _by_lineup(found: list[Finding]) -> dict[Lineup, list[Finding]]:
     by_lineup = defaultdict(list)
     for finding in found:
-        by_lineup[finding.subject, finding.lime].append(finding)
-    margins = {each.metric: f"{each.metric} {each.title}" for each in found if each.env == "all"}
-    lead_claims = [f"leads on {claim}" for claim in CLAIMS["leads"]["claims"]]
+        by_lineup[Lineup(finding.subject, finding.lime)].append(finding)
+    return by_lineup
 
-    lines = []
-    for (subject, lime), own in by_lineup.items():
-        leads = [finding.outcome for finding in own if finding.claim in lead_claims]
-        counts = [str(leads.count(outcome)) for outcome in ("holds", "fails", "undecided")]
-        outcomes = {each.metric: f"{each.outcome}: {each.gap}" for each in own if each.env == "all"}
-        texts = [outcomes.get(metric, "–") for metric in margins]
-        lines.append((titles[subject], LIMES[lime], " / ".join(counts), *texts))
-    return ("Explainer", "With", "Leads that hold / fail / are undecided", *margins.values()), lines
+
+def _lead_outcomes(found: list[Finding]) -> list[ClaimOutcome]:
+    """Return the outcome of each claim to a lead in score."""
+    claims = [f"leads on {claim}" for claim in CLAIMS["leads"]["claims"]]
+    return [finding.outcome for finding in found if finding.claim in claims]
 
 
 def _leads(env: EnvScores, lineup: Lineup) -> Iterator[Finding]:
