@@ -18,6 +18,7 @@ from agents.errors import AgentError
 from agents.games import Game
 from agents.masks import legal_actions, uses_action_masks
 from agents.references import to_float
+from explainers.maps import channels_per_frame
 from explainers.targets import is_masked
 
 EPSILON = 0.05
@@ -253,6 +254,7 @@ def _screen(game: Game, env: Env, state: np.ndarray) -> np.ndarray:
     """Return an (h,w,3) picture that covers exactly what the state covers."""
     if game.kind in ("atari", "mario"):
         return np.asarray(env.render())
-    is_colour = len(state) % 3 == 0
-    channels = list(state[-3:]) if is_colour else [state[-1]] * 3
-    return np.stack(channels, axis=-1)
+    depth = channels_per_frame(len(state), env)
+    if depth == 3:
+        return np.stack(list(state[-3:]), axis=-1)
+    return np.stack([state[-depth:].max(0)] * 3, axis=-1)

@@ -12,6 +12,7 @@ from scipy.ndimage import gaussian_filter
 from torch import Tensor
 
 from agents.games import Game
+from explainers.maps import scaled_blur
 
 BLUR_SIGMA = 3
 
@@ -46,6 +47,11 @@ class Reference:
     median: np.ndarray
     background: np.ndarray
 
+    @property
+    def channels_per_frame(self) -> int:
+        """How many channels make one frame, or 0 if the game does not say."""
+        return self.game.channels_per_frame
+
     def __call__(self, states: Tensor) -> Tensor:
         pixels = (states.detach() * 255).round().clamp(0, 255).byte().cpu().numpy()
         return to_float(self.of_pixels(pixels)).to(states.device)
@@ -62,7 +68,8 @@ class Reference:
             case "black":
                 return np.zeros_like(states)
             case "blur":
-                blurred = gaussian_filter(states.astype(float), BLUR_SIGMA, axes=(1, 2))
+                sigma = scaled_blur(BLUR_SIGMA, states.shape[1:])
+                blurred = gaussian_filter(states.astype(float), sigma, axes=(1, 2))
                 return blurred.round().astype(np.uint8)
             case "noise":
                 random = np.random.RandomState(zlib.crc32(states.tobytes()))

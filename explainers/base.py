@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from functools import wraps
 from typing import Any, ClassVar
 
 import numpy as np
@@ -11,10 +12,13 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import Dataset
 
+from explainers.errors import ExplainerError
 from explainers.options import resolve_options
 from explainers.wrappers import network_of
 
 Reference = Callable[[Tensor], Tensor]
+FAR_TOO_BRIGHT = 10
+"""Noise may take a state a little above 1, but not to this."""
 
 
 class Explainer:
@@ -49,6 +53,12 @@ class Explainer:
     @dataclass(frozen=True)
     class Options:
         """Options are JSON values with defaults, which `--set name.option=value` overrides."""
+
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        """Make every built-in refuse a state of bytes, of which it would draw a wrong map."""
+        super().__init_subclass__(**keywords)
+        if cls.__module__.startswith("explainers.") and "explain" in vars(cls):
+            cls.explain = _with_checked_state(cls.explain)  # type: ignore[method-assign]
 
     def __init__(
         self,
@@ -145,6 +155,25 @@ class LearnedExplainer(Explainer):
     def forecast_fit(self, state: Tensor, train_size: int) -> float:
         """Estimate the seconds that `fit` would take on such states, or return NaN if unknown."""
         return math.nan
+
+
+def _with_checked_state(explain: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(explain)
+    def checked(self: Explainer, state: Tensor, action: int) -> Any:
+        if not (torch.is_tensor(state) and state.is_floating_point()) or _holds_bytes(state):
+            raise ExplainerError(
+                "A state must be a (C,H,W) tensor of floats in [0,1]. For pixels from 0 to 255, "
+                "pass torch.as_tensor(pixels) / 255."
+            )
+        return explain(self, state, action)
+
+    return checked
+
+
+def _holds_bytes(state: Tensor) -> bool:
+    """Tell whether floats are on the scale of 0 to 255. A dark image then has whole numbers."""
+    brightest = float(state.detach().max())
+    return brightest > FAR_TOO_BRIGHT or (brightest > 1 and torch.equal(state, state.round()))
 
 
 def _fixed_reference(image: Any) -> Reference:

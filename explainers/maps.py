@@ -22,17 +22,23 @@ def scaled(pixels: float, frame: Sequence[int]) -> int:
     return max(1, round(pixels * frame_scale(frame)))
 
 
-def channels_per_frame(channels: int) -> int:
-    """Return 3 if a state with so many channels is a stack of colour frames, and 1 if it is grey.
+def scaled_blur(sigma: float, frame: Sequence[int]) -> float:
+    """Return the same for a blur's σ. It never shrinks below a pixel, or it would blur nothing."""
+    return max(sigma * frame_scale(frame), min(sigma, 1))
 
-    Any multiple of three is taken for colour, so three channels are one colour frame.
+
+def channels_per_frame(channels: int, source: object = None) -> int:
+    """Return how many of a state's channels make one frame.
+
+    `source` is the game, or a reference of it, which may say so in `channels_per_frame`. If it does
+    not, any multiple of three is taken for colour frames, and any other number for grey ones.
     """
-    return 3 if channels % 3 == 0 else 1
+    return getattr(source, "channels_per_frame", 0) or (3 if channels % 3 == 0 else 1)
 
 
-def frame_count(channels: int) -> int:
+def frame_count(channels: int, source: object = None) -> int:
     """Return the number of frames F in a state with so many channels."""
-    return channels // channels_per_frame(channels)
+    return channels // channels_per_frame(channels, source)
 
 
 def as_map(output: Any, state_shape: tuple[int, ...], outputs_mask: bool) -> np.ndarray:
@@ -42,7 +48,7 @@ def as_map(output: Any, state_shape: tuple[int, ...], outputs_mask: bool) -> np.
 
 
 def as_frame_maps(
-    output: Any, state_shape: tuple[int, ...], outputs_mask: bool
+    output: Any, state_shape: tuple[int, ...], outputs_mask: bool, source: object = None
 ) -> np.ndarray | None:
     """Check the output for a (C,H,W) state, and return it as a new (F,H,W) float64 array.
 
@@ -52,7 +58,8 @@ def as_frame_maps(
     if values.shape != tuple(state_shape):
         return None
     channels, height, width = state_shape
-    return values.reshape(frame_count(channels), -1, height, width).sum(1, dtype=np.float64)
+    frames = frame_count(channels, source)
+    return values.reshape(frames, -1, height, width).sum(1, dtype=np.float64)
 
 
 def _checked(output: Any, state_shape: tuple[int, ...], outputs_mask: bool) -> np.ndarray:

@@ -6,10 +6,12 @@ from torch import Tensor, nn
 from explainers.fast.chains import plain_chain
 from explainers.fast.patterns import MAX_GROUPS, PatternChain
 from explainers.fast.sparse import SparseChain
-from explainers.maps import channels_per_frame, frame_count
+from explainers.wrappers import tempered
 
 BATCH = 128
-"""Whole images that a policy is given at once."""
+"""Whole images that a policy is given at once, at most."""
+IMAGE_VALUES = 2**22
+"""Larger states come in smaller batches, of about this many values."""
 MASK_VALUES = 2**24
 """Large batches are the quickest. This holds one to 64 MB: 2,377 masks of 84×84."""
 
@@ -49,6 +51,8 @@ class Overlays:
 
         self.live = live_pixels(state, reference).flatten().nonzero()[:, 0]
         """(L,) indices into the flattened (H,W) of the pixels where a mask can have an effect."""
+        self._batch = min(BATCH, max(1, IMAGE_VALUES // state.numel()))
+        self._temperature = chain.temperature if chain else 1
         self._policy = policy
         self._state = state
         self._reference = reference
@@ -58,23 +62,23 @@ class Overlays:
             self._path = SparseChain(chain, state, reference, self.live)
             self._patterns = PatternChain(chain, state, reference, self.live)
         else:
-            self._path = _WholeImages(policy, state, reference, self.live)
+            self._path = _WholeImages(policy, state, reference, self.live, self._batch)
 
     def logits(self, masks: Tensor) -> Tensor:
         """Return the (B,K) outputs under masks in [0,1].
 
-        (B,H,W) masks cover all the frames alike. (B,F,H,W) masks have a layer for each frame.
+        (B,H,W) masks cover all the frames alike. (B,F,H,W) masks have a layer for each frame,
+        and the frames share the channels equally.
         """
         channels, height, width = self._state.shape
-        frames = frame_count(channels)
-        if masks.shape[1:] == (frames, height, width):
-            if frames > 1:
+        if masks.shape[2:] == (height, width) and channels % masks.shape[1] == 0:
+            if masks.shape[1] > 1:
                 return self._frame_logits(masks)
             masks = masks[:, 0]
         if masks.shape[1:] != (height, width):
             raise ValueError(
-                f"Masks must be (B,{height},{width}) or (B,{frames},{height},{width}), "
-                f"not {tuple(masks.shape)}."
+                f"Masks must be (B,{height},{width}) or (B,F,{height},{width}) for F frames in "
+                f"{channels} channels, not {tuple(masks.shape)}."
             )
         return self.live_logits(masks.flatten(1).index_select(1, self.live.to(masks.device)))
 
@@ -83,7 +87,7 @@ class Overlays:
         """Return the (B,K) outputs under (B,L) masks, which hold only their values at `live`."""
         if masks.shape[1:] != self.live.shape:
             raise ValueError(f"Masks must be (B,{len(self.live)}), not {tuple(masks.shape)}.")
-        return self._path(masks.detach())
+        return tempered(self._path(masks.detach()), self._temperature)
 
     def group_logits(self, groups: Tensor, shown: Tensor) -> Tensor:
         """Return the (B,K) outputs under masks that show or hide whole groups of pixels.
@@ -93,7 +97,8 @@ class Overlays:
         groups = groups.flatten().cpu()[self.live.cpu()]
         shown = shown.cpu()
         if self._patterns and shown.shape[1] <= MAX_GROUPS:
-            return torch.from_numpy(self._patterns.subsets(groups.numpy(), shown.numpy()))
+            outputs = self._patterns.subsets(groups.numpy(), shown.numpy())
+            return tempered(torch.from_numpy(outputs), self._temperature)
         return torch.cat([self.live_logits(batch[:, groups]) for batch in shown.split(BATCH)])
 
     def sweep_logits(self, order: Tensor, counts: Tensor) -> Tensor:
@@ -104,7 +109,8 @@ class Overlays:
         order = order.flatten().cpu()[self.live.cpu()]
         counts = counts.cpu()
         if self._patterns:
-            return torch.from_numpy(self._patterns.sweeps(order.numpy(), counts.numpy()))
+            outputs = self._patterns.sweeps(order.numpy(), counts.numpy())
+            return tempered(torch.from_numpy(outputs), self._temperature)
         parts = counts[:, None].split(BATCH)
         shown = torch.cat([self.live_logits(order < part) for part in parts])
         hidden = torch.cat([self.live_logits(order >= part) for part in parts])
@@ -113,9 +119,9 @@ class Overlays:
     @torch.no_grad()
     def _frame_logits(self, masks: Tensor) -> Tensor:
         """Return the (B,K) outputs under (B,F,H,W) masks, by giving the policy whole images."""
-        repeats = channels_per_frame(len(self._state))
+        repeats = len(self._state) // masks.shape[1]
         outputs = []
-        for batch in masks.split(BATCH):
+        for batch in masks.split(self._batch):
             weights = batch.to(self._state).repeat_interleave(repeats, dim=1)
             images = torch.lerp(self._reference, self._state, weights).contiguous()
             outputs.append(self._policy(images).clone())
@@ -128,8 +134,11 @@ class _WholeImages:
     The images are laid out with their channels last, which is quicker, if the policy accepts that.
     """
 
-    def __init__(self, policy: nn.Module, state: Tensor, reference: Tensor, live: Tensor) -> None:
+    def __init__(
+        self, policy: nn.Module, state: Tensor, reference: Tensor, live: Tensor, batch: int
+    ) -> None:
         self.policy = policy
+        self.batch = batch
         self.shape = state.shape
         channels = torch.arange(len(state)).to(live)
         self.places = (live[:, None] * len(channels) + channels).flatten()  # (L·C,) in (H,W,C)
@@ -140,7 +149,7 @@ class _WholeImages:
 
     def __call__(self, masks: Tensor) -> Tensor:
         """Return the (B,K) outputs under (B,L) masks of the live pixels."""
-        return torch.cat([self._ask(batch.to(self.shown)) for batch in masks.split(BATCH)])
+        return torch.cat([self._ask(batch.to(self.shown)) for batch in masks.split(self.batch)])
 
     def _ask(self, masks: Tensor) -> Tensor:
         """Return a copy of one batch's outputs, since a view could keep the images in memory."""

@@ -11,6 +11,7 @@ from scipy.ndimage import gaussian_filter, gaussian_filter1d, map_coordinates
 from torch import Tensor
 
 from explainers.base import Explainer
+from explainers.maps import frame_scale, scaled, scaled_blur
 from explainers.masking import Overlays, batches
 from explainers.targets import finite_logits
 
@@ -18,7 +19,8 @@ from explainers.targets import finite_logits
 class ProbeExplainer(Explainer):
     """Perturb the state around each point of a grid, and score how the outputs change.
 
-    The scores lie at the points of the grid, and are interpolated linearly between them.
+    The scores lie at the points of the grid, and are interpolated linearly between them. The
+    options are lengths in an 84×84 state, and scale with its shorter side.
     """
 
     stochastic = False
@@ -41,7 +43,8 @@ class ProbeExplainer(Explainer):
     @torch.no_grad()
     def explain(self, state: Tensor, action: int) -> Tensor:
         height, width = state.shape[1:]
-        stride = self.options.stride
+        scale = frame_scale((height, width))
+        stride = scaled(self.options.stride, (height, width))
         overlays = Overlays(self.policy, self.replacement(state), state)
         rows = torch.arange(0, height, stride)
         columns = torch.arange(0, width, stride)
@@ -49,8 +52,8 @@ class ProbeExplainer(Explainer):
         for centres in batches(torch.cartesian_prod(rows, columns), height * width):
             # The clean outputs share the probes' batch, so that rounding adds no false change.
             clean = torch.zeros(1, height, width)
-            masks = torch.cat([clean, probes(centres, (height, width), self.options.radius)])
-            outputs = finite_logits(overlays.logits(masks))
+            masks = probes(centres, (height, width), self.options.radius * scale, min(scale, 1))
+            outputs = finite_logits(overlays.logits(torch.cat([clean, masks])))
             scores.append(self.score(outputs[0], outputs[1:], action))
         grid = torch.cat(scores).view(len(rows), len(columns)).cpu().numpy()
         places = np.indices((height, width)) / stride
@@ -61,21 +64,22 @@ class ProbeExplainer(Explainer):
         """Return the (C,H,W) image that shows at the centre of a probe."""
         if self.options.perturb == "reference":
             return self.reference(state)
-        blurred = gaussian_filter(state.detach().cpu().numpy(), self.options.blur, axes=(1, 2))
+        sigma = scaled_blur(self.options.blur, state.shape[1:])
+        blurred = gaussian_filter(state.detach().cpu().numpy(), sigma, axes=(1, 2))
         return torch.from_numpy(blurred).to(state)
 
 
-def probes(centres: Tensor, shape: tuple[int, int], sigma: float) -> Tensor:
+def probes(centres: Tensor, shape: tuple[int, int], sigma: float, arms: float = 1) -> Tensor:
     """Return (B,H,W) probes: a plus sign at each (B,2) centre, blurred and scaled to peak at 1.
 
     The filter is separable, so a probe is a sum of two outer products: the plus's horizontal bar,
-    and the pixels above and below it.
+    and the pixels above and below it. In a small frame its `arms` are only a share of a pixel.
     """
     height, width = shape
     row, beside_row = _responses(height, sigma)[:, centres[:, 0]]
     column, beside_column = _responses(width, sigma)[:, centres[:, 1]]
-    down = torch.stack([row, beside_row], dim=2)
-    across = torch.stack([column + beside_column, column], dim=1)
+    down = torch.stack([row, arms * beside_row], dim=2)
+    across = torch.stack([column + arms * beside_column, column], dim=1)
     marks = down @ across
     return marks.div_(marks.amax((1, 2), keepdim=True))
 

@@ -6,6 +6,8 @@ from typing import Any, Self, TypeGuard
 import torch
 from torch import Tensor, nn
 
+from explainers.targets import MASKED_LOGIT, is_masked
+
 
 class Blinded(nn.Module):
     """This wrapper makes a policy blind to some pixels.
@@ -44,6 +46,31 @@ class LowPrecision(nn.Module):
     def forward(self, states: Tensor) -> Tensor:
         with torch.autocast(states.device.type, self.dtype):
             return self.policy(states).float()
+
+
+class Tempered(nn.Module):
+    """This wrapper turns a policy's Q-values into logits, by dividing them by a temperature."""
+
+    wraps = "policy"
+
+    def __init__(self, policy: nn.Module, temperature: float) -> None:
+        super().__init__()
+        self.policy = policy
+        self.temperature = temperature
+        self.has_gradients = getattr(policy, "has_gradients", True)
+        self.training = policy.training
+
+    def forward(self, states: Tensor) -> Tensor:
+        return tempered(self.policy(states), self.temperature)
+
+
+def tempered(values: Tensor, temperature: float) -> Tensor:
+    """Return (…,K) Q-values over a temperature. A masked action stays masked at any."""
+    if temperature == 1:
+        return values
+    logits = values.float() / temperature
+    masked = is_masked(values)
+    return logits.masked_fill(masked, MASKED_LOGIT) if masked.any() else logits
 
 
 def is_sequence(module: nn.Module) -> TypeGuard[nn.Sequential]:
@@ -97,8 +124,8 @@ def _last_module(policy: nn.Module) -> nn.Module:
 
     A hook there also counts the queries of a caller that runs the layers one by one.
     """
-    if type(policy) is Blinded or type(policy) is LowPrecision:
-        return _last_module(policy.policy)
+    if type(policy) in (Blinded, LowPrecision, Tempered):
+        return _last_module(policy.get_submodule("policy"))
     delegate = delegate_of(policy)
     inner = policy if delegate is None else delegate
     if is_sequence(inner) and type(inner[-1]) is nn.Linear:

@@ -72,6 +72,10 @@ class Game:
     """Steps without a positive reward after which a collected episode counts as stalled."""
     fingerprint: str = ""
     """A digest of how a user's game behaves, which a run fills in."""
+    shape: tuple[int, ...] = ()
+    """The (C,H,W) of a user's states, which a run fills in too."""
+    channels_per_frame: int = 0
+    """How many of those channels make one frame, or 0 if the game does not say."""
     spelling: str = field(default="", compare=False)
     """The name as the user typed it."""
 

@@ -10,21 +10,17 @@ from gymnasium import Env, Wrapper, spaces
 from gymnasium.wrappers import AtariPreprocessing
 
 from agents.errors import AgentError
+from agents.games.images import WRAP, channels_first, image_problem, state_shape
 
 if TYPE_CHECKING:
     from stable_baselines3.common.vec_env import VecEnv
 
-MIN_SIDE = 8
-MAX_SIDE = 256
-MAX_CHANNELS = 16
-MAX_VALUES = 4 * 160 * 160
 MAX_ACTIONS = 64
 MAX_DIMENSIONS = 8
 """A few typical actions cannot stand for continuous ones with many more dimensions."""
 LIFE_WRAPPER = "EpisodicLifeEnv"
 TRAINING_WRAPPERS = (LIFE_WRAPPER, "ClipRewardEnv", "ClipReward", "NormalizeReward")
 """These change the score or the episodes, and no frame. They go by name, since many copy them."""
-WRAP = "in a function for --env file.py:function"
 
 
 class UserEnv(Wrapper):
@@ -45,11 +41,12 @@ class UserEnv(Wrapper):
         for space in ("action_space", "observation_space"):
             if not isinstance(getattr(env, space, None), spaces.Space):
                 raise AgentError(f"{name} has no `{space}` from `gymnasium.spaces`. Give it one.")
-        problem = _action_problem(env.action_space) or _observation_problem(env.observation_space)
+        problem = _action_problem(env.action_space) or image_problem(env.observation_space)
         if problem:
             raise AgentError(f"{name} has {problem}.")
-        shape = _state_shape(env.observation_space.shape)
+        shape = state_shape(env.observation_space.shape or ())
         self.observation_space = spaces.Box(0, 255, shape, np.uint8)
+        self.channels_per_frame = _channels_per_frame(env, env.observation_space, name)
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -79,7 +76,7 @@ class UserEnv(Wrapper):
                 f"uint8 and {declared}. Make its frames match its `observation_space`; the "
                 "benchmark divides by 255 itself."
             )
-        return np.ascontiguousarray(_channels_first(frame))
+        return np.ascontiguousarray(channels_first(frame))
 
     @contextmanager
     def _explaining_errors(self, rule: str) -> Iterator[None]:
@@ -125,21 +122,24 @@ def _waits_for_fire(env: Any, fire_roms: Collection[str]) -> bool:
     return console.get_action_meanings()[1] == "FIRE"
 
 
-def _channels_first(frame: np.ndarray) -> np.ndarray:
-    """Turn an (H,W), (C,H,W) or (H,W,C) frame, or a stack of the last two kinds, into (C,H,W).
-
-    A stack's channels come oldest frame first, as in Stable-Baselines3's `VecFrameStack`.
-    """
-    if frame.ndim > 2:
-        first, *others = frame.shape[-3:]
-        has_channels_first = first <= MAX_CHANNELS and min(others) >= MIN_SIDE
-        if not has_channels_first and first > others[-1]:
-            frame = np.moveaxis(frame, -1, -3)
-    return frame.reshape(-1, *frame.shape[-2:])
-
-
-def _state_shape(declared: Any) -> tuple[int, ...]:
-    return _channels_first(np.empty(declared, np.uint8)).shape
+def _channels_per_frame(env: Env, image: spaces.Space, name: str) -> int:
+    """Return how many channels make one frame, or 0 if the game does not say."""
+    declared = image.shape or ()
+    channels = state_shape(declared)[0]
+    if env.has_wrapper_attr("channels_per_frame"):
+        stated = env.get_wrapper_attr("channels_per_frame")
+        if not (isinstance(stated, int) and stated > 0 and channels % stated == 0):
+            raise AgentError(
+                f"{name} has channels_per_frame = {stated!r}. Make it a divisor of its {channels} "
+                "channels."
+            )
+        return stated
+    frames = 0
+    if len(declared) == 4:
+        frames = declared[0]
+    elif env.has_wrapper_attr("stack_size"):  # Gymnasium's FrameStackObservation has it.
+        frames = env.get_wrapper_attr("stack_size")
+    return channels // frames if frames and channels % frames == 0 else 0
 
 
 def _single_env(env: Any, name: str) -> Env:
@@ -191,41 +191,19 @@ def _continuous_problem(space: spaces.Box) -> str | None:
     return None
 
 
-def _observation_problem(space: spaces.Space) -> str | None:
-    """Say what is wrong with an observation space, if anything, as the object of "it has"."""
-    declared = space.shape or ()
-    if len(declared) < 2:
-        kind = "vector" if declared else type(space).__name__
-        return (
-            f"{kind} observations. Saliency maps need "
-            f"pixels, so wrap it to give one uint8 image, {WRAP}"
-        )
-    shape = _state_shape(declared)
-    if len(declared) > 4 or shape[0] > MAX_CHANNELS or min(shape[1:]) < MIN_SIDE:
-        return (
-            f"observations of shape {declared}. Wrap it to give an image or a stack of them, with "
-            f"at most {MAX_CHANNELS} channels in all and sides of at least {MIN_SIDE}, {WRAP}"
-        )
-    if max(shape[1:]) > MAX_SIDE or math.prod(shape) > MAX_VALUES:
-        return (
-            f"observations of shape {declared}, over the limit of {MAX_SIDE} pixels a side and "
-            f"{MAX_VALUES:,} values. Resize them, {WRAP}"
-        )
-    if space.dtype != np.uint8:
-        return (
-            f"{space.dtype} observations. Give uint8, without any wrapper that scales or "
-            "normalises them; the benchmark divides by 255 itself"
-        )
-    return None
-
-
 class OneOfVector(Env):
     """Presents a Stable-Baselines3 `VecEnv` of one game as a Gymnasium environment."""
 
     def __init__(self, vector: "VecEnv") -> None:
+        from stable_baselines3.common.vec_env import VecFrameStack, unwrap_vec_wrapper
+
         self.vector = vector
         self.observation_space = vector.observation_space
         self.action_space = vector.action_space
+        if stacking := unwrap_vec_wrapper(vector, VecFrameStack):
+            self.stack_size = stacking.stacked_obs.n_stack
+        if vector.has_attr("channels_per_frame"):
+            (self.channels_per_frame,) = vector.get_attr("channels_per_frame")
         if vector.has_attr("action_masks"):
             self.action_masks = lambda: vector.env_method("action_masks")[0]
 

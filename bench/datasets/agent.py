@@ -76,8 +76,7 @@ class AgentSpec:
         workers.every_job_runs_users_code = True
         try:
             if game.kind == "user":
-                fingerprint = workers.call_afresh(_game_fingerprint, game)
-                spec = replace(spec, game=replace(game, fingerprint=fingerprint))
+                spec = replace(spec, game=replace(game, **workers.call_afresh(_game_facts, game)))
             spec = workers.call_afresh(cls._examined, spec)
         except ProcessDiedError as error:
             raise AgentError(f"{spec.name} on {game.name} failed. {error}") from None
@@ -155,6 +154,14 @@ def _random_play(game: Game) -> list[Step]:
     with game.make() as env:
         actions = game.actions(env)
     return list(play(game, at_random(actions, seed=0), seed=0, max_steps=FINGERPRINT_STEPS))
+
+
+def _game_facts(game: Game) -> dict[str, Any]:
+    """Return those fields of a user's game that take running it."""
+    env: Any
+    with game.make() as env:
+        facts = {"shape": env.observation_space.shape, "channels_per_frame": env.channels_per_frame}
+    return facts | {"fingerprint": _game_fingerprint(game)}
 
 
 def _game_fingerprint(game: Game) -> str:

@@ -77,6 +77,7 @@ class Explain(TrialJob):
     def compute(self, cache: Cache) -> Arrays:
         states, actions = self.questions(cache)
         shape = states.shape[1:]
+        game = self.trial.data.agent.game
         outputs_mask = self.trial.spec.outputs_mask
         outputs = self.outputs(states, actions, cache)
         maps = []
@@ -88,11 +89,11 @@ class Explain(TrialJob):
             except Exception as error:
                 error.add_note(f"state {self.shard.start + index}")
                 raise
-            frame_maps = as_frame_maps(output, shape, outputs_mask)
+            frame_maps = as_frame_maps(output, shape, outputs_mask, game)
             if frame_maps is not None and len(frame_maps) > 1:
                 by_frame[index] = frame_maps
 
-        frames = frame_count(shape[0])
+        frames = frame_count(shape[0], game)
         arrays = {"maps": np.stack(maps), "actions": actions, "frames": np.array(frames)}
         if by_frame:
             arrays["frame_maps"] = arrays["maps"][:, None].repeat(frames, axis=1)

@@ -70,6 +70,7 @@ class CleanReference:
 
     def __init__(self, reference: Reference, clean_states: np.ndarray) -> None:
         self.reference = reference
+        self.channels_per_frame = reference.channels_per_frame
         self.known = {}
         for state, image in zip(clean_states, reference.of_pixels(clean_states), strict=True):
             self.known[to_float(with_noise(state, image)).numpy().tobytes()] = image

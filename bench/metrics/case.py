@@ -47,7 +47,7 @@ class Case:
         """(F,H,W): the map of each frame, oldest first. An (H,W) map serves for every frame."""
         if self.frame_maps is not None:
             return self.frame_maps
-        return np.stack([self.saliency] * frame_count(len(self.pixels)))
+        return np.stack([self.saliency] * frame_count(len(self.pixels), self.reference))
 
     @cached_property
     def state(self) -> Tensor:
@@ -87,7 +87,7 @@ class Case:
         The masks are (B,H,W), or (B,F,H,W) with one for each frame.
         """
         masks = masks if torch.is_tensor(masks) else torch.from_numpy(np.array(masks))
-        by_frame = (frame_count(len(self.pixels)), *self.live.shape)
+        by_frame = (frame_count(len(self.pixels), self.reference), *self.live.shape)
         if masks.shape[1:] not in (self.live.shape, by_frame):
             raise ValueError(
                 f"The masks have the shape {tuple(masks.shape)}. Give a batch of them, each "

@@ -9,9 +9,9 @@ from typing import Literal, Self
 import numpy as np
 
 from agents.games import Game
-from explainers.maps import channels_per_frame
+from explainers.maps import FRAME, channels_per_frame
 
-SIDE, SPACING, FRAME = 6, 13, 84
+SIDE, SPACING = 6, 13
 """In a FRAME×FRAME state, a mark is SIDE pixels wide, and centres are at least SPACING apart."""
 
 # Each is half white, so that all are equally bright. The rule `both` is the hardest to learn, so it
@@ -70,12 +70,14 @@ class Canvas:
     shape: tuple[int, ...]
     rows: range
     columns: range
+    channels_per_frame: int = 0
+    """It is 0 if the game does not say."""
 
     @classmethod
     def of(cls, game: Game, shape: tuple[int, ...]) -> Self:
         _, height, width = shape
         rows, columns = game.play_area.within(height, width) if game.play_area else np.s_[:, :]
-        return cls(shape, range(height)[rows], range(width)[columns])
+        return cls(shape, range(height)[rows], range(width)[columns], game.channels_per_frame)
 
     @property
     def scale(self) -> int:
@@ -107,7 +109,7 @@ class Canvas:
     def paint(self, state: np.ndarray, marks: Iterable[tuple[Mark, Place]]) -> np.ndarray:
         """Return a copy of a uint8 (C,H,W) state with the marks on it."""
         marked = state.copy()
-        depth = channels_per_frame(len(state))
+        depth = channels_per_frame(len(state), self)
         channels = {"all": slice(None), "oldest": slice(0, depth), "newest": slice(-depth, None)}
         for mark, (row, column) in marks:
             square = slice(row, row + self.side), slice(column, column + self.side)

@@ -15,9 +15,10 @@ from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor, nn
 
 from agents.references import to_float
-from bench.truth.marks import FRAME, Place, scale_of
+from bench.truth.marks import Place, scale_of
 from explainers import Overlays
 from explainers.fast.chains import plain_chain
+from explainers.maps import FRAME
 
 SIDES = {"object": 12, "fine": 5}
 """The side of each rule's windows, in a FRAME×FRAME state."""

@@ -54,9 +54,9 @@ class Rule:
             size = f"{len(canvas.rows)}×{len(canvas.columns)}"
             return f"a play area of {size} pixels is too small for {len(self.marks)} marks"
         if any(mark.frames != "all" for mark in self.marks):
-            if canvas.shape[0] == 3:
+            if canvas.shape[0] == 3 and not canvas.channels_per_frame:
                 return "three channels are taken for one colour frame"
-            if frame_count(canvas.shape[0]) == 1:
+            if frame_count(canvas.shape[0], canvas) == 1:
                 return "the agent sees one frame"
         return ""
 

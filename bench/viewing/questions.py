@@ -64,7 +64,7 @@ def draw(answers: list[Answer], specs: list[ExplainerSpec], heading: list[str]) 
     frames: dict[str, int | None] = {"": None}
     if question.rule == WHEN.name:
         frames = {", oldest frame": 0, ", newest frame": -1}
-    stack = grey_frames(question.pixels, frame_count(len(question.pixels)))
+    stack = grey_frames(question.pixels, frame_count(len(question.pixels), question.reference))
     screens = {None: np.dstack([question.picture] * 3), 0: stack[0], -1: stack[-1]}
 
     panels = [(f"the state{name}", screens[frame], frame) for name, frame in frames.items()]

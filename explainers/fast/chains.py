@@ -9,7 +9,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from explainers.wrappers import Blinded, QueryCounter, delegate_of, is_sequence
+from explainers.wrappers import Blinded, QueryCounter, Tempered, delegate_of, is_sequence
 
 
 class Stage(NamedTuple):
@@ -26,6 +26,8 @@ class Chain(NamedTuple):
     blinds: list[Blinded]
     stages: list[Stage]
     counters: list[QueryCounter]
+    temperature: float = 1
+    """The last stage's outputs are then divided by this."""
 
 
 def plain_chain(policy: nn.Module) -> Chain | None:
@@ -39,10 +41,14 @@ def plain_chain(policy: nn.Module) -> Chain | None:
     while type(policy) is Blinded:
         blinds.append(policy)
         policy = policy.policy
+    temperature = 1.0
+    if type(policy) is Tempered:
+        temperature = policy.temperature
+        policy = policy.policy
     stages = _stages(policy)
     if not stages:
         return None
-    return Chain(blinds, stages, counters)
+    return Chain(blinds, stages, counters, temperature)
 
 
 def _query_counters(policy: nn.Module) -> list[QueryCounter] | None:

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from explainers.fast.chains import Chain, Stage, patches_of
 from explainers.fast.sharing import shared
+from explainers.fast.threads import within_torch_threads
 
 MAX_BATCH = MAX_GROUPS = 1024
 MAX_FLOATS = 64_000_000
@@ -108,6 +109,7 @@ class PatternChain:
         most = min(max(MAX_FLOATS // (views * self.widest), 1), MAX_BATCH)
         return np.array_split(masks, math.ceil(len(masks) / most))
 
+    @within_torch_threads()
     def _run(
         self, views: list[np.ndarray], groups: np.ndarray, shown: np.ndarray, number: Numbering
     ) -> np.ndarray:

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from explainers.fast.chains import Chain, Stage, patches_of
 from explainers.fast.sharing import shared
+from explainers.fast.threads import within_torch_threads
 
 MIN_BATCH = 32
 """Fewer masks all take the ordinary pass, which is quicker than finding what differs."""
@@ -43,6 +44,7 @@ class SparseChain:
         inputs = self.state, self.reference, masks
         return shared(self.chain, inputs, partial(self._sparse_passes, masks))
 
+    @within_torch_threads()
     def _sparse_passes(self, masks: Tensor) -> Tensor:
         batches = masks.tensor_split(math.ceil(len(masks) / self._batch_size))
         return torch.cat([self._sparse_pass(batch) for batch in batches])

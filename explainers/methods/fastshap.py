@@ -19,10 +19,9 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from explainers.methods.training import NetworkExplainer, to_pixels
+from explainers.maps import FRAME, scaled
+from explainers.methods.training import NetworkExplainer, to_channels, to_pixels
 
-FRAME = 84
-"""The sizes of cells are given for a state whose shorter side has this many pixels."""
 PIXEL_SCALE = 0.01
 """The network's outputs are multiplied by this, since some hundred pixels share a probability."""
 
@@ -84,7 +83,7 @@ class FastShap(NetworkExplainer):
         if not self.options.frames:
             return maps[0]
         channels_per_frame = len(state) // len(maps)
-        return maps.expand_as(state) / channels_per_frame
+        return to_channels(maps, state) / channels_per_frame
 
     def loss(self, states: Tensor, actions: Tensor, references: Tensor) -> Tensor:
         """Return the regression's mean squared error over new masks and over all the actions."""
@@ -112,10 +111,7 @@ class FastShap(NetworkExplainer):
 
     def _live(self, states: Tensor, references: Tensor) -> Tensor:
         """Return the (B,F,H,W) places where a mask has an effect. F is 1 unless `frames` is set."""
-        differs = states != references
-        if self.frame_count(states.shape[1]) == 1:
-            return differs.any(1, keepdim=True)
-        return differs
+        return (states != references).unflatten(1, (self.maps_per_action, -1)).any(2)
 
     def _contributions(self, states: Tensor, references: Tensor) -> list[Tensor]:
         """Return each state's (K,F,H,W) maps, which are zero off its live pixels."""
@@ -133,12 +129,11 @@ class FastShap(NetworkExplainer):
         """Return (B,masks,F,H,W) random masks for states with these (B,F,H,W) live pixels."""
         options = self.options
         random = np.random.RandomState(int(torch.randint(2**31, ())))
-        scale = min(live.shape[2:]) / FRAME
         masks = np.empty((len(live), options.masks, *live.shape[1:]), np.float32)
         for index, own_live in enumerate(live.cpu().numpy()):
             for number in range(options.masks):
                 side = random.randint(options.min_cell, options.max_cell + 1)
-                cells = _draw_cells(own_live.shape, max(1, round(scale * side)), random)
+                cells = _draw_cells(own_live.shape, scaled(side, live.shape[2:]), random)
                 if options.values == "shapley":
                     kept = _shapley_subset(cells, own_live, random)
                 else:
@@ -149,6 +144,8 @@ class FastShap(NetworkExplainer):
     def _differences(self, states: Tensor, references: Tensor, masks: Tensor) -> Tensor:
         """Return the (B,masks,K) probabilities under each mask, less those under its complement."""
         both = torch.stack([masks, 1 - masks], dim=1).to(states.dtype)
+        if self.maps_per_action > 1:  # One mask is broadcast, which is quicker.
+            both = to_channels(both, states)
         overlays = torch.lerp(references[:, None, None], states[:, None, None], both)
         probabilities = self._probabilities(overlays.flatten(0, 2))
         kept, removed = probabilities.unflatten(0, both.shape[:3]).unbind(1)

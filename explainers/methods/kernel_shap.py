@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 from torch.distributions import Categorical
 
+from explainers.fast.threads import within_torch_threads
 from explainers.masking import live_pixels
 from explainers.methods.captum import captum_attr, seeded, with_captum
 from explainers.methods.segments import SegmentExplainer
@@ -45,6 +46,7 @@ class KernelShap(SegmentExplainer):
         return values[segments].to(state.device)
 
 
+@within_torch_threads()
 def shapley_regression(coalitions: Tensor, worths: Tensor) -> Tensor:
     """Return M players' values, from (B,M) coalitions and their (B,) worths.
 

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from explainers.fast.threads import within_torch_threads
 from explainers.methods.segments import SegmentExplainer
 
 
@@ -25,6 +26,7 @@ class Lime(SegmentExplainer):
   author={Ribeiro, Marco Tulio and Singh, Sameer and Guestrin, Carlos},
   booktitle={KDD}, year={2016}}"""
 
+    @within_torch_threads()
     def explain(self, state: Tensor, action: int) -> Tensor:
         from lime.lime_image import LimeImageExplainer
 

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from explainers.base import Explainer
-from explainers.maps import channels_per_frame, frame_count
+from explainers.maps import channels_per_frame, frame_count, scaled
 from explainers.masking import Overlays, batches, live_pixels
 from explainers.targets import log_odds
 
@@ -33,7 +33,7 @@ class Occlusion(Explainer):
     @dataclass(frozen=True)
     class Options:
         window: Annotated[int, Field(ge=1, le=256)] = 8
-        """Pixels on a side of the square."""
+        """Pixels on a side of the square in an 84×84 state. It and the stride scale with it."""
         stride: Annotated[int, Field(ge=1, le=256)] = 4
         frames: bool = False
         """Whether to hide a square in one frame at a time, and give a (C,H,W) map."""
@@ -46,9 +46,9 @@ class Occlusion(Explainer):
         reference = self.reference(state)
         if not self.options.frames:
             return self._losses(state, reference, action)
-        per_frame = channels_per_frame(len(state))
+        per_frame = channels_per_frame(len(state), self.reference)
         maps = []
-        for frame in range(frame_count(len(state))):
+        for frame in range(frame_count(len(state), self.reference)):
             # This reference equals the state in every other frame, so a square hides nothing there.
             channels = slice(frame * per_frame, (frame + 1) * per_frame)
             frame_reference = state.clone()
@@ -60,8 +60,8 @@ class Occlusion(Explainer):
     def _losses(self, state: Tensor, reference: Tensor, action: int) -> Tensor:
         """Return each pixel's (H,W) mean loss, over the squares that cover it."""
         height, width = state.shape[1:]
-        window = min(self.options.window, height, width)
-        stride = min(self.options.stride, window)
+        window = min(scaled(self.options.window, (height, width)), height, width)
+        stride = min(scaled(self.options.stride, (height, width)), window)
         down = _spans(height, window, stride).to(state)
         across = _spans(width, window, stride).to(state)
         live_counts = down @ live_pixels(state, reference).to(state) @ across.T

@@ -17,12 +17,12 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from explainers.base import Explainer
-from explainers.masking import Overlays
+from explainers.masking import Overlays, batches
 
 BLOCK = 128
 """Masks whose random numbers are drawn together. Another value gives other masks."""
 DRAW = 16 * BLOCK
-"""Masks that the policy is asked about at once."""
+"""Masks that the policy is asked about at once, unless the frame is large."""
 KEPT_CELLS = 2**22
 """Up to this many cells in all, the grids are drawn once, and serve every state."""
 
@@ -76,7 +76,9 @@ class Rise(Explainer):
         masks = self._random_masks(*state.shape[1:])
         total = torch.zeros(state.shape[1:], dtype=torch.float64)
         for draw in masks.draws():
-            logits = overlays.live_logits(masks.at(overlays.live.cpu(), draw))
+            parts = zip(*(batches(field, total.numel()) for field in draw), strict=True)
+            at_live = (masks.at(overlays.live.cpu(), Draw(*part)) for part in parts)
+            logits = torch.cat([overlays.live_logits(part) for part in at_live])
             total += masks.weighted_sum(draw, logits.softmax(1)[:, action].cpu())
         return total
 

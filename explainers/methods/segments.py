@@ -9,6 +9,7 @@ from skimage import segmentation
 from torch import Tensor
 
 from explainers.base import Explainer
+from explainers.maps import frame_scale
 from explainers.masking import Overlays
 from explainers.targets import log_odds, probability_drop
 
@@ -30,7 +31,7 @@ class SegmentExplainer(Explainer):
         scale: Annotated[float, Field(gt=0, le=10_000)] = 10.0
         """Higher makes Felzenszwalb's segments larger."""
         min_size: Annotated[int, Field(ge=1, le=10_000)] = 5
-        """Pixels in Felzenszwalb's smallest segment."""
+        """Pixels in Felzenszwalb's smallest segment. It and `scale` are for an 84×84 state."""
 
     def segment(self, state: Tensor) -> np.ndarray:
         """Return each pixel's (H,W) segment number, counted from 0 without gaps."""
@@ -41,8 +42,10 @@ class SegmentExplainer(Explainer):
                 image, options.segments, options.compactness, convert2lab=False
             )
         elif options.segmenter == "felzenszwalb":
+            area = frame_scale(image.shape[:2]) ** 2
+            min_size = max(1, round(options.min_size * area))
             labels = segmentation.felzenszwalb(
-                image.mean(2), options.scale, 0, options.min_size, channel_axis=None
+                image.mean(2), options.scale * area, 0, min_size, channel_axis=None
             )
         else:
             rgb = image if image.shape[2] == 3 else image[..., [-1, -1, -1]]

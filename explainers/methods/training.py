@@ -17,6 +17,7 @@ from torch.optim.lr_scheduler import LambdaLR
 from torch.utils.data import DataLoader, Dataset, default_collate
 
 from explainers.base import LearnedExplainer, Reference
+from explainers.maps import frame_count
 
 log = logging.getLogger(__name__)
 
@@ -50,6 +51,8 @@ class NetworkExplainer(LearnedExplainer):
     """
 
     network: nn.Module | None = None
+    maps_per_action = 1
+    """With the option `frames`, the network draws a map for each frame."""
     least_gain: ClassVar[float] = 0.0
     """An epoch counts against `patience` unless it lowers the validation loss by more than this."""
 
@@ -86,12 +89,6 @@ class NetworkExplainer(LearnedExplainer):
     def prepare(self, samples: Any) -> Any:
         """Return a dataset of (state, action, reference, number) for one of (state, action)."""
         return _WithReferences(samples, self.reference)
-
-    def frame_count(self, channels: int) -> int:
-        """Return how many maps an action has. Three channels count as one colour frame."""
-        if self.options.frames and channels != 3:
-            return channels
-        return 1
 
     def fit(self, train: Any, valid: Any) -> None:
         """Train the network, and keep the epoch with the lowest validation loss."""
@@ -150,11 +147,18 @@ class NetworkExplainer(LearnedExplainer):
         weights = {}
         for name, tensor in self.fitted().state_dict().items():
             weights[name] = tensor.clone(memory_format=torch.contiguous_format)
+        if self.options.frames:
+            weights["maps_per_action"] = torch.tensor(self.maps_per_action)
         return weights | {"channels_and_actions": torch.tensor(self._channels_and_actions)}
 
     def load_state_dict(self, state: dict[str, Tensor]) -> None:
         weights = dict(state)
         channels, actions = weights.pop("channels_and_actions").tolist()
+        if self.options.frames:
+            # A state dict without the number has a map for each channel, or one for three.
+            self.maps_per_action = int(
+                weights.pop("maps_per_action", 1 if channels == 3 else channels)
+            )
         network = self._build(channels, actions, for_training=False)
         network.eval().load_state_dict(weights)
 
@@ -235,11 +239,13 @@ class NetworkExplainer(LearnedExplainer):
 
     def _build_for(self, state: Tensor, for_training: bool) -> nn.Module:
         actions = self.policy(state[None]).shape[1]
+        if self.options.frames:
+            self.maps_per_action = frame_count(len(state), self.reference)
         return self._build(len(state), actions, for_training).to(state.device)
 
     def _build(self, channels: int, actions: int, for_training: bool) -> nn.Module:
         self._channels_and_actions = (channels, actions)
-        maps = actions * self.frame_count(channels)
+        maps = actions * self.maps_per_action
         self.network = self.new_network(channels, maps, for_training)
         return self.network
 
@@ -258,6 +264,11 @@ def to_pixels(outputs: Tensor, states: Tensor) -> Tensor:
     zoom = math.isqrt(outputs.shape[4])
     maps = F.pixel_shuffle(outputs.flatten(3).permute(0, 3, 1, 2), zoom)
     return F.interpolate(maps.contiguous(), states.shape[-2:], mode="bilinear")
+
+
+def to_channels(maps: Tensor, states: Tensor) -> Tensor:
+    """Repeat each of (…,F,H,W) maps for the channels of its frame in (…,C,H,W) states."""
+    return maps.repeat_interleave(states.shape[-3] // maps.shape[-3], dim=-3)
 
 
 class _WithReferences(Dataset):

@@ -103,6 +103,11 @@ def test_channels_last_and_stacks_give_the_states_that_sb3_gives(game_of, expres
         ((24, 20, 1), (1, 24, 20)),
         ((10, 10, 4), (4, 10, 10)),
         ((16, 8, 8), (16, 8, 8)),
+        ((7, 7, 3), (3, 7, 7)),
+        ((7, 7, 12), (12, 7, 7)),
+        ((12, 7, 7), (12, 7, 7)),
+        ((10, 10, 6), (6, 10, 10)),
+        ((240, 320, 3), (3, 240, 320)),
         ((4, 24, 20, 1), (4, 24, 20)),
         ((4, 3, 24, 20), (12, 24, 20)),
     ],
@@ -117,9 +122,10 @@ def test_each_layout_of_an_image_becomes_channels_first(game_of, declared, seen)
     [
         ("gym.make('CartPole-v1')", "vector observations"),
         ("gym.make('Pendulum-v1')", "vector observations"),
-        ("Noise(7, 7, 3)", "sides of at least 8"),
+        ("Noise(4, 7, 3)", "sides of at least 5"),
         ("Noise(6, 24, 20, 3)", "at most 16 channels"),
-        ("Noise(315, 320, 1)", "over the limit"),
+        ("Noise(513, 320, 1)", "over the limit"),
+        ("Noise(512, 512, 4)", "over the limit"),
         ("gym.make_vec('CartPole-v1')", "not a vector"),
         ("make_vec_env(Noise, 2)", "n_envs=1"),
         ("gym.Env()", "no `action_space`"),
@@ -256,3 +262,19 @@ def test_training_wrappers_in_another_process_are_refused():
     assert not any(
         UserEnv(DummyVecEnv(makers), "mine", ()).env.vector.env_is_wrapped(ClipRewardEnv)
     )
+
+
+@pytest.mark.parametrize(
+    ("expression", "channels"),
+    [
+        ("Noise()", 0),
+        ("FrameStackObservation(Noise(24, 20), 3)", 1),
+        ("FrameStackObservation(Noise(), 2)", 3),
+        ("FrameStackObservation(Noise(10, 10, 4), 4)", 4),
+        ("VecFrameStack(make_vec_env(lambda: Noise(24, 20, 1)), 3)", 1),
+        ("type('Grey', (Noise,), {'channels_per_frame': 1})()", 1),
+    ],
+)
+def test_the_game_says_how_many_channels_make_a_frame(game_of, expression, channels):
+    with game_of(expression).make() as env:
+        assert env.channels_per_frame == channels

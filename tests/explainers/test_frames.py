@@ -62,8 +62,9 @@ def test_the_mean_of_the_frames_is_the_usual_map(name):
 def test_occlusion_of_single_frames_equals_captums(channels, per_frame):
     case = Case.synthetic(channels)
     state = case.states[0]
+    # The window of 8 and the stride of 4 are 3 and 2 in a frame of 32.
     expected = attr.Occlusion(lambda states: case.policy(states).log_softmax(1)).attribute(
-        state[None], (per_frame, 8, 8), strides=(per_frame, 4, 4), target=1
+        state[None], (per_frame, 3, 3), strides=(per_frame, 2, 2), target=1
     )
     occlusion = explainers.create("occlusion", case.policy, case.reference, frames=True)
     found = as_frame_maps(occlusion.explain(state, 1), state.shape, outputs_mask=False)
@@ -89,5 +90,46 @@ def test_overlays_take_a_mask_for_each_frame(frame_of_channel):
 def test_masks_for_another_number_of_frames_are_refused():
     case = Case.synthetic(6)
     overlays = explainers.Overlays(case.policy, case.states[0], torch.zeros(1))
-    with pytest.raises(ValueError, match=r"\(B,2,32,40\), not \(1, 6, 32, 40\)"):
-        overlays.logits(torch.ones(1, 6, 32, 40))
+    with pytest.raises(ValueError, match=r"in 6 channels, not \(1, 4, 32, 40\)"):
+        overlays.logits(torch.ones(1, 4, 32, 40))
+
+
+class Black:
+    """A reference whose game says what a frame is."""
+
+    def __init__(self, channels_per_frame):
+        self.channels_per_frame = channels_per_frame
+
+    def __call__(self, states):
+        return torch.zeros_like(states)
+
+
+def test_three_grey_frames_are_told_apart_if_the_game_says_so():
+    case = Case.synthetic(3)
+    case.policy[0].weight[:, :2] = 0
+    state = case.states[0]
+    found = explainers.create("occlusion", case.policy, Black(1), frames=True).explain(state, 1)
+    by_frame = as_frame_maps(found, state.shape, False, Black(1))
+    assert (np.abs(by_frame).max((1, 2)) > 1e-6).tolist() == [False, False, True]
+
+
+@pytest.mark.parametrize("name", ["fastshap", "visionmask"])
+def test_a_learned_explainer_draws_one_map_for_each_colour_frame(name):
+    case = Case.synthetic(6)
+    state = case.states[0]
+    samples = [(each, 1) for each in case.states[:2]]
+
+    def fitted(reference):
+        explainer = explainers.create(name, case.policy, reference, frames=True, steps=2, width=4)
+        explainer.fit(samples, samples)
+        return explainer
+
+    in_colour = fitted(Black(0))
+    assert len(in_colour.explain(state, 1).unique(dim=0)) == 2
+
+    # Earlier releases drew a map for each channel, and did not store how many.
+    by_channel = fitted(Black(1))
+    stored = by_channel.state_dict()
+    del stored["maps_per_action"]
+    in_colour.load_state_dict(stored)
+    assert torch.equal(in_colour.explain(state, 1), by_channel.explain(state, 1))

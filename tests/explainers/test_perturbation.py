@@ -48,14 +48,14 @@ def test_the_probe_has_the_published_shape():
 @pytest.mark.parametrize(
     ("name", "score"), [("greydanus", peers.greydanus_score), ("sarfa", peers.sarfa_score)]
 )
-def test_each_probes_score_lands_on_its_centre(name, score):
-    case = Case.synthetic()
-    state = case.states[0]
-    expected = peers.one_probe_at_a_time(case.policy, state, 1, score)
-    found = explainers.create(name, case.policy, case.reference).explain(state, 1)
+def test_each_probes_score_lands_on_its_centre(sample, name, score):
+    policy, state, reference, action = sample
+    expected = peers.one_probe_at_a_time(policy, state, action, score, stride=10)
+    found = explainers.create(name, policy, reference, stride=10).explain(state, action)
     assert expected.max() > 1e-4
-    np.testing.assert_allclose(found[::5, ::5], expected, atol=1e-4 * expected.max())
-    np.testing.assert_allclose(found[::5, 2:35:5], 0.6 * found[::5, :35:5] + 0.4 * found[::5, 5::5])
+    np.testing.assert_allclose(found[::10, ::10], expected, atol=1e-4 * expected.max() + 1e-5)
+    between = 0.6 * found[::10, :80:10] + 0.4 * found[::10, 10::10]
+    np.testing.assert_allclose(found[::10, 4:80:10], between)
 
 
 @pytest.mark.parametrize(
@@ -147,7 +147,9 @@ def test_occlusion_equals_captums(height, width, window, overlap, live_share):
     state = reference + (torch.rand(height, width) < live_share) * torch.rand(2, height, width)
     stride = max(1, window - overlap)
     expected = peers.captum_occlusion(policy, state, reference, 1, window, stride)
-    found = explainers.create("occlusion", policy, reference, window=window, stride=stride)
+    pixel = 84 / min(height, width)  # The options are lengths in a frame of 84.
+    lengths = {"window": round(window * pixel), "stride": round(stride * pixel)}
+    found = explainers.create("occlusion", policy, reference, **lengths)
     np.testing.assert_allclose(found.explain(state, 1), expected, atol=2e-6)
 
 

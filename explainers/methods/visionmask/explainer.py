@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LambdaLR
 
-from explainers.methods.training import NetworkExplainer, to_pixels
+from explainers.methods.training import NetworkExplainer, to_channels, to_pixels
 from explainers.methods.visionmask.loss import loss_terms
 
 RESNET_LEARNING_RATE = 1e-5
@@ -82,18 +82,20 @@ class VisionMask(NetworkExplainer):
     def explain(self, state: Tensor, action: int) -> Tensor:
         network = self.fitted().to(state.device)
         (logits,) = network(state[None], self.reference(state)[None])
-        by_action = logits.unflatten(3, (-1, self.frame_count(len(state))))
+        by_action = logits.unflatten(3, (-1, self.maps_per_action))
         masks = to_pixels(by_action[:, :, :, action], state).sigmoid()[0]
         if self.options.frames:
-            return masks.expand_as(state).double()
+            return to_channels(masks, state).double()
         return masks[0].double()
 
     def loss(self, states: Tensor, actions: Tensor, references: Tensor) -> Tensor:
         """Return the paper's loss on (B,C,H,W) states, given their (B,) actions and references."""
         actions = actions.to(states.device, non_blocking=True)
         own, rival = self._own_and_rival_masks(states, actions, references)
-        kept = self.policy(torch.lerp(references, states, own))
-        removed = self.policy(torch.lerp(references, states, 1 - own))
+        # One mask is broadcast, which is quicker than repeating it.
+        shown = own if self.maps_per_action == 1 else to_channels(own, states)
+        kept = self.policy(torch.lerp(references, states, shown))
+        removed = self.policy(torch.lerp(references, states, 1 - shown))
         terms = loss_terms(own, rival, kept, removed, actions)
         penalty = (
             self.options.entropy * terms["entropy"]
@@ -155,7 +157,7 @@ class VisionMask(NetworkExplainer):
         self, states: Tensor, actions: Tensor, references: Tensor
     ) -> tuple[Tensor, ...]:
         """Return the (B,F,H,W) masks of the actions, and the maximum of the other actions'."""
-        frames = self.frame_count(states.shape[1])
+        frames = self.maps_per_action
         chosen = []
         done = 0
         for logits in self.fitted()(states, references):
