@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from torch import Tensor, nn
 
 from explainers.maps import scaled
 from explainers.masking import Overlays
@@ -36,17 +37,6 @@ class Family:
     hidden: np.ndarray
     """(n,S): whether each edit hides each cell."""
 
-    def falls(self, overlays: Overlays, action: int) -> np.ndarray:
-        """Return the (n,) fall in the action's log-odds under each edit."""
-        shown = np.pad(~self.hidden, ((1, 0), (0, 1)), constant_values=True)
-        logits = overlays.group_logits(torch.from_numpy(self.cells), torch.from_numpy(shown)).cpu()
-        is_legal = ~is_masked(logits[0])
-        if is_legal.sum() < 2:  # The agent has no choice, whatever it sees.
-            return np.zeros(len(self.hidden))
-        odds = log_odds(logits, action).numpy()
-        rounding = LOGIT_ROUNDING * logits[:, is_legal].abs().max().item()
-        return _with_ties(odds[0] - odds[1:], rounding)
-
     def sums(self, saliency: np.ndarray) -> np.ndarray:
         """Return the (n,) sum of an (H,W) map over the cells that each edit hides."""
         count = self.hidden.shape[1]
@@ -71,6 +61,25 @@ def families(live: np.ndarray, seeds: Sequence[int]) -> list[Family]:
             if len({edit.tobytes() for edit in hidden}) >= MIN_DISTINCT_EDITS:
                 found.append(Family(size, amount, cells, hidden))
     return found
+
+
+def falls(
+    edits: list[Family], policy: nn.Module, state: Tensor, reference: Tensor, action: int
+) -> list[np.ndarray]:
+    """Return each family's (n,) falls in the action's log-odds. One batch is the quickest."""
+    overlays = Overlays(policy, reference, state)  # A mask of 1 shows the reference.
+    live = overlays.live.cpu().numpy()
+    masks = [np.zeros((1, len(live)), bool)]
+    for family in edits:
+        masks.append(np.pad(family.hidden, ((0, 0), (0, 1)))[:, family.cells.ravel()[live]])
+    logits = overlays.live_logits(torch.from_numpy(np.concatenate(masks))).cpu()
+    is_legal = ~is_masked(logits[0])
+    odds = log_odds(logits, action).numpy()
+    if is_legal.sum() < 2:  # The agent has no choice, whatever it sees.
+        odds = np.zeros_like(odds)
+    rounding = LOGIT_ROUNDING * logits[:, is_legal].abs().max().item()
+    whole, *edited = np.split(odds, np.cumsum([len(each) for each in masks[:-1]], dtype=int))
+    return [_with_ties(whole - each, rounding) for each in edited]
 
 
 def random_grid(frame: Sequence[int], side: int, random: np.random.RandomState) -> np.ndarray:

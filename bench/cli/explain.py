@@ -127,7 +127,7 @@ def reliance(
     device: shared.Device = "cpu",
 ) -> None:
     """Say which regions of the frame an agent relies on, and whether explainers show it."""
-    from bench.run.arguments import default_name
+    from bench.run.arguments import Arguments
 
     regions = shared.pairs(region, "--region", "corner=0,0,20,20")
     if len(regions) < len(region or []):
@@ -145,7 +145,7 @@ def reliance(
         states=states,
         reference=reference,
         options=shared.options(assignments),
-        name=name or default_name(preset, published=False, split="test", is_sweep=False),
+        name=name or Arguments(preset=preset, split="test").default_name(),
         out=out,
         cache=cache,
         weights=weights,

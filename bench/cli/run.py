@@ -1,5 +1,6 @@
 """The commands that play an agent: `run`, `export` and `verify`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -26,6 +27,10 @@ def run(
     published: Annotated[
         bool,
         Option("--published", help="Take the built-in rows from the published `standard` tables."),
+    ] = False,
+    leaderboard: Annotated[
+        bool,
+        Option("--leaderboard", help="Put your rows beside the published ones, on nine agents."),
     ] = False,
     agent: Annotated[
         list[str] | None,
@@ -72,14 +77,14 @@ def run(
     ] = False,
 ) -> None:
     """Explain, score, and write results and reports."""
-    from bench.run.arguments import Arguments, default_name, set_up
+    from bench.run.arguments import Arguments, set_up
 
-    sweeps = shared.sweeps(sweep)
     arguments = Arguments(
-        env="seaquest" if env is None else shared.joined(env),
+        env=shared.joined(env),
         explainers="all" if explainers is None else shared.joined(explainers),
         preset=preset,
         published=published,
+        leaderboard=leaderboard,
         agent=shared.agents(agent),
         split=split,
         states=states,
@@ -87,9 +92,9 @@ def run(
         reference=reference,
         metrics=shared.joined(metrics),
         options=shared.options(assignments),
-        sweep=sweeps,
+        sweep=shared.sweeps(sweep),
         recompute=shared.joined(recompute),
-        name=name or default_name(preset, published, split, is_sweep=bool(sweeps)),
+        name=name,
         out=out,
         cache=cache,
         weights=weights,
@@ -100,7 +105,7 @@ def run(
         overwrite=overwrite,
         dry_run=dry_run,
     )
-    setup = set_up(arguments)
+    setup = set_up(replace(arguments, name=name or arguments.default_name()))
 
     import bench.run.running  # It imports torch, which bad input should not have to wait for.
 

@@ -2,7 +2,7 @@
 
 import math
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean
@@ -20,8 +20,7 @@ from bench.maps.trial import Trial
 from bench.metrics.base import Measured, Metric, Score
 from bench.settings import Settings
 from bench.store.columns import unit_column
-from explainers import Overlays
-from explainers.edits import AMOUNTS, EDITS, SIZES, Family, families, standard_ranks
+from explainers.edits import AMOUNTS, EDITS, SIZES, Family, falls, families, standard_ranks
 
 PARTS = (*SIZES, *AMOUNTS)
 
@@ -32,14 +31,16 @@ def edits_of(pixels: np.ndarray, reference: np.ndarray, seed: int) -> list[Famil
     return families(live, [seed, zlib.crc32(pixels.tobytes())])
 
 
-def scores(saliency: np.ndarray, edits: list[Family], falls: np.ndarray) -> dict[str, float]:
+def scores(
+    saliency: np.ndarray, edits: list[Family], effects: Iterable[np.ndarray]
+) -> dict[str, float]:
     """Return a map's mean correlation over the families, and over those of each size and amount.
 
-    `falls` has a row for each family, which may be padded at its end.
+    `effects` has each family's falls in log-odds, which may be padded at their end.
     """
     found: dict[str, list[float]] = {"prediction": []}
     found |= {f"prediction@{part}": [] for part in PARTS}
-    for family, padded in zip(edits, falls, strict=False):
+    for family, padded in zip(edits, effects, strict=False):
         sums = family.sums(saliency)
         correlation = standard_ranks(sums) @ standard_ranks(padded[: len(sums)])
         for name in ("prediction", f"prediction@{family.size}", f"prediction@{family.amount}"):
@@ -80,17 +81,17 @@ class Falls(Job):
     def compute(self, cache: Cache) -> Arrays:
         split = self.data.states(cache)
         reference = self.data.reference(cache)
-        falls = np.zeros((len(self.shard), len(SIZES) * len(AMOUNTS), EDITS))
+        padded = np.zeros((len(self.shard), len(SIZES) * len(AMOUNTS), EDITS))
         for index, number in enumerate(self.shard):
             pixels = split["states"][number]
             hidden = reference.of_pixels(pixels)
+            edits = edits_of(pixels, hidden, self.seed)
             policy = self.data.policy(cache, number, self.device)
             images = to_float(pixels).to(self.device), to_float(hidden).to(self.device)
-            overlays = Overlays(policy, *images)
-            for place, family in enumerate(edits_of(pixels, hidden, self.seed)):
-                own = family.falls(overlays, int(split["actions"][number]))
-                falls[index, place, : len(own)] = own
-        return {"falls": falls}
+            action = int(split["actions"][number])
+            for place, own in enumerate(falls(edits, policy, *images, action)):
+                padded[index, place, : len(own)] = own
+        return {"falls": padded}
 
 
 @dataclass(frozen=True)
@@ -98,19 +99,19 @@ class ScorePrediction(Score):
     """This job scores a shard of maps against the falls, and asks the agent nothing."""
 
     @cached_property
-    def falls(self) -> Falls:
+    def answers(self) -> Falls:
         trial = self.maps.trial
         return Falls(trial.data, self.maps.shard, self.metric.options.seed, trial.device)
 
     @cached_property
     def needs(self) -> list[Job]:
-        return [self.maps, self.falls, *self.maps.needs]
+        return [self.maps, self.answers, *self.maps.needs]
 
     def compute(self, cache: Cache) -> Arrays:
         rows = []
-        for case, falls in zip(self.cases(cache), cache.read(self.falls)["falls"], strict=True):
+        for case, own in zip(self.cases(cache), cache.read(self.answers)["falls"], strict=True):
             edits = edits_of(case.pixels, case.reference_pixels, self.metric.options.seed)
-            rows.append(scores(case.saliency, edits, falls))
+            rows.append(scores(case.saliency, edits, own))
         return {name: np.array([row[name] for row in rows]) for name in rows[0]}
 
 

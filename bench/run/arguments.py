@@ -22,13 +22,12 @@ from bench.settings import (
     Options,
     Settings,
     cache_folder,
-    default_split,
     grouped,
     read_preset,
     resolve_settings,
     weights_folder,
 )
-from bench.store.published import Published, protect_published, taken_label
+from bench.store.published import Published, protect_published, published_envs, taken_label
 from bench.store.records import Conditions
 from bench.store.transactions import require_locks
 from bench.store.updating import stored_spelling
@@ -41,6 +40,7 @@ RECORDED_FLAGS = (
     "explainers",
     "preset",
     "published",
+    "leaderboard",
     "agent",
     "split",
     "states",
@@ -58,10 +58,11 @@ RECORDED_FLAGS = (
 class Arguments:
     """The keywords of `evaluate`, which are the flags of `run`, as they were given."""
 
-    env: Any = "seaquest"
+    env: Any = None
     explainers: Any = "all"
     preset: str | Path | None = None
     published: bool = False
+    leaderboard: bool = False
     agent: Any = None
     split: str | None = None
     states: int | None = None
@@ -81,6 +82,32 @@ class Arguments:
     scheduler: str | None = None
     overwrite: bool = False
     dry_run: bool = False
+
+    @property
+    def copying_flag(self) -> str:
+        """The flag that has the run copy published rows, or "" if it has none."""
+        if self.published and self.leaderboard:
+            raise InputError("--published and --leaderboard copy from different runs. Give one.")
+        if self.leaderboard:
+            return "leaderboard"
+        return "published" if self.published else ""
+
+    @property
+    def preset_or_default(self) -> str:
+        return str(self.preset or ("standard" if self.published else "quick"))
+
+    @property
+    def split_or_default(self) -> str | None:
+        """A sweep takes the validation split, since test states must not decide options."""
+        return self.split or ("valid" if self.sweep else None)
+
+    def default_name(self) -> str:
+        """Return the name that the command line gives the results if it is given none."""
+        preset = self.preset_or_default
+        name = Path(preset).stem if Path(preset).suffix else preset.strip().lower()
+        split = self.split_or_default or read_preset(preset).get("split")
+        suffix = "-valid" if str(split).strip().lower() == "valid" else ""
+        return (self.copying_flag or name) + suffix
 
     def command_line(self) -> str:
         """Write the command that repeats the run, without any folder."""
@@ -141,10 +168,10 @@ def set_up(arguments: Arguments) -> Setup:
     out = scratch.name if scratch else arguments.out
     results, reports = output_folders(out, arguments.name or "unnamed")
 
-    preset = arguments.preset or default_preset(arguments.published)
+    preset = arguments.preset_or_default
     wanted = arguments.metrics
     if wanted is None:
-        wanted = read_preset(str(preset)).get("metrics", USUAL_METRICS)
+        wanted = read_preset(preset).get("metrics", USUAL_METRICS)
     wanted = as_list(wanted)
     rows = requested_rows(arguments.explainers)
     row_names = {row.name for row in rows}
@@ -159,14 +186,13 @@ def set_up(arguments: Arguments) -> Setup:
     settings = resolve_settings(
         preset,
         assigned,
-        split=arguments.split or default_split(bool(arguments.sweep)),
+        split=arguments.split_or_default,
         states=arguments.states,
         seeds=None if arguments.seeds is None else as_list(arguments.seeds),
         reference=arguments.reference,
         precision=arguments.precision,
     )
-    agents = settings.agent if arguments.agent is None else arguments.agent
-    envs = [_as_stored(env, results) for env in find_envs(arguments.env, agents)]
+    envs = [_as_stored(env, results) for env in _envs(arguments, settings)]
     metrics = find_metrics(wanted, settings.audit.deep)
     setup = Setup(
         arguments=arguments,
@@ -183,24 +209,11 @@ def set_up(arguments: Arguments) -> Setup:
         weights=weights_folder(arguments.weights),
         scratch=scratch,
     )
-    if arguments.published:
+    if arguments.copying_flag:
         protect_published(results)
         for env in envs:
             _check_published(setup, env)
     return setup
-
-
-def default_preset(published: bool) -> str:
-    return "standard" if published else "quick"
-
-
-def default_name(preset: str | None, published: bool, split: str | None, is_sweep: bool) -> str:
-    """Return the default folder name for a run's results."""
-    preset = preset or default_preset(published)
-    name = Path(preset).stem if Path(preset).suffix else preset.strip().lower()
-    split = split or default_split(is_sweep) or read_preset(preset).get("split")
-    suffix = "-valid" if str(split).strip().lower() == "valid" else ""
-    return ("published" if published else name) + suffix
 
 
 def output_folders(out: str | Path, name: str) -> tuple[Path, Path]:
@@ -213,6 +226,37 @@ def output_folders(out: str | Path, name: str) -> tuple[Path, Path]:
     require_writable(reports, "--out")
     require_locks(results)
     return results, reports
+
+
+def _envs(arguments: Arguments, settings: Settings) -> list[Env]:
+    if arguments.leaderboard:
+        return _leaderboard_envs(arguments)
+    agents = settings.agent if arguments.agent is None else arguments.agent
+    return find_envs("seaquest" if arguments.env is None else arguments.env, agents)
+
+
+def _leaderboard_envs(arguments: Arguments) -> list[Env]:
+    """Return the leaderboard's envs, narrowed to the games and agents that were named."""
+    names = published_envs("leaderboard")
+    envs = []
+    for name in names:
+        game, _, label = name.partition("@")
+        envs.append(Env(find_game(game), label or "bundled", label))
+    if arguments.env is not None:
+        games = [env.game.name for env in find_envs(arguments.env, None)]
+        if others := set(games) - {env.game.name for env in envs}:
+            raise unknown("game of the leaderboard", min(others), {e.game.name for e in envs})
+        envs = [env for env in envs if env.game.name in games]
+    if arguments.agent is not None:
+        agents = [str(agent).lower() for agent in as_list(arguments.agent)]
+        known = sorted({str(env.agent) for env in envs})
+        if others := set(agents) - set(known):
+            raise InputError(
+                f"On those games, the leaderboard has no agent {min(others)!r}. Choose from "
+                f"{', '.join(known)}, or leave out --leaderboard."
+            )
+        envs = [env for env in envs if env.agent in agents]
+    return envs
 
 
 def _as_stored(env: Env, results: Path) -> Env:
@@ -256,7 +300,7 @@ def _names_to_recompute(given: Any, rows: list[RequestedRow], metrics: list[Entr
 def _check_published(setup: Setup, env: Env) -> None:
     """Refuse the flags that plainly rule the published records out. The run checks the rest."""
     settings = setup.settings
-    published = Published.of(env.name)
+    published = Published.of(env.name, setup.arguments.copying_flag)
     published.require(
         Conditions(
             agent="",
@@ -271,7 +315,8 @@ def _check_published(setup: Setup, env: Env) -> None:
     collect = settings.collect.for_discrete_actions()
     if json.loads(published.trace.read_bytes())["collect"] != collect.model_dump():
         raise published.unlike("test set")
-    if env.agent == "strong" or (env.agent == "hub" and env.game.kind == "atari"):
+    is_another = env.agent == "strong" or (env.agent == "hub" and env.game.kind == "atari")
+    if is_another and not setup.arguments.leaderboard:
         raise published.unlike("agent")
     if settings.precision != "float32":
         raise published.unlike("precision")

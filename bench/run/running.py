@@ -45,7 +45,7 @@ from bench.statistics.scores import read_results
 from bench.store.folders import TRACE, Result, Rows, StoredRow, find_row
 from bench.store.merging import merged
 from bench.store.provenance import package_of, stamped_cache
-from bench.store.published import Published, has_measured, holds_for, missing_from
+from bench.store.published import Published, has_measured, is_current_version, missing_from
 from bench.store.records import (
     FIRST_OWN_POSITION,
     AgentScores,
@@ -70,11 +70,12 @@ WHOLE_ROW = ""
 
 
 def evaluate(
-    env: str | Sequence[str] = "seaquest",
+    env: str | Sequence[str] | None = None,
     explainers: Code | Sequence[Code | Mapping[str, Code]] | Mapping[str, Code] = "all",
     *,
     preset: str | Path | None = None,
     published: bool = False,
+    leaderboard: bool = False,
     agent: Agent | Sequence[Agent] | Mapping[str, Agent] | None = None,
     split: str | None = None,
     states: int | None = None,
@@ -284,8 +285,8 @@ class Run:
         setup, workers = self.setup, self.scheduler.workers
         requested = list(setup.rows)
         published: Rows = {}
-        if setup.arguments.published:
-            published = Published.of(env.name).rows(
+        if flag := setup.arguments.copying_flag:
+            published = Published.of(env.name, flag).rows(
                 self.settings.states, self.settings.truth.states
             )
             given = {row.label.casefold() for row in requested}
@@ -337,8 +338,8 @@ class Run:
 
     def _require_joinable(self, store: EnvStore, conditions: Conditions) -> None:
         """Refuse conditions unlike those of the results to add to."""
-        if self.setup.arguments.published:
-            Published.of(store.env).require(conditions)
+        if flag := self.setup.arguments.copying_flag:
+            Published.of(store.env, flag).require(conditions)
         store.check(conditions)
 
     def _leave_to_published(self, plan: EnvPlan) -> None:
@@ -350,7 +351,7 @@ class Run:
             if theirs is None:
                 continue
             ours = row.spec.stored_identity(self.settings.precision)
-            if holds_for(theirs, label, ours) and label not in self.setup.recompute:
+            if is_current_version(theirs, label, ours) and label not in self.setup.recompute:
                 is_published.add(label)
             else:
                 del plan.published[theirs.record.explainer]
@@ -442,7 +443,7 @@ class Run:
 
     def _announce_baselines(self, plan: EnvPlan) -> None:
         """Say what is left to do for the built-in rows, which `--published` is meant to spare."""
-        if not self.setup.arguments.published:
+        if not self.setup.arguments.copying_flag:
             return
         jobs: list[Job] = []
         for row in plan.rows:

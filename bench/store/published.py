@@ -1,4 +1,4 @@
-"""The published records, which `--published` copies in place of computing them again."""
+"""The published records, which `--published` and `--leaderboard` copy and do not compute."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -15,9 +15,21 @@ from bench.store.records import Conditions, Measurement, Method
 
 PACKAGE = Path(__file__).resolve().parents[1]
 IN_WHEEL = PACKAGE / "published"
-FOLDER = IN_WHEEL if IN_WHEEL.is_dir() else PACKAGE.parent / "results" / "standard"
+ROOT = IN_WHEEL if IN_WHEEL.is_dir() else PACKAGE.parent / "results"
+RUNS = {"published": "standard", "leaderboard": "agents"}
+"""The published run that each flag copies from."""
 
 PUBLISHED_TRUTH_STATES = 40
+
+
+def published_folder(name: str) -> Path:
+    """Return the folder of the published run called "standard" or "agents"."""
+    return ROOT / name
+
+
+def published_envs(flag: str) -> list[str]:
+    """Return the names of the envs that `--published` or `--leaderboard` has records for."""
+    return sorted(path.name for path in published_folder(RUNS[flag]).glob("[!.]*/"))
 
 
 @dataclass(frozen=True)
@@ -25,17 +37,18 @@ class Published:
     """The published results of one env."""
 
     folder: GameFolder
+    flag: str
 
     @classmethod
-    def of(cls, env: str) -> Self:
-        envs = sorted(path.name for path in FOLDER.glob("[!.]*/"))
+    def of(cls, env: str, flag: str = "published") -> Self:
+        envs = published_envs(flag)
         if env not in envs:
             others = f"Choose --env from {', '.join(envs)}, or" if envs else "Instead,"
             raise InputError(
                 f"This release has no published records for {env}. {others} leave out "
-                "--published and compute the baselines."
+                f"--{flag} and compute the baselines."
             )
-        return cls(GameFolder(FOLDER / env))
+        return cls(GameFolder(published_folder(RUNS[flag]) / env), flag)
 
     @property
     def trace(self) -> Path:
@@ -52,7 +65,7 @@ class Published:
     def unlike(self, what: str) -> InputError:
         return InputError(
             f"The published records of {self.folder.path.name} have another {what}. "
-            "Leave out the flag that changes it, or --published."
+            f"Leave out the flag that changes it, or --{self.flag}."
         )
 
     def rows(self, states: int, truth_states: int) -> dict[str, StoredRow]:
@@ -71,7 +84,7 @@ class Published:
 
 def protect_published(results: Path) -> None:
     """Refuse to store a run in the folder that it copies from."""
-    if results.resolve() == FOLDER.resolve():
+    if results.resolve() in [published_folder(name).resolve() for name in RUNS.values()]:
         raise InputError(f"{results} holds the published records. Choose another --name.")
 
 
@@ -82,7 +95,7 @@ def taken_label(label: str) -> InputError:
     )
 
 
-def holds_for(row: StoredRow, label: str, ours: Method) -> bool:
+def is_current_version(row: StoredRow, label: str, ours: Method) -> bool:
     """Tell whether a published row is of our explainer. One of an older version is not."""
     theirs = row.record.identity.explainer
     if ours.built_in and ours.name == theirs.name and ours.version != theirs.version:
@@ -96,7 +109,7 @@ def has_measured(row: StoredRow | None, metric: Identity) -> bool:
     """Tell whether a row shows the scores of this very metric."""
     for result in row.results if row else []:
         measured = result.record.measurements.get(metric.name)
-        if measured and measured.shown and _is_of(measured, metric):
+        if measured and measured.shown and _has_definition(measured, metric):
             return True
     return False
 
@@ -136,10 +149,12 @@ def _lacks(own: Result | None, theirs: Result, name: str, metrics: Mapping[str, 
     measured = own.record.measurements.get(name)
     if measured is None or (published.shown and not measured.shown):
         return True
-    return name in metrics and _is_of(published, metrics[name]) > _is_of(measured, metrics[name])
+    return name in metrics and _has_definition(published, metrics[name]) > _has_definition(
+        measured, metrics[name]
+    )
 
 
-def _is_of(measured: Measurement, metric: Identity) -> bool:
+def _has_definition(measured: Measurement, metric: Identity) -> bool:
     return measured.compares_with(measured.model_copy(update={"identity": metric}))
 
 

@@ -11,8 +11,8 @@ from scipy.sparse.linalg import aslinearoperator, lsqr
 from torch import Tensor
 
 from explainers.base import Explainer
-from explainers.edits import Family, families, standard_ranks
-from explainers.masking import Overlays, live_pixels
+from explainers.edits import Family, falls, families, standard_ranks
+from explainers.masking import live_pixels
 
 TOLERANCE = 1e-4
 
@@ -31,22 +31,22 @@ class Fitted(Explainer):
     class Options:
         draws: Annotated[int, Field(ge=1, le=100)] = 10
         """It draws the nine families this many times, each time with up to 576 edits."""
-        ridge: Annotated[float, Field(gt=0, le=1000)] = 1.0
+        ridge: Annotated[float, Field(gt=0, le=1000)] = 0.3
         """This weighs the penalty on the map's size, against the mean weight of a pixel's data."""
 
     def explain(self, state: Tensor, action: int) -> Tensor:
         reference = self.reference(state)
         live = live_pixels(state, reference).cpu().numpy()
-        overlays = Overlays(self.policy, state, reference)
         edits, memberships, targets = [], [], []
         for draw in range(self.options.draws):
             # The metric seeds its edits with two numbers, so three never give the same.
-            for family in families(live, [self.seed, draw, 1]):
-                falls = family.falls(overlays, action)
-                if falls.std() > 0:
-                    edits.append(_centred(family) / np.linalg.norm(falls - falls.mean()))
+            drawn = families(live, [self.seed, draw, 1])
+            effects = falls(drawn, self.policy, state, reference, action)
+            for family, own in zip(drawn, effects, strict=True):
+                if np.ptp(own) > 0:
+                    edits.append(_centred(family) / np.linalg.norm(own - own.mean()))
                     memberships.append(_membership(family, live))
-                    targets.append(standard_ranks(falls))
+                    targets.append(standard_ranks(own))
         saliency = np.zeros(live.shape)
         if targets:
             saliency[live] = self._regression(edits, memberships, np.concatenate(targets))

@@ -17,7 +17,7 @@ from bench.settings import resolve_settings
 from bench.statistics.leaderboard import EnvLeaderboard
 from bench.statistics.scores import read_results
 from bench.store.folders import read_record
-from bench.store.published import Published, has_measured, holds_for
+from bench.store.published import Published, has_measured, is_current_version
 
 
 @pytest.fixture
@@ -27,7 +27,8 @@ def theirs(cli, new_bench, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr("bench.store.provenance.hardware", lambda device: "Another machine")
         publisher.run("sarfa,gradient")
-    monkeypatch.setattr("bench.store.published.FOLDER", publisher.results())
+    monkeypatch.setattr("bench.store.published.ROOT", publisher.results().parent)
+    monkeypatch.setattr("bench.store.published.RUNS", {"published": "smoke"})
     return publisher
 
 
@@ -141,7 +142,7 @@ def test_the_published_records_leave_nothing_of_the_standard_preset_to_compute(g
     rows = Published.of(game).rows(settings.states, settings.truth.states)
     for row in requested_rows("all"):
         spec = specify(row, game, settings, {}, workers)
-        assert holds_for(rows[row.label], row.label, spec.stored_identity("float32"))
+        assert is_current_version(rows[row.label], row.label, spec.stored_identity("float32"))
         for name in metrics.shown:
             assert has_measured(rows[row.label], metrics.metrics[name].identity), (row.label, name)
 
