@@ -7,12 +7,13 @@ from bench.report.cells import FIT, SYMBOLS, Spread, Table, machine_letters
 from bench.report.evidence import SITUATIONS
 from bench.statistics.estimates import MIN_EPISODES
 from bench.statistics.leaderboard import Caution, Leaderboard
-from bench.statistics.pooled import PooledLeaderboard
+from bench.statistics.pooled import PooledLeaderboard, leaderboard_of
 from bench.statistics.scores import EnvScores
 from bench.store.columns import Column
-from bench.store.roles import CHANCE, PLANTED, REAL
+from bench.store.roles import CHANCE, CLEAR_TIME_RATIO, PLANTED, PREDICTION, REAL
 
 ABOUT = {
+    "prediction": "Whether a map predicts the effect of edits that it does not choose.",
     "truth": "Whether a map finds a known cause, over all the rules and under each.",
     "auc": "How the agent responds as pixels are revealed or hidden in a map's order.",
     "fidelity": "Whether the agent acts the same under a map's mask. Keeping everything scores 1.",
@@ -27,7 +28,13 @@ MARKS: dict[Caution, str] = {
     "overshoot": "May be inflated, since this method's pixels make the agent surer than the state",
     "partial": "Is a mean over fewer games, as the row lacks one or has another version there",
 }
-BOLD = "Bold marks the best explainer and those that it does not significantly beat."
+BOLD = (
+    "Bold marks the best explainer and those that it does not beat (paired t-test over episodes, "
+    "at 5% after Holm's correction for all pairs of the run's explainers, shown or not)."
+)
+CLOSE_TIMES = f"Times tie unless one is {CLEAR_TIME_RATIO} times the other."
+FITTED_ROW = "Fitted is a regression made for prediction, to show the room left. It is unranked."
+MASKED_GRADIENTS = "Masked gradients is our own method, and was designed with prediction in view."
 CONTROLS = "Controls are maps that never look at the agent."
 MOST_SIZES = 3
 """With more numbers of states than this, a caption gives only their range."""
@@ -75,14 +82,48 @@ def rules(table: Table) -> dict[str, str]:
 def notes(table: Table, spread: Spread) -> list[str]:
     """Return the sentences that say how to read a table's figures."""
     sentences = [*_sizes(table), *_spread(table, spread)]
-    if any(cell.bold for cell in table.cells):
-        sentences.append(BOLD)
-    sentences += [*marks(table), *_blanks(table), *timing(table), *_truth(table)]
+    sentences += [*bold(table), *marks(table), *_blanks(table), *timing(table), *fits(table)]
+    sentences += _truth(table)
     sentences += _few(wording.missing_seeds(_shown(table)))
     sentences += _few(problems(_shown(table)))
-    if any(row.control for row in table.rows):
-        sentences.append(CONTROLS)
-    return sentences
+    return sentences + about_rows(table)
+
+
+def bold(*tables: Table) -> list[str]:
+    """Say what bold means for a score and for a time, if the tables have such in bold."""
+    columns = [cell.column for table in tables for cell in table.cells if cell.bold]
+    found = [BOLD] if any(column.aggregate != "timing" for column in columns) else []
+    if any(column.in_seconds for column in columns):
+        found.append(f"Bold marks the lowest time too. {CLOSE_TIMES}" if found else CLOSE_TIMES)
+    return found
+
+
+def about_rows(table: Table) -> list[str]:
+    """Say what a reader must know of the table's rows that are not ordinary explainers."""
+    rows = [row for env in _shown(table) for row in env.rows]
+    methods = [row.record.identity.explainer for row in rows]
+    found = []
+    has_ours = any(method.built_in and method.name == "masked-gradients" for method in methods)
+    if has_ours and any(column.table == PREDICTION for column in table.columns):
+        found.append(MASKED_GRADIENTS)
+    if any(row.kind == "reference" for row in rows):
+        found.append(FITTED_ROW)
+    if any(row.kind == "control" for row in rows):
+        found.append(CONTROLS)
+    return found
+
+
+def fits(table: Table) -> list[str]:
+    """Name the fits that a table's costs leave out, unless it has a column for them."""
+    names = [column.name for column in table.columns]
+    if FIT in names or not any(column.role.cost_unit for column in table.columns):
+        return []
+    board = leaderboard_of(table.envs)
+    fitted = []
+    for label, title in {row.label: row.title for row in table.rows}.items():
+        if (seconds := board.summary(label, FIT).mean) > 0:
+            fitted.append(f"{title} ({wording.significant(seconds, 2)} s)")
+    return [f"A cost leaves out the fit of {wording.listed(fitted)}."] if fitted else []
 
 
 def marks(*tables: Table) -> list[str]:
@@ -104,7 +145,7 @@ def means_over(pooled: PooledLeaderboard, table: Table) -> str:
             fewer.append(f"{count} for {column.title.lower()}")
     exceptions = f" (only {wording.listed(fewer)})" if fewer else ""
     noun = wording.env_noun(pooled.envs)
-    return f"Every figure is a mean over {len(pooled.envs)} {noun}{exceptions}."
+    return f"Mean over {len(pooled.envs)} {noun}{exceptions}"
 
 
 def references(board: Leaderboard) -> str:

@@ -9,14 +9,14 @@ from typing import Literal
 
 from bench.report import wording
 from bench.statistics.leaderboard import Caution, Leaderboard
-from bench.statistics.scores import EnvScores, Summary
-from bench.statistics.truth import by_truth
+from bench.statistics.scores import EnvScores, RowKind, Summary
 from bench.store.columns import Column, headlines
-from bench.store.roles import PLANTED, REAL
+from bench.store.roles import PLANTED, PREDICTION, REAL
 
 Spread = Literal["ci", "std", "none"]
 FIT = "fit_seconds"
 SYMBOLS: dict[Caution, str] = {"controls": "†", "steering": "‡", "overshoot": "§", "partial": "¶"}
+GROUPS: dict[RowKind, str] = {"explainer": "", "reference": "Reference", "control": "Controls"}
 PLAIN_CAUTIONS: tuple[Caution, ...] = ("controls", "partial")
 """Only the detailed tables mark any others."""
 
@@ -70,7 +70,7 @@ class Cell:
 class Row:
     label: str
     title: str
-    control: bool
+    kind: RowKind
     cells: list[Cell]
 
 
@@ -114,9 +114,9 @@ def build_table(
 ) -> Table:
     """Build a table with one block for each leaderboard.
 
-    With `labels`, it has only those rows, in that order, and bold is worked out among them.
-    Otherwise a table of truth is sorted by it. `titles` rename rows, columns and envs, and
-    only the given `cautions` are marked.
+    With `labels`, it has only those rows, in that order, and bold starts from the best of them.
+    Otherwise the rows are ranked, if prediction was measured or the table shows truth. `titles`
+    rename rows, columns and envs, and only the given `cautions` are marked.
     """
     titles = titles or {}
     known = {name: column for board in boards for name, column in board.columns.items()}
@@ -127,14 +127,15 @@ def build_table(
     ]
     has_truth = any(column.table == "truth" for column in columns)
     row_titles = {label: title for each in boards for label, title in each.titles.items()}
-    controls = {label for board in boards for label in board.controls}
+    kinds = {label: kind for board in boards for label, kind in board.kinds.items()}
     letters = machine_letters([env for board in boards for env in board.envs])
 
     blocks = []
     for board in boards:
         bold = {name: board.leaders(name, labels) for name in column_names}
         rows = []
-        for label in labels or (by_truth(board) if has_truth else board.labels):
+        is_sorted = has_truth or PREDICTION in board.ranked_by
+        for label in labels or (board.in_order() if is_sorted else board.labels):
             cells = [
                 Cell(
                     column,
@@ -146,7 +147,7 @@ def build_table(
                 for column in columns
             ]
             title = titles.get(label, board.titles.get(label, row_titles[label]))
-            rows.append(Row(label, title, label in controls, cells))
+            rows.append(Row(label, title, kinds[label], cells))
         blocks.append(Block(board, titles.get(board.name, board.title), rows))
     return Table(columns, blocks)
 

@@ -18,12 +18,13 @@ from bench.report.wording import escape_markdown
 from bench.statistics.leaderboard import Leaderboard
 from bench.statistics.pooled import PooledLeaderboard, leaderboard_of
 from bench.statistics.scores import EnvScores
-from bench.statistics.truth import TRUTH
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
+TRUTH = "truth"
+"""As the name of a column, this stands for both tests of truth."""
 Option = TypeVar("Option", bound=str)
 Names = str | Iterable[str] | None
 
@@ -94,7 +95,7 @@ def _chosen_columns(board: Leaderboard, given: Names) -> list[str]:
             names += board.headlines("truth")
         else:
             raise InputError(overview.missing_truth(board))
-    usual = list(board.headlines("truth", "study")) or list(board.columns)[:3]
+    usual = list(board.headlines("ranking", "truth", "study")) or list(board.columns)[:3]
     return list(dict.fromkeys(names)) or usual
 
 
@@ -141,10 +142,10 @@ def draw_figure(
 def _draw_answer(
     board: Leaderboard, rows: Names, titles: Mapping[str, str], width: str
 ) -> "Figure":
-    """Plot truth against cost, as a mean over the leaderboard's envs."""
+    """Plot the ranking score against cost, as a mean over the leaderboard's envs."""
     from bench.report.figures import answer
 
-    needs = "It shows explainers that were run with --metrics timing, and truth, real or auc."
+    needs = "It shows explainers that were run with --metrics timing, and prediction or auc."
     labels = _chosen("row", rows, board.titles)
     plotted = answer.plotted_labels(board)
     for label in labels:
@@ -235,7 +236,7 @@ def markdown_table(table: Table, caption: str, spread: Spread) -> str:
         for row in block.rows:
             title = escape_markdown(row.title)
             line = [escape_markdown(block.title)] if several else []
-            line.append(f"*{title}*" if row.control else title)
+            line.append(title if row.kind == "explainer" else f"*{title}*")
             line += [_markdown_cell(cell, spread) for cell in row.cells]
             lines.append(line)
     body = "".join(f"| {' | '.join(line)} |\n" for line in lines)

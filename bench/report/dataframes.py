@@ -9,15 +9,19 @@ import pandas as pd
 
 from bench.statistics.leaderboard import Comparison, EnvLeaderboard
 from bench.statistics.pooled import PooledLeaderboard
-from bench.statistics.rankings import kendall_tau, reference_rankings, signed_means
+from bench.statistics.rankings import (
+    agreement_of_tests,
+    kendall_tau,
+    reference_rankings,
+    signed_means,
+)
 from bench.statistics.scores import EnvScores, Summary
-from bench.statistics.truth import agreement_of_tests
 from bench.store.columns import TABLES
 from bench.store.roles import PLANTED, REAL, ROLES
 
 SCORE_COLUMNS = ["env", "explainer", "metric", *(field.name for field in fields(Summary))]
 COMPARISON_COLUMNS = ["env", "metric", *(field.name for field in fields(Comparison))]
-TESTED = ("fidelity", "auc", "audit", "truth", "custom")
+TESTED = ("prediction", "fidelity", "auc", "audit", "truth", "custom")
 
 
 def table_frame(envs: list[EnvScores], tables: tuple[str, ...] = TABLES) -> pd.DataFrame:
@@ -80,12 +84,13 @@ def validity_frame(envs: list[EnvScores]) -> pd.DataFrame:
     """
     lines = []
     for board in map(EnvLeaderboard, envs):
-        planted = signed_means(board, PLANTED, board.labels)
-        real = signed_means(board, REAL, board.labels)
+        labels = board.explainers + board.controls
+        planted = signed_means(board, PLANTED, labels)
+        real = signed_means(board, REAL, labels)
         for name in (name for name, role in ROLES.items() if role.judged):
             marked_name = f"marked/{name}"
-            marked = signed_means(board, marked_name, board.labels)
-            ordinary = signed_means(board, name, board.labels)
+            marked = signed_means(board, marked_name, labels)
+            ordinary = signed_means(board, name, labels)
             if not (marked or (ordinary and real)):
                 continue
             explainers = signed_means(board, marked_name)

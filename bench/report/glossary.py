@@ -6,6 +6,16 @@ from bench.report import wording
 from bench.store.columns import Column
 
 MEANINGS = {
+    "prediction": "the rank correlation between a map's sum over randomly hidden squares and the "
+    "fall in the action's log-odds",
+    **dict.fromkeys(
+        ["prediction@small", "prediction@medium", "prediction@large"],
+        "prediction with squares of 3, 6 or 12 pixels in a frame of 84",
+    ),
+    **dict.fromkeys(
+        ["prediction@one", "prediction@few", "prediction@half"],
+        "prediction with one square, 15% of them or half of them hidden",
+    ),
     "pointing": "how often a map prefers a cause that was planted in the frame to a decoy",
     "real": "how often a map prefers the more important of two parts of a real frame",
     "pointing@": "the planted test under one rule",

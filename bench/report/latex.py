@@ -6,7 +6,16 @@ from dataclasses import replace
 
 from bench.report import captions, wording
 from bench.report import typesetting as tex
-from bench.report.cells import Cell, Row, Spread, Table, build_table, heading, in_reading_order
+from bench.report.cells import (
+    GROUPS,
+    Cell,
+    Row,
+    Spread,
+    Table,
+    build_table,
+    heading,
+    in_reading_order,
+)
 from bench.report.paper import claims, study
 from bench.report.paper.tables import StudyTable
 from bench.report.typesetting import (
@@ -26,6 +35,8 @@ from bench.statistics.scores import EnvScores
 from bench.store.columns import Column
 from bench.store.roles import PLANTED, REAL
 
+SIZES = ("small", "medium", "large")
+"""These parts of `prediction` are sizes of cell. The others are amounts."""
 BOLD_WIDTH = 1.16
 """Bold text is this many times as wide as plain text."""
 SPREAD_WIDTH = 0.94
@@ -92,7 +103,7 @@ def _compact(table: Table, spread: Spread, size: int, raw: Mapping[str, str]) ->
         for row in block.rows:
             name = titled(row.label, row.title, 10)
             cells = [_score_box(cell, spread, size) for cell in row.cells]
-            body.append(Line([_italic(name) if row.control else name, *cells]))
+            body.append(Line([name if row.kind == "explainer" else _italic(name), *cells]))
     for index, column in enumerate(table.columns, 1):
         widest = max(line.boxes[index].width for line in body if not line.spans)
         longest_word = max(map(tex.width, column.title.split()), default=0)
@@ -109,10 +120,10 @@ def _explainers_in_rows(table: Table, name: str) -> Grid:
     (block,) = table.blocks
     body = []
     for index, row in enumerate(block.rows):
-        opens = index == 0 or row.control != block.rows[index - 1].control
+        opens = index == 0 or row.kind != block.rows[index - 1].kind
         heading_box = tex.box(block.title, 8) if index == 0 else Box()
-        if opens and row.control and index:
-            heading_box = _italic(tex.box("Controls"))
+        if opens and index:
+            heading_box = _italic(tex.box(GROUPS[row.kind]))
         body.append(
             Line([heading_box, tex.box(row.title), *map(_score_box, row.cells)], ruled=opens)
         )
@@ -131,6 +142,8 @@ def _grouped(column: Column, table: str) -> tuple[str, str]:
     arrow = wording.ARROWS[column.sign]
     if table == "auc":
         return part, f"{kind[:3]} {arrow}"
+    if table == "prediction" and part:
+        return f"By {'size' if part in SIZES else 'amount'} {arrow}", part
     if table == "truth":
         if column.name in (PLANTED, REAL):
             return f"Truth {arrow}", column.title
@@ -142,7 +155,7 @@ def _grouped(column: Column, table: str) -> tuple[str, str]:
 def _explainers_in_columns(table: Table) -> Grid:
     """Lay out a table with a line for each env and score, and a column for each explainer."""
     everyone = {row.label: row for row in table.rows}.values()
-    rows: list[Row] = sorted(everyone, key=lambda row: row.control)
+    rows: list[Row] = sorted(everyone, key=lambda row: list(GROUPS).index(row.kind))
     body = []
     for block in table.blocks:
         cells = {row.label: row.cells for row in block.rows}
@@ -161,9 +174,7 @@ def _explainers_in_columns(table: Table) -> Grid:
         tex.box("Metric"),
         *(tex.box(row.title, 8) for row in rows),
     ]
-    return Grid(
-        head, body, name_columns=2, groups=["Controls" if row.control else "" for row in rows]
-    )
+    return Grid(head, body, name_columns=2, groups=[GROUPS[row.kind] for row in rows])
 
 
 def _score_box(cell: Cell, spread: Spread = "ci", size: int = SMALLEST) -> Box:

@@ -7,7 +7,7 @@ from bench.report.typesetting import escape
 from bench.statistics.estimates import MIN_EPISODES, RESAMPLES
 from bench.statistics.scores import EnvScores, RowScores, row_titles
 from bench.store.records import Record
-from bench.store.roles import PLANTED, REAL
+from bench.store.roles import PLANTED, PREDICTION, REAL
 
 STUDY = """@misc{zuo2024why,
   title={Why the Agent Made that Decision: Explaining Deep Reinforcement Learning with
@@ -22,7 +22,7 @@ def methods_paragraph(envs: list[EnvScores]) -> str:
     version = envs[0].record.provenance.packages.get("rl-saliency-bench", "")
     rows = {row.label: row for env in envs for row in env.rows if row.record.status == "ok"}
     titles = row_titles(envs)
-    explainers = _cited([row for row in rows.values() if not row.record.control], titles)
+    explainers = _cited([row for row in rows.values() if row.kind == "explainer"], titles)
     controls = _cited([row for row in rows.values() if row.record.control], titles)
     seeds: set[int] = set()
     for row in rows.values():
@@ -45,6 +45,12 @@ def methods_paragraph(envs: list[EnvScores]) -> str:
             f"Insertion and deletion curves are exact for up to {conditions.max_points} pixels "
             "that differ from the reference, and are interpolated from that many points beyond."
         )
+    if any(PREDICTION in env.columns for env in envs):
+        sentences.append(
+            "Prediction is Spearman's correlation between a map's sum over randomly hidden square "
+            "cells and the fall in the action's log-odds, averaged over three sizes of cell and "
+            "three amounts."
+        )
     if any(PLANTED in env.columns for env in envs):
         sentences.append(
             "For ground truth, two copies of each agent were fine-tuned to heed different marks "
@@ -58,7 +64,8 @@ def methods_paragraph(envs: list[EnvScores]) -> str:
     sentences.append(
         rf"With at least {MIN_EPISODES} episodes, 95\% intervals and paired tests use Student's t "
         f"with a standard error from {RESAMPLES} bootstrap resamples of whole episodes, and "
-        "p-values are corrected by Holm's method for each game and metric."
+        "p-values are corrected by Holm's method over all pairs of the explainers, for each "
+        "game and metric."
     )
     return " ".join(sentences)
 

@@ -2,118 +2,142 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from itertools import combinations
 
 from bench.report import wording
+from bench.report.cells import FIT
+from bench.report.recommendation import recommend
 from bench.report.verdicts import summarise_verdicts
 from bench.statistics.leaderboard import EnvLeaderboard, Leaderboard
-from bench.statistics.rankings import kendall_tau, mean_of_defined, reference_rankings, signed_means
-from bench.statistics.truth import TRUTH, TruthLeaderboard, agreement_of_tests
-from bench.store.columns import Column, with_roles
-from bench.store.roles import PLANTED, REAL, RIGHT
+from bench.statistics.pooled import where_ranked
+from bench.statistics.rankings import (
+    agreement_of_tests,
+    kendall_tau,
+    mean_of_defined,
+    reference_rankings,
+    signed_means,
+)
+from bench.store.roles import PLANTED, PREDICTION, REAL, RIGHT
 
 NO_TRUTH = (
     "Ground truth was not measured. To see which explainer is right, add --metrics real, or "
     "--metrics truth for both tests."
 )
-MOST_NAMES = 4
 
 
-@dataclass(frozen=True)
-class Groups:
-    """The tested explainers fall into three groups, each with its best first."""
-
-    right: list[str]
-    """These fail no test, and their truth is clearly above the threshold `RIGHT`."""
-    unclear: list[str]
-    failing: list[str]
-
-
-def groups(board: Leaderboard) -> Groups:
-    """Sort the explainers into the right, the failing, and those whose tests say neither."""
-    truth = TruthLeaderboard(board)
-    found = Groups([], [], [])
-    for label in truth.best_first(board.explainers, TRUTH):
-        verdicts = summarise_verdicts(board, label)
-        score = truth.summary(label)
-        if verdicts.faults:
-            found.failing.append(label)
-        elif score.ci_low >= RIGHT and truth.competes(label, TRUTH):
-            found.right.append(label)
-        elif score.known:
-            found.unclear.append(label)
-    return found
-
-
-def answer(board: Leaderboard) -> list[str]:
-    """Say which explainers are right, which of those is the cheapest, and which fail.
-
-    Without truth, the sentences say who leads on the scores that were measured.
-    """
-    found = groups(board)
-    if board.headlines("truth"):
-        sentences = [_right(board, found), _best_and_cheapest(board, found.right)]
-    else:
-        sentences = [*leaders(board), _cheapest(board, board.explainers, "The cheapest")]
-    sentences.append(_failing(board, found))
-    return [sentence for sentence in sentences if sentence]
+def answer(whole: Leaderboard) -> list[str]:
+    """Word the recommendation: the best explainer that fails no test, its ties, and a cheap one."""
+    verdicts = {label: summarise_verdicts(whole, label) for label in whole.explainers}
+    if (found := recommend(whole)) is None:
+        has_faults = any(each.faults for each in verdicts.values())
+        return ["Every explainer that could be ranked fails a test."] if has_faults else []
+    board, best = found.board, found.best
+    is_judged = any(each.tested for each in verdicts.values())
+    text = "Of the explainers that fail no test, " if is_judged else ""
+    text += f"{board.titles[best]} leads on {_score_name(board)}, with {_score(board, best)}"
+    text += _cost(board, best)
+    if not board.summary(best, found.column_name).has_interval:
+        text += ". There are too few episodes to test its lead"
+    if found.ties:
+        text += f". It ties with {_names(board, found.ties)}"
+    if board.trails_controls(best, found.column_name):
+        text += ". It does not beat a map that ignores the agent"
+    sentences = [*_coverage(whole), f"{text}."]
+    if is_judged:
+        sentences.append(verdicts[best].sentence)
+    if cheap := found.cheap:
+        sentences.append(
+            f"At a tenth of its cost the best is {board.titles[cheap]}, with "
+            f"{_score(board, cheap)}{_cost(board, cheap)}."
+        )
+    return sentences
 
 
-def _right(board: Leaderboard, found: Groups) -> str:
-    if found.right:
-        verbs = "finds the true cause and fails"
-        if len(found.right) > 1:
-            verbs = "find the true cause and fail"
-        return f"{_names(board, found.right, 2 * MOST_NAMES)} {verbs} no test."
-    truth = TruthLeaderboard(board)
-    if not any(truth.summary(label).has_interval for label in board.labels):
-        return "There are too few episodes to say which explainer is right."
-    return "No explainer clearly finds the true cause and fails no test."
-
-
-def _best_and_cheapest(board: Leaderboard, right: list[str]) -> str:
-    """Name the best of the right explainers, those that tie with it, and the cheapest."""
-    if len(right) < 2:
+def to_beat(whole: Leaderboard) -> str:
+    """Tell a new method's author what prediction to beat, by how much, and what room there is."""
+    board = where_ranked(whole)
+    if PREDICTION not in board.ranked_by or not (top := board.best(board.explainers, PREDICTION)):
         return ""
-    tied = [label for label in TruthLeaderboard(board).ties(right[0]) if label in right]
-    if len(tied) == len(right) - 1:
-        best = "They tie"
-    elif tied:
-        best = f"Of these, {_names(board, [right[0], *tied])} tie for the best score"
-    else:
-        best = f"Of these, {board.titles[right[0]]} scores best"
-    return _cheapest(board, right, f"{best}, and the cheapest") or f"{best}."
+    text = f"A new method must beat {_score(board, top)} ({board.titles[top]})"
+    if not math.isnan(lead := board.lead_needed(top, PREDICTION)):
+        text += f" by about {wording.small(lead, 2)}"
+    if fitted := board.best(board.of_kind("reference"), PREDICTION):
+        text += f". There is room up to about {_score(board, fitted)} ({board.titles[fitted]})"
+    if control := board.best(board.controls, PREDICTION):
+        text += f". A map that ignores the agent gets {_score(board, control)}"
+    return f"{text}."
 
 
-def _cheapest(board: Leaderboard, labels: list[str], opening: str) -> str:
-    """Finish a sentence with the cheapest of some explainers, if several have a cost."""
-    column = cost_column(board)
-    if column is None or sum(board.competes(label, column.name) for label in labels) < 2:
+def standings(whole: Leaderboard) -> Iterator[str]:
+    """Say of each of the user's rows whom it beats, ties with and loses to, and its room."""
+    if not whole.ranked_by:
+        return
+    board, column_name = where_ranked(whole), whole.ranked_by[0]
+    users = {row.label for env in board.envs for row in env.explainers if row.is_the_users}
+    ranked = [label for label in board.in_order() if board.competes(label, column_name)]
+    for label in (label for label in ranked if label in users):
+        rivals: dict[str, list[str]] = {"beats": [], "ties with": [], "loses to": []}
+        for other in (other for other in ranked if other in board.explainers and other != label):
+            loses = "loses to" if board.beats(other, label, column_name) else "ties with"
+            rivals["beats" if board.beats(label, other, column_name) else loses].append(other)
+        text = f"{board.titles[label]} has {_score(board, label)} on {_score_name(board)}."
+        if clauses := [f"{verb} {_names(board, own)}" for verb, own in rivals.items() if own]:
+            has_test = board.summary(label, column_name).has_interval
+            text += f" {'It' if has_test else 'By the means alone, it'} {'; it '.join(clauses)}."
+        if board.trails_controls(label, column_name):
+            text += " It does not beat a map that ignores the agent."
+        yield text + _distance_from_fitted(board, label)
+
+
+def _distance_from_fitted(board: Leaderboard, label: str) -> str:
+    fitted = board.best(board.of_kind("reference"), PREDICTION)
+    if not (fitted and (paired := board.difference(label, fitted, PREDICTION))):
         return ""
-    cheapest = board.best_first(labels, column.name)[0]
-    cost = wording.significant(board.summary(cheapest, column.name).mean, 2)
-    return f"{opening} is {board.titles[cheapest]}, at {cost} {column.role.cost_unit} per state."
+    gap, _ = paired
+    size = wording.small(abs(gap.mean))
+    if not math.isnan(gap.error):
+        size += f" ± {wording.small(gap.interval()[1] - gap.mean)}"
+    return f" It is {size} {'above' if gap.mean > 0 else 'below'} {board.titles[fitted]}."
 
 
-def _failing(board: Leaderboard, found: Groups) -> str:
-    clauses = []
-    if found.failing:
-        verb = "fails" if len(found.failing) == 1 else "fail"
-        names = _names(board, found.failing, 2 * MOST_NAMES)
-        clauses.append(f"{names} {verb} at least one test")
-    if found.unclear and (found.right or found.failing):
-        verb = "is" if len(found.unclear) == 1 else "are"
-        clauses.append(f"{_names(board, found.unclear)} {verb} undecided")
-    return f"{'; '.join(clauses)}." if clauses else ""
+def _coverage(whole: Leaderboard) -> list[str]:
+    """Name the envs that have the ranking score, if some lack it."""
+    board = where_ranked(whole)
+    if board is whole:
+        return []
+    envs = wording.listed(env.title for env in board.envs)
+    count = f"{len(board.envs)} of the {len(whole.envs)} {wording.env_noun(whole.envs)}"
+    return [f"The ranking rests on {count}: {envs}."]
 
 
-def cost_column(board: Leaderboard) -> Column | None:
-    """Return the first cost in which the rows compare: seconds, or queries if machines differ."""
-    for column in with_roles(board.columns):
-        if column.role.cost_unit and board.is_ranked(column.name) and board.has(column.name):
-            return column
-    return None
+def _score_name(board: Leaderboard) -> str:
+    column = board.columns[board.ranked_by[0]]
+    name = column.role.headline.title.lower() if column.role.headline else column.title
+    return f"{name} causes" if column.table == "truth" else name
+
+
+def _score(board: Leaderboard, label: str) -> str:
+    column = board.columns[board.ranked_by[0]]
+    return wording.number(board.summary(label, column.name).mean, column, 2)
+
+
+def _cost(board: Leaderboard, label: str) -> str:
+    """Write what a row costs for a state, and for its fit, as the end of a sentence."""
+    column = board.cost_column
+    if column is None or not board.summary(label, column.name).known:
+        return ""
+    cost = wording.significant(board.summary(label, column.name).mean, 2)
+    text = f" at {cost} {column.role.cost_unit} a state"
+    if (fit := board.summary(label, FIT).mean) > 0:
+        text += f", after a fit of {wording.significant(fit, 2)} seconds"
+    return text
+
+
+def missing_prediction(board: Leaderboard) -> str:
+    """Say what orders the rows if prediction does not."""
+    if not board.ranked_by or PREDICTION in board.ranked_by:
+        return ""
+    return f"Rows are sorted by {_score_name(board)}. To rank them, add --metrics prediction."
 
 
 def missing_truth(board: Leaderboard) -> str:
@@ -128,34 +152,6 @@ def missing_truth(board: Leaderboard) -> str:
     if any(env.rules for env in board.envs):
         return "Ground truth could not be measured, as every rule was skipped."
     return NO_TRUTH
-
-
-def leaders(board: Leaderboard) -> Iterator[str]:
-    """Say who leads on each of the study's headline scores, or on those that stand in for them."""
-    headlines = board.headlines("study") or board.headlines("budget")
-    wins: dict[tuple[str, ...], list[str]] = {}
-    for column_name, headline in headlines.items():
-        if not (best := board.leaders(column_name)):
-            continue
-        mean = board.summary(best[0], column_name).mean
-        score = wording.number(mean, board.columns[column_name], 2)
-        if "controls" in board.cautions(best[0], column_name):
-            score += ", which does not beat a map that ignores the agent"
-        wins.setdefault(tuple(best), []).append(f"the best {headline.title.lower()} ({score})")
-    for labels, scores in wins.items():
-        verb = "tie for" if len(labels) > 1 else "has"
-        yield f"{_names(board, labels)} {verb} {wording.listed(scores)}."
-
-
-def ties(truth: TruthLeaderboard, label: str) -> str:
-    """State a row's truth, and name the explainers that it ties with."""
-    score = truth.summary(label)
-    if not score.known:
-        return ""
-    text = f"Its truth is {score.mean:.2f}"
-    if score.has_interval and (tied := truth.ties(label)):
-        text += f", which ties with {_names(truth, tied, 2 * MOST_NAMES)}"
-    return f"{text}."
 
 
 def agreement(board: Leaderboard) -> str:
@@ -177,7 +173,7 @@ def stability(board: Leaderboard) -> Iterator[str]:
     if len(board.explainers) < 3:
         return
     boards = [EnvLeaderboard(env) for env in board.envs]
-    for column_name, headline in board.headlines("truth", "study").items():
+    for column_name, headline in board.headlines("ranking", "truth", "study").items():
         taus = _taus_by_change(boards, column_name)
         if figures := [f"{wording.tau(tau)} across {change}" for change, tau in taus.items()]:
             yield f"{headline.title}: τ is {wording.listed(figures)}."
@@ -198,5 +194,5 @@ def _taus_by_change(boards: list[EnvLeaderboard], column_name: str) -> dict[str,
     return {change: mean for change, mean in means.items() if not math.isnan(mean)}
 
 
-def _names(board: Leaderboard, labels: Iterable[str], most: int = MOST_NAMES) -> str:
-    return wording.listed((board.titles[label] for label in labels), most)
+def _names(board: Leaderboard, labels: Iterable[str]) -> str:
+    return wording.listed(board.titles[label] for label in labels)

@@ -1,6 +1,5 @@
 """The page, `index.html`, is one file that opens offline."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from urllib.parse import urlencode
 
@@ -15,10 +14,10 @@ from bench.report.paper import claims, study
 from bench.statistics.leaderboard import EnvLeaderboard, Leaderboard
 from bench.statistics.pooled import PooledLeaderboard
 from bench.statistics.rankings import ranks, reference_rankings, signed_means
-from bench.statistics.truth import TRUTH, TruthLeaderboard
 from bench.store.records import distinct
 
 TABLES = {
+    "prediction": "Prediction, by size and amount",
     "truth": "Truth, rule by rule",
     "auc": "Insertion and deletion",
     "fidelity": "Fidelity",
@@ -50,14 +49,12 @@ def render_page(name: str, boards: list[EnvLeaderboard]) -> str:
         glossary=glossary,
         heading=cells.heading,
         in_reading_order=cells.in_reading_order,
-        order=order,
         outlines=evidence.outlines,
         overview=overview,
         rank_tables=rank_tables,
         reference_rankings=reference_rankings,
         score_tables=score_tables,
         study=study,
-        truth_of=TruthLeaderboard,
         validity=lambda env: validity_frame([env]).to_dict("records"),
         verdicts=verdicts,
         wording=wording,
@@ -72,7 +69,7 @@ def render_page(name: str, boards: list[EnvLeaderboard]) -> str:
         boards=boards,
         pooled=pooled if len(envs) > 1 else None,
         tables=TABLES,
-        first_maps=order(pooled)[:MAPS_AT_FIRST],
+        first_maps=pooled.in_order()[:MAPS_AT_FIRST],
         beside=beside,
         findings=findings,
         style=style,
@@ -87,24 +84,12 @@ def address(game: str, *sections: str) -> str:
     return f"#{urlencode({'game': game, 'open': sections}, doseq=True)}"
 
 
-def order(board: Leaderboard) -> list[str]:
-    """Sort the rows by truth, or else by the first score that the page leads with."""
-    if board.headlines("truth"):
-        return TruthLeaderboard(board).best_first(board.labels, TRUTH)
-    leading = _leading_columns(board)
-    return board.best_first(board.labels, leading[0]) if leading else board.labels
-
-
 def first_table(board: Leaderboard) -> Table:
-    """Build the first screen's table: two scores at most, and the cost.
-
-    Truth needs no controls beside it, since they are all at chance.
-    """
-    names = _leading_columns(board) + _costs(board)
-    if not board.headlines("truth"):
-        return build_table([board], names, order(board), _titles(board), PLAIN_CAUTIONS)
-    labels = [label for label in order(board) if label in board.explainers]
-    return build_table([board], names, labels or None, _titles(board), cautions=["partial"])
+    """Build the first screen's table: the leading scores and the cost, with only one control."""
+    names = board.leading_columns + _costs(board)
+    weaker_controls = board.in_order(board.controls)[1:]
+    labels = [label for label in board.in_order() if label not in weaker_controls]
+    return build_table([board], names, labels, _titles(board), PLAIN_CAUTIONS)
 
 
 def score_tables(board: Leaderboard) -> list[Table]:
@@ -114,7 +99,7 @@ def score_tables(board: Leaderboard) -> list[Table]:
     boards = board.boards if isinstance(board, PooledLeaderboard) else [board]
     groups = [[name] for name in names] if len(boards) > 1 else [names]
     titles = _titles(board)
-    return [build_table(boards, g, order(board), titles, PLAIN_CAUTIONS) for g in groups if g]
+    return [build_table(boards, g, board.in_order(), titles, PLAIN_CAUTIONS) for g in groups if g]
 
 
 @dataclass(frozen=True)
@@ -127,30 +112,14 @@ class RankTable:
 
 
 def rank_tables(pooled: PooledLeaderboard) -> list[RankTable]:
-    """Rank the explainers on each env by truth, and by each of the study's headline scores."""
+    """Rank the explainers on each env, by each headline score."""
     found = []
-    if pooled.headlines("truth"):
-        truths = [TruthLeaderboard(board) for board in pooled.boards]
-        found.append(_rank_table("Truth", TRUTH, TruthLeaderboard(pooled), truths))
-    for name, headline in pooled.headlines("study").items():
-        found.append(_rank_table(headline.title, name, pooled, pooled.boards))
+    for name, headline in pooled.headlines("ranking", "truth", "study").items():
+        by_env = [ranks(signed_means(board, name)) for board in pooled.boards]
+        labels = pooled.best_first(pooled.explainers, name)
+        by_label = {label: [each.get(label) for each in by_env] for label in labels}
+        found.append(RankTable(headline.title, by_label))
     return found if len(pooled.explainers) > 1 else []
-
-
-def _rank_table(
-    title: str, column_name: str, pooled: Leaderboard, boards: Sequence[Leaderboard]
-) -> RankTable:
-    by_env = [ranks(signed_means(board, column_name)) for board in boards]
-    labels = pooled.best_first(pooled.explainers, column_name)
-    return RankTable(title, {label: [each.get(label) for each in by_env] for label in labels})
-
-
-def _leading_columns(board: Leaderboard) -> list[str]:
-    """Name the one or two columns that best say which explainer to use."""
-    others = [*board.column_names("custom"), *board.headlines("context")]
-    others = [name for name in others if name not in _costs(board)]
-    headlines = board.headlines("truth") or board.headlines("study") or board.headlines("budget")
-    return list(headlines) or others[:2]
 
 
 def _costs(board: Leaderboard) -> list[str]:
@@ -158,5 +127,5 @@ def _costs(board: Leaderboard) -> list[str]:
 
 
 def _titles(board: Leaderboard) -> dict[str, str]:
-    headlines = board.headlines("truth", "study", "budget", "context")
+    headlines = board.headlines("ranking", "truth", "study", "budget", "context")
     return {name: headline.title for name, headline in headlines.items()}

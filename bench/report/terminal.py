@@ -11,7 +11,7 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from bench.report import captions, overview, wording
-from bench.report.cells import PLAIN_CAUTIONS, Cell, Row, Spread, Table, build_table
+from bench.report.cells import GROUPS, PLAIN_CAUTIONS, Cell, Row, Spread, Table, build_table
 from bench.report.verdicts import summarise_verdicts
 from bench.statistics.leaderboard import Leaderboard
 from bench.statistics.pooled import PooledLeaderboard, leaderboard_of
@@ -35,10 +35,12 @@ def print_summary(
         return
     board = leaderboard_of(envs)
     width = min(WIDTH, max(console.width, 60)) if console.is_terminal else WIDTH
-    headlines = board.headlines("truth", "study", "context") or board.headlines("budget")
+    headlines = board.headlines("ranking", "truth", "study", "context") or board.headlines("budget")
     titles = {name: headline.terminal_title for name, headline in headlines.items()}
-    column_names = [*board.column_names("custom"), *headlines]
-    table = build_table([board], column_names, titles=titles, cautions=PLAIN_CAUTIONS)
+    costs = [name for name in headlines if board.columns[name].role.cost_unit]
+    first = [*board.leading_columns, *board.column_names("custom"), *costs]
+    column_names = list(dict.fromkeys([*first, *headlines]))
+    table = build_table([board], column_names, board.in_order(), titles, PLAIN_CAUTIONS)
     columns, left_out = _fitted(table, width)
 
     console.print()
@@ -49,9 +51,8 @@ def print_summary(
     for row in table.rows:
         if line := _line(board, row):
             console.print(Text(line), soft_wrap=True)
-    if board.headlines("truth") and board.explainers:
-        console.print()
-        console.print(Text(fill(" ".join(overview.answer(board)), width)), soft_wrap=True)
+    for paragraph in filter(None, [" ".join(overview.answer(board)), *overview.standings(board)]):
+        console.print(Text(f"\n{fill(paragraph, width)}"), soft_wrap=True)
 
 
 def _notes(table: Table, board: Leaderboard, left_out: list[str]) -> Iterator[str]:
@@ -59,18 +60,21 @@ def _notes(table: Table, board: Leaderboard, left_out: list[str]) -> Iterator[st
     envs = board.envs
     for env in envs:
         yield f"{env.title}: {wording.agent_score(env)}"
-    yield from filter(None, [wording.outside_the_mask(envs), overview.missing_truth(board)])
+    missing = overview.missing_prediction(board), overview.missing_truth(board)
+    yield from filter(None, [wording.outside_the_mask(envs), *missing])
+    if board.headlines("ranking"):
+        yield "Prediction is how well a map foretells the effect of hiding squares; 1 is best."
     if board.headlines("truth"):
         yield f"{_truth_key(board)} {overview.agreement(board)}".strip()
     for env in envs:
         yield from captions.skipped_rules(env)
     if key := captions.machine_key(table):
         yield " ".join(key)
-    yield from captions.marks(table)
+    yield from [*captions.about_rows(table), *captions.fits(table), *captions.marks(table)]
     if left_out:
         yield f"There is no room here for {wording.listed(left_out, 4)}: see the report."
-    pooled = f"Mean over {len(envs)} {wording.env_noun(envs)}" if len(envs) > 1 else "Means"
-    sentence = f"{pooled} on {wording.split(envs)} states"
+    means = captions.means_over(board, table) if isinstance(board, PooledLeaderboard) else "Means"
+    sentence = f"{means} on {wording.split(envs)} states"
     if any(cell.interval for cell in table.cells):
         sentence += ", with their 95% intervals"
     if captions.lacks_intervals(table):
@@ -111,7 +115,7 @@ def _columns(table: Table, spreads: list[Spread]) -> Columns:
         found[heading] = [_text(row.cells[index], spreads[index]) for row in table.rows]
         if (
             index == 0
-            and column.table != "truth"
+            and column.table not in ("prediction", "truth")
             and isinstance(board, PooledLeaderboard)
             and (ranks := board.ranks(column.name))
         ):
@@ -141,8 +145,8 @@ def _print_table(rows: list[Row], columns: Columns, console: Console, width: int
     for heading in columns:
         table.add_column(Text(heading), no_wrap=True)
     for index, row in enumerate(rows):
-        if row.control and not (index and rows[index - 1].control):
-            table.add_row(Text("controls:", "italic"))
+        if GROUPS[row.kind] and not (index and rows[index - 1].kind == row.kind):
+            table.add_row(Text(f"{GROUPS[row.kind].lower()}:", "italic"))
         table.add_row(Text(row.title), *(texts[index] for texts in columns.values()))
     # A console that writes to a file claims 80 columns, and would squeeze the table into them.
     segments = console.render(table, console.options.update_width(width))
@@ -158,7 +162,7 @@ def _line(board: Leaderboard, row: Row) -> str:
     if problems:
         return problems[0]
     verdicts = summarise_verdicts(board, row.label)
-    if row.control or not verdicts.faults:
+    if row.kind != "explainer" or not verdicts.faults:
         return ""
     words = [fault.text for fault in verdicts.faults]
     for shown in range(len(words), 0, -1):

@@ -14,7 +14,7 @@ from bench.report import wording
 from bench.statistics.leaderboard import EnvLeaderboard, Leaderboard
 from bench.statistics.scores import Summary
 from bench.store.columns import headlines, with_roles
-from bench.store.roles import Check, is_beyond
+from bench.store.roles import PLANTED_TEST, REAL_TEST, Check, is_beyond
 
 CheckOutcome = Literal["passed", "unclear", "failed"]
 
@@ -52,7 +52,9 @@ class Verdict:
 
 
 def verdicts(board: EnvLeaderboard, label: str) -> list[Verdict]:
-    """Return a verdict for each check that was run on a row."""
+    """Return a verdict for each check that was run on a row. A reference row gets none."""
+    if board.kinds.get(label) == "reference":
+        return []
     found = []
     for column in with_roles(board.columns):
         check = column.role.check
@@ -87,8 +89,11 @@ class VerdictSummary:
     """This class says how a method fared in the tests of all the envs."""
 
     faults: list[Fault]
-    passed: int
-    unclear: int
+    passed: list[str]
+    """These tests are passed in every part. One taken on only some of the envs says so."""
+    unclear: list[str]
+    untaken: list[str]
+    """The method took these tests of truth on no env."""
 
     @property
     def tested(self) -> bool:
@@ -96,11 +101,23 @@ class VerdictSummary:
 
     @property
     def text(self) -> str:
+        """Say in a few words what the method fails."""
         if self.faults:
             return ", ".join(fault.text for fault in self.faults)
-        if not self.passed:
-            return "unclear" if self.unclear else "not tested"
-        return f"none ({self.unclear} unclear)" if self.unclear else "none"
+        if self.unclear:
+            return f"unclear on {wording.listed(self.unclear)}"
+        return "nothing" if self.passed else "not tested"
+
+    @property
+    def sentence(self) -> str:
+        """Say how a method without a fault stands in each test."""
+        parts = {
+            "passes": self.passed,
+            "is unclear": self.unclear,
+            "was not tested": self.untaken,
+        }
+        clauses = [f"{verb} on {wording.listed(tests)}" for verb, tests in parts.items() if tests]
+        return f"It {', and '.join(clauses)}."
 
 
 def summarise_verdicts(board: Leaderboard, label: str) -> VerdictSummary:
@@ -108,12 +125,14 @@ def summarise_verdicts(board: Leaderboard, label: str) -> VerdictSummary:
 
     A fault is left out only if a plainer one explains it on every env where it was found.
     """
-    outcomes = []
+    outcomes: dict[str, set[CheckOutcome]] = {}
+    taken_on: dict[str, set[str]] = {}
     tested: Counter[str] = Counter()
     failed_on: dict[str, list[EnvLeaderboard]] = {}
     for env_board in map(EnvLeaderboard, board.envs):
         for verdict in verdicts(env_board, label):
-            outcomes.append(verdict.outcome)
+            outcomes.setdefault(verdict.check.test, set()).add(verdict.outcome)
+            taken_on.setdefault(verdict.check.test, set()).add(env_board.name)
             if verdict.outcome == "failed":
                 failed_on.setdefault(verdict.column_name, []).append(env_board)
         tested.update(name for name in _checks(board) if env_board.summary(label, name).known)
@@ -126,7 +145,14 @@ def summarise_verdicts(board: Leaderboard, label: str) -> VerdictSummary:
         boards.sort(key=lambda each: each.summary(label, name).mean, reverse=check.fails == "above")
         place = boards[0].title if len(boards) == 1 else f"{len(boards)} of {tested[name]}"
         found.append(Fault(name, check, boards, place if len(board.envs) > 1 else ""))
-    return VerdictSummary(found, outcomes.count("passed"), outcomes.count("unclear"))
+
+    passed = []
+    for test in (test for test, own in outcomes.items() if own == {"passed"}):
+        count, total = len(taken_on[test]), len(board.envs)
+        passed.append(test if count == total else f"{test} (taken on {count} of {total})")
+    unclear = [test for test, own in outcomes.items() if "unclear" in own and "failed" not in own]
+    untaken = [test for test in (PLANTED_TEST, REAL_TEST) if test not in outcomes]
+    return VerdictSummary(found, passed, unclear, untaken)
 
 
 def _checks(board: Leaderboard) -> dict[str, Check]:

@@ -39,7 +39,7 @@ class Estimate:
 
     def interval(self) -> tuple[float, float]:
         """Return the 95% interval, or NaNs if there are too few episodes."""
-        half_width = _t_quantile(self.episodes) * self.error
+        half_width = t_quantile(self.episodes) * self.error
         return self.mean - half_width, self.mean + half_width
 
     def p_value(self) -> float:
@@ -58,8 +58,9 @@ class Estimate:
 
 
 @cache
-def _t_quantile(episodes: int) -> float:
-    return float(stdtrit(episodes - 1, 1 - ALPHA / 2))
+def t_quantile(episodes: int, level: float = ALPHA) -> float:
+    """Return how many standard errors a difference needs to be significant at a level."""
+    return float(stdtrit(episodes - 1, 1 - level / 2))
 
 
 @cache

@@ -7,16 +7,17 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import combinations
-from typing import Literal
+from typing import Literal, get_args
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from bench.statistics.estimates import ALPHA, Estimate, holm
-from bench.statistics.scores import EnvScores, Summary, all_columns, row_titles
-from bench.store.columns import headlines, with_roles
-from bench.store.roles import Headline, HeadlineKind, Inflation, Remark, is_beyond
+from bench.statistics.estimates import ALPHA, Estimate, holm, t_quantile
+from bench.statistics.scores import EnvScores, RowKind, Summary, all_columns, row_titles
+from bench.store.columns import Column, headlines, with_roles
+from bench.store.roles import CLEAR_TIME_RATIO, Headline, HeadlineKind, Inflation, Remark, is_beyond
 
 Caution = Literal["controls", "partial"] | Inflation
 
@@ -46,17 +47,14 @@ class Comparison:
 
 
 Comparisons = dict[tuple[str, str], Comparison]
-Families = dict[tuple[str, tuple[str, ...]], Comparisons]
-"""These are the paired tests in each column, among each choice of rows."""
+Families = dict[str, Comparisons]
+"""These are the paired tests in each column."""
 _FAMILIES: WeakKeyDictionary[EnvScores, Families] = WeakKeyDictionary()
 """Every leaderboard of one env shares its paired tests, which are most of a table's work."""
 
 
 class Leaderboard(ABC):
-    """A leaderboard compares rows, known by their labels, on one env or on several pooled.
-
-    Where a method takes `among`, only those rows take part, and Holm's correction is over them.
-    """
+    """A leaderboard compares rows, known by their labels, on one env or on several pooled."""
 
     def __init__(self, name: str, title: str, envs: list[EnvScores]) -> None:
         self.name = name
@@ -64,10 +62,10 @@ class Leaderboard(ABC):
         self.envs = envs
         self.titles = row_titles(envs)
         self.columns = all_columns(envs)
-        controls = {row.label for env in envs for row in env.controls}
-        self.explainers = [label for label in self.titles if label not in controls]
-        self.controls = [label for label in self.titles if label in controls]
-        self.labels = self.explainers + self.controls
+        self.kinds = {row.label: row.kind for env in envs for row in env.rows}
+        self.labels = sorted(self.titles, key=self._place_of_kind)
+        self.explainers = self.of_kind("explainer")
+        self.controls = self.of_kind("control")
         self._families: Families = {}
 
     @abstractmethod
@@ -85,6 +83,9 @@ class Leaderboard(ABC):
     @abstractmethod
     def cautions(self, label: str, column_name: str) -> list[Caution]:
         """Return the reasons why a score may flatter its row."""
+
+    def of_kind(self, kind: RowKind) -> list[str]:
+        return [label for label in self.labels if self.kinds[label] == kind]
 
     def column_names(self, *tables: str) -> list[str]:
         """Name the columns that any env has in the given tables."""
@@ -110,16 +111,47 @@ class Leaderboard(ABC):
             return False
         return not (column.in_seconds and any(len(env.machines) > 1 for env in self.envs))
 
+    @cached_property
+    def ranked_by(self) -> list[str]:
+        """Name the scores that order the rows. The first ranks them, and the rest break ties.
+
+        Real causes come before planted ones, on which most sound methods are equal.
+        """
+        names = [*self.headlines("ranking"), *reversed(self.headlines("truth"))]
+        names += [*self.headlines("study", "budget"), *self.column_names("custom")]
+        names += [name for name in self.headlines("context") if self.columns[name].sign > 0]
+        return [name for name in names if self.is_ranked(name) and self.has(name)]
+
+    @property
+    def leading_columns(self) -> list[str]:
+        """Name the scores that a summary shows first: prediction and truth, or else two others."""
+        return list(self.headlines("ranking", "truth")) or self.ranked_by[:2]
+
+    @cached_property
+    def cost_column(self) -> Column | None:
+        """Return the first cost in which rows compare: seconds, or queries if machines differ."""
+        for column in with_roles(self.columns):
+            if column.role.cost_unit and self.is_ranked(column.name) and self.has(column.name):
+                return column
+        return None
+
     def competes(self, label: str, column_name: str) -> bool:
         """Say whether a row's score in a column can be compared with the other rows'."""
         return self.summary(label, column_name).known
 
-    def comparisons(self, column_name: str, among: Sequence[str] | None = None) -> Comparisons:
-        """Compare every pair of rows, both ways round. A column's tests are one Holm family."""
-        labels = tuple(label for label in self.labels if not among or label in among)
-        if (column_name, labels) not in self._families:
-            self._families[column_name, labels] = self._compare(column_name, labels)
-        return self._families[column_name, labels]
+    def comparisons(self, column_name: str) -> Comparisons:
+        """Compare the explainers and the controls in pairs, both ways round.
+
+        The pairs of explainers are one family for Holm's correction, whichever rows are shown.
+        The pairs that have a control are another, and a reference row is in neither.
+        """
+        if column_name not in self._families:
+            rows = [*self.explainers, *self.controls]
+            pairs = list(combinations([row for row in rows if self.competes(row, column_name)], 2))
+            main = self._family(column_name, [p for p in pairs if p[1] not in self.controls])
+            rest = self._family(column_name, [p for p in pairs if p[1] in self.controls])
+            self._families[column_name] = main | rest
+        return self._families[column_name]
 
     def best(self, labels: Sequence[str], column_name: str) -> str | None:
         """Return the label with the best mean, or None if none of the rows competes."""
@@ -129,30 +161,52 @@ class Leaderboard(ABC):
     def best_first(self, labels: Sequence[str], column_name: str) -> list[str]:
         """Sort rows by a column. Those that do not compete follow, and the controls come last."""
 
-        def place(label: str) -> tuple[bool, bool, float]:
+        def place(label: str) -> tuple[int, bool, float]:
             known = self.summary(label, column_name).known
             mean = round(self.signed_mean(label, column_name), 9) if known else -math.inf
-            return label in self.controls, not self.competes(label, column_name), -mean
+            return self._place_of_kind(label), not self.competes(label, column_name), -mean
 
         return sorted(labels, key=place)
+
+    def in_order(self, labels: Sequence[str] | None = None) -> list[str]:
+        """Sort some rows, or all, by the scores of `ranked_by`."""
+        ordered = list(self.labels if labels is None else labels)
+        for column_name in reversed(self.ranked_by):
+            ordered = self.best_first(ordered, column_name)
+        return ordered
 
     def signed_mean(self, label: str, column_name: str) -> float:
         """Return a row's mean, with the sign that makes higher better."""
         return self.columns[column_name].sign * self.summary(label, column_name).mean
 
-    def beats(
-        self, label: str, other: str, column_name: str, among: Sequence[str] | None = None
-    ) -> bool:
+    def beats(self, label: str, other: str, column_name: str) -> bool:
         """Say whether a row is significantly better than another.
 
-        Where no test is possible, the means decide.
+        Where no test is possible the means decide, but close times tie.
         """
-        test = self.comparisons(column_name, among).get((label, other))
+        own, theirs = (self.signed_mean(row, column_name) for row in (label, other))
+        if self.columns[column_name].in_seconds:
+            return own > theirs and abs(theirs) >= CLEAR_TIME_RATIO * abs(own)
+        test = self.comparisons(column_name).get((label, other))
         if test is None or math.isnan(test.p_holm):
-            return (
-                self.signed_mean(label, column_name) - self.signed_mean(other, column_name) > 1e-9
-            )
+            return own - theirs > 1e-9
         return self.columns[column_name].sign * test.difference > 0 and test.p_holm < ALPHA
+
+    def lead_needed(self, label: str, column_name: str) -> float:
+        """Estimate the lead by which a new explainer would beat a row, or return NaN if none can.
+
+        Its paired error is taken to be the median of the other explainers'. Holm's correction
+        sets aside the pairs that clearly differ, so it counts the ties and the new pair.
+        """
+        others = [other for other in self.explainers if other != label]
+        tests = self.comparisons(column_name)
+        paired = [self.difference(label, o, column_name) for o in others if (label, o) in tests]
+        gaps = [each[0] for each in paired if each]
+        if not gaps:
+            return math.nan
+        pairs = [pair for pair in combinations(self.explainers, 2) if pair in tests]
+        level = ALPHA / (1 + sum(tests[pair].p_holm >= ALPHA for pair in pairs))
+        return float(np.median([gap.error * t_quantile(gap.episodes, level) for gap in gaps]))
 
     def lead(self, label: str, other: str, column_name: str) -> Comparison | None:
         """Compare two rows, with the sign that makes a positive difference a lead of `label`."""
@@ -161,7 +215,7 @@ class Leaderboard(ABC):
 
     def trails_controls(self, label: str, column_name: str) -> bool:
         """Say whether a score that should beat the best control's fails to do so."""
-        if label in self.controls or not self.columns[column_name].against_controls:
+        if label not in self.explainers or not self.columns[column_name].against_controls:
             return False
         if not self.is_ranked(column_name):
             return False
@@ -169,18 +223,20 @@ class Leaderboard(ABC):
         return control is not None and not self.beats(label, control, column_name)
 
     def leaders(self, column_name: str, among: Sequence[str] | None = None) -> list[str]:
-        """Return the best explainer, followed by those that it does not beat. These are bold."""
+        """Return the best explainer, of all or `among` some, and those that it does not beat."""
         if not self.is_ranked(column_name):
             return []
         chosen = [label for label in self.explainers if among is None or label in among]
         competing = [label for label in chosen if self.competes(label, column_name)]
         ranked = self.best_first(competing, column_name)
-        return [label for label in ranked if not self.beats(ranked[0], label, column_name, among)]
+        return [label for label in ranked if not self.beats(ranked[0], label, column_name)]
 
-    def _compare(self, column_name: str, labels: tuple[str, ...]) -> Comparisons:
-        competing = [label for label in labels if self.competes(label, column_name)]
+    def _place_of_kind(self, label: str) -> int:
+        return get_args(RowKind).index(self.kinds[label])
+
+    def _family(self, column_name: str, pairs: list[tuple[str, str]]) -> Comparisons:
         gaps = {}
-        for label, other in combinations(competing, 2):
+        for label, other in pairs:
             if paired := self.difference(label, other, column_name):
                 gaps[label, other] = paired
         adjusted = holm(np.array([gap.p_value() for gap, _ in gaps.values()]))
@@ -212,7 +268,7 @@ class EnvLeaderboard(Leaderboard):
         return self.env.row(label).paired_difference(self.env.row(other), column_name)
 
     def cautions(self, label: str, column_name: str) -> list[Caution]:
-        if label in self.controls or not self.summary(label, column_name).known:
+        if label not in self.explainers or not self.summary(label, column_name).known:
             return []
         found: list[Caution] = []
         if self.trails_controls(label, column_name):

@@ -126,3 +126,11 @@ class PooledLeaderboard(Leaderboard):
 def leaderboard_of(envs: list[EnvScores]) -> Leaderboard:
     """Return the leaderboard of a single env, or the pooled one of several."""
     return EnvLeaderboard(envs[0]) if len(envs) == 1 else PooledLeaderboard(envs)
+
+
+def where_ranked(board: Leaderboard) -> Leaderboard:
+    """Return the leaderboard of only those envs that have the score which ranks a board's rows."""
+    if not (isinstance(board, PooledLeaderboard) and board.ranked_by):
+        return board
+    envs = [each.env for each in board.measured(board.ranked_by[0])]
+    return board if envs == board.envs else leaderboard_of(envs)

@@ -10,6 +10,7 @@ import numpy as np
 
 from bench.statistics.leaderboard import EnvLeaderboard, Leaderboard
 from bench.store.columns import headlines
+from bench.store.roles import PLANTED, REAL, RIGHT
 
 SignedMeans = dict[str, float]
 """These are means by label, each with the sign that makes higher better."""
@@ -100,3 +101,24 @@ def reference_rankings(board: EnvLeaderboard) -> list[ReferenceRankings]:
         if all(len(means) > 1 for means in scores.values()):
             found.append(ReferenceRankings(name, scores))
     return found
+
+
+@dataclass(frozen=True)
+class Agreement:
+    """This says how far the planted and the real test agree about the explainers."""
+
+    kendall_tau: float
+    explainers: int
+    same_side: int
+    """This many explainers have both of their means on one side of the threshold `RIGHT`."""
+
+
+def agreement_of_tests(board: Leaderboard) -> Agreement | None:
+    """Compare the two tests of truth, or return None if under two explainers took both."""
+    planted = signed_means(board, PLANTED)
+    real = signed_means(board, REAL)
+    both = [label for label in planted if label in real]
+    if len(both) < 2:
+        return None
+    same_side = sum((planted[label] >= RIGHT) == (real[label] >= RIGHT) for label in both)
+    return Agreement(kendall_tau(planted, real), len(both), same_side)

@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -17,6 +17,10 @@ from bench.store.columns import Column
 from bench.store.folders import Gallery, GameFolder, Result
 from bench.store.reading import read_envs
 from bench.store.records import Measurement, Record, Timing
+from bench.store.roles import FITTED
+
+RowKind = Literal["explainer", "reference", "control"]
+"""Only explainers are ranked and judged. Tables list the kinds in this order."""
 
 
 @dataclass(frozen=True)
@@ -80,6 +84,19 @@ class RowScores:
     @property
     def label(self) -> str:
         return self.record.explainer
+
+    @property
+    def kind(self) -> RowKind:
+        if self.record.control:
+            return "control"
+        method = self.record.identity.explainer
+        return "reference" if method.built_in and method.name == FITTED else "explainer"
+
+    @property
+    def is_the_users(self) -> bool:
+        """Say whether the row is a plugin, or a built-in under a label of the user's."""
+        method = self.record.identity.explainer
+        return not method.built_in or method.name != self.label
 
     @cached_property
     def columns(self) -> dict[str, Column]:
@@ -300,11 +317,7 @@ class EnvScores:
 
     @property
     def explainers(self) -> list[RowScores]:
-        return [row for row in self.rows if not row.record.control]
-
-    @property
-    def controls(self) -> list[RowScores]:
-        return [row for row in self.rows if row.record.control]
+        return [row for row in self.rows if row.kind == "explainer"]
 
     @property
     def machines(self) -> set[str]:

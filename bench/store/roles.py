@@ -9,10 +9,16 @@ from typing import Literal
 
 Inflation = Literal["steering", "overshoot"]
 """These are the ways in which a map can raise a score without being a better explanation."""
-HeadlineKind = Literal["truth", "study", "budget", "context"]
+HeadlineKind = Literal["ranking", "truth", "study", "budget", "context"]
 
+PREDICTION = "prediction"
+"""This column ranks the explainers."""
+FITTED = "fitted"
+"""This built-in is made for `prediction`, to show how much room is left. It is never ranked."""
 PLANTED, REAL = "pointing", "real"
 """These are the columns of the two tests of truth."""
+PLANTED_TEST, REAL_TEST, AUDIT = "planted causes", "real causes", "the audit"
+"""Sentences call the tests this."""
 CHANCE = 0.5
 """A map that ignores the agent has this score in both tests."""
 RIGHT = 0.75
@@ -21,6 +27,8 @@ STEERING_OVER_CONTROLS = 0.25
 """A quarter of the states is enough to account for the usual gaps in accuracy."""
 OVERSHOOT = 0.1
 """This much of the action's probability is enough to account for the usual gaps in insertion."""
+CLEAR_TIME_RATIO = 1.5
+"""A time has no interval, and a repeat can move it by a third. So closer times tie."""
 
 
 @dataclass(frozen=True)
@@ -28,7 +36,7 @@ class Headline:
     """A headline is one of the few columns that summaries show."""
 
     kind: HeadlineKind
-    """Summaries rank by `truth`, and then by the `study`'s scores.
+    """Summaries lead with the `ranking` score and `truth`, and then have the `study`'s scores.
 
     A `budget` score stands in where those were not measured, and `context` is shown beside them.
     """
@@ -41,6 +49,8 @@ class Headline:
 class Check:
     """A check is a test on a column's score that a right method cannot fail."""
 
+    test: str
+    """The check is a part of this test."""
     subject: str
     """This tells a reader what the score is."""
     fails: Literal["above", "below"]
@@ -90,7 +100,9 @@ class Role:
 
 
 def _pointing(at: str, threshold: float, fault: str, implied_by: str = "pointing@one") -> Role:
-    return Role(check=Check(f"Pointing at {at}", "below", threshold, fault, implied_by))
+    return Role(
+        check=Check(PLANTED_TEST, f"Pointing at {at}", "below", threshold, fault, implied_by)
+    )
 
 
 _STEERING: tuple[Inflation, ...] = ("steering",)
@@ -102,11 +114,14 @@ _LOCALIZATIONS = [
 
 ROLES = {
     # Reports list headlines, verdicts and remarks in the order of this table.
+    PREDICTION: Role(Headline("ranking", "prediction", "Prediction"), judged=True, can_fail=False),
     PLANTED: Role(Headline("truth", "planted", "Planted")),
     "pointing@one": _pointing("a single cause", RIGHT, "cannot tell a cause from a decoy", ""),
     REAL: Role(
         Headline("truth", "real", "Real"),
-        Check("Preferring a real cause to a decoy", "below", RIGHT, "misses real causes"),
+        Check(
+            REAL_TEST, "Preferring a real cause to a decoy", "below", RIGHT, "misses real causes"
+        ),
     ),
     "insertion@0.25": Role(
         Headline("study", "ins@.25", "Insertion"), inflated_by=_BOTH, judged=True
@@ -144,16 +159,24 @@ ROLES = {
         "a cause in one frame of the stack", RIGHT, "misses a cause that shows in one frame"
     ),
     "pointing@when": Role(
-        check=Check("Pointing at the frame that matters", "below", RIGHT, "blames the wrong frame"),
+        check=Check(
+            PLANTED_TEST,
+            "Pointing at the frame that matters",
+            "below",
+            RIGHT,
+            "blames the wrong frame",
+        ),
         optional=True,
     ),
     # The threshold is halfway between a right method's 0 and chance's 0.5.
     "blind_share": Role(
-        check=Check("The share of top pixels in a blind half", "above", 0.25, "marks unseen pixels")
+        check=Check(
+            AUDIT, "The share of top pixels in a blind half", "above", 0.25, "marks unseen pixels"
+        )
     ),
     # Beyond the threshold, half of the ranks' variance is shared with an unrelated agent's map.
     "randomization": Role(
-        check=Check("Likeness to a random agent's map", "above", 0.7, "ignores the weights")
+        check=Check(AUDIT, "Likeness to a random agent's map", "above", 0.7, "ignores the weights")
     ),
     "steering": Role(
         remark=Remark(
@@ -175,7 +198,12 @@ ROLES = {
     ),
     "degenerate": Role(
         check=Check(
-            "The share of constant maps", "above", 0.5, "constant maps", passing_counts=False
+            AUDIT,
+            "The share of constant maps",
+            "above",
+            0.5,
+            "constant maps",
+            passing_counts=False,
         ),
         remark=Remark("above", 0, "Gives a constant map on {count:g} of {n:,} states."),
     ),

@@ -1,18 +1,25 @@
+import io
 import shutil
 import subprocess
 import zlib
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from rich.console import Console
 
 from bench.cli.launch import ROOT
 from bench.files import write_whole
 from bench.metrics.curves import Auc, FrameCurves
+from bench.metrics.prediction import Prediction
 from bench.metrics.timing import Timing
 from bench.metrics.truth import Planted, Real
 from bench.report.build import build_report
+from bench.report.terminal import print_summary
+from bench.run.results import Results
+from bench.statistics.pooled import leaderboard_of
 from bench.statistics.scores import EnvScores, RowScores
 from bench.store.folders import GameFolder, Result, StoredRow, read_record
 
@@ -65,32 +72,49 @@ def copy_published(results, *labels, metrics=None, **changes):
             write_whole(results / "seaquest" / name, content)
 
 
-def store_made_up(results, label, means, *, env="toy", episodes=10, **more):
-    """Store a row with exactly these means, which vary a little from episode to episode."""
+def made_up(label, means, *, env="toy", episodes=10, noise=0.02, **more):
+    """Return a result with exactly these means, which vary a little from episode to episode."""
     record = published_record("gradient.seed-any", "timing")
     record.env, record.env_title, record.explainer, record.title = env, env, label, label
+    record.control = more.get("control", False)
+    method = {"name": more.get("name", label), "built_in": more.get("built_in", True)}
+    record.identity.explainer = record.identity.explainer.model_copy(update=method)
     record.agent.outside_changes = more.get("outside_changes")
     record.identity.conditions.states = record.lines = 2 * episodes
     model = record.measurements["timing"]
     record.measurements = {}
-    for metric in (Planted, Real, Auc, FrameCurves, Timing):
+    for metric in (Prediction, Planted, Real, Auc, FrameCurves, Timing):
         fields = [column.name for column in metric.columns if column.name in means]
         if fields or (metric is Timing and "seconds" in more):
             identity = model.identity.model_copy(update={"name": metric.name})
             changes = {"identity": identity, "columns": list(metric.columns), "fields": fields}
             record.measurements[metric.name] = model.model_copy(update=changes | {"details": {}})
     if "seconds" in more:
-        timing = {"seconds_per_state": more["seconds"], "hardware": "a CPU"}
-        timing["fit_hardware"] = more.get("fit_hardware", "")
+        timing = {"seconds_per_state": more["seconds"], "fit_seconds": more.get("fit", 0)}
+        timing |= {"hardware": "a CPU", "fit_hardware": more.get("fit_hardware", "")}
         record.measurements["timing"].details = model.details | timing
 
     random = np.random.RandomState(zlib.crc32(label.encode()))
-    table = pd.DataFrame({"episode": np.arange(2 * episodes) // 2, "action": 0})
+    columns = {"episode": np.arange(2 * episodes) // 2, "action": 0}
     for name, mean in means.items():
         signs = random.permutation([-1, 1] * (episodes // 2)).repeat(2)
-        table[name] = mean + min(0.02, mean, 1 - mean) * signs
-    for name, content in StoredRow([Result(record, table.rename_axis("state"))]).files().items():
-        write_whole(results / env / name, content)
+        columns[name] = mean + min(noise, mean, 1 - mean) * signs
+    return Result(record, pd.DataFrame(columns).rename_axis("state"))
+
+
+def board_of(results):
+    return leaderboard_of(scored(results))
+
+
+def loaded(results):
+    """Return what `load_results` would, had the results been stored."""
+    return Results(Path(), scored(results), Path())
+
+
+def printed(results):
+    """Return the summary that ends a run, on one line."""
+    print_summary(scored(results), Console(file=(out := io.StringIO())))
+    return " ".join(out.getvalue().split())
 
 
 @pytest.fixture(scope="session")
@@ -99,7 +123,7 @@ def reported(new_bench, plugins):
     cli = new_bench()
     simple = plugins / "simple.py"
     rows = f"{HOSTILE}={simple}:Bright,{FORMULA}={simple}:Oracle,{plugins}/broken.py:Raises"
-    flags = "--metrics", "fidelity,auc,timing,audit", "--set", "curve.max_points=8"
+    flags = "--metrics", "prediction,fidelity,auc,timing,audit", "--set", "curve.max_points=8"
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("bench.report.figures.FIGURES", {})  # They are drawn once, below.
         cli.run(rows, *flags, status=1)

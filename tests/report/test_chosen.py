@@ -177,7 +177,7 @@ def test_the_terminal_has_one_table_of_100_columns_and_a_line_at_most_for_each_e
     lines = out.getvalue().splitlines()
     assert max(map(len, lines)) <= 100
     assert sum(line.startswith("explainer") for line in lines) == 1
-    after = lines[next(i for i, line in enumerate(lines) if line.startswith("Contrast")) + 1 :]
+    after = lines[next(i for i, line in enumerate(lines) if line.startswith("controls:")) + 5 :]
     named = [line.partition(":")[0] for line in after[: after.index("")]]
     assert named and len(set(named)) == len(named)
 

@@ -55,27 +55,13 @@ def is_on_screen(page, locator):
 
 def test_the_first_screen_has_the_answer_the_plot_and_the_table(page):
     answer, plot, table = (shown(page).locator(part) for part in (".answer", ".plot", ".ranking"))
-    assert all(words in answer.inner_text() for words in ("fail no test", "cheapest", "at least"))
+    assert all(words in answer.inner_text() for words in ("fail no test", "leads on", "a tenth"))
     assert is_on_screen(page, answer) and is_on_screen(page, plot)
     assert plot.evaluate("image => image.naturalWidth") > 0
     assert is_on_screen(page, table.locator("tbody tr").first)
     assert is_on_screen(page, table) or page.viewport_size["width"] < 800
     assert table.locator("thead th").count() <= 6
-    assert "mean over 4 games" in shown(page).locator(".key").inner_text()
-
-
-def test_the_first_table_is_sorted_by_truth(page):
-    table = shown(page).locator(".ranking")
-    tests = sum(
-        text.startswith(("Planted", "Real")) for text in table.locator("th").all_inner_texts()
-    )
-    means = []
-    for row in table.locator(
-        "tbody tr:not(:has-text('¶'), :has(td:nth-child(-n+3)[data-value=nan]))"
-    ).all():
-        cells = row.locator("td").all()[:tests]
-        means.append(round(sum(float(cell.get_attribute("data-value")) for cell in cells), 8))
-    assert len(set(means)) > 5 and means == sorted(means, reverse=True)
+    assert "Mean over 4 games" in shown(page).locator(".key").inner_text()
 
 
 def test_marks_of_inflation_are_in_the_detailed_tables_alone_with_their_sentences(page):
@@ -145,7 +131,7 @@ def test_every_table_sorts(page):
     assert page.locator("thead th:not(:has(button))").count() == 0
     table = shown(page).locator(".ranking")
     table.get_by_role("button", name="Seconds per state").click()
-    cells = table.locator("tbody td:last-child").all()
+    cells = table.locator("tbody.explainers td:last-child").all()
     seconds = [cell.get_attribute("data-value") for cell in cells]
     timed = [float(value) for value in seconds if value != "nan"]
     assert timed == sorted(timed) and "nan" not in seconds[: len(timed)]

@@ -24,7 +24,7 @@ def read(reported, name):
 @pytest.mark.parametrize(
     ("name", "columns"),
     [
-        *((name, COLUMNS) for name in ("fidelity", "auc", "timing", "audit")),
+        *((name, COLUMNS) for name in ("prediction", "fidelity", "auc", "timing", "audit")),
         ("references", f"{COLUMNS},scoring_reference"),
         ("comparisons", "env,metric,explainer,other,difference,ci_low,ci_high,p_holm,n"),
     ],
@@ -85,7 +85,7 @@ def test_too_few_episodes_give_no_interval_and_say_so(cli):
 
 def test_the_tables_compile_and_fit_the_page(reported, pdflatex):
     tables = "".join(path.read_text() for path in sorted(reported.reports().glob("*.tex")))
-    assert tables.count(r"\label") == 5
+    assert tables.count(r"\label") == 6
     log = pdflatex(tables)
     assert "Float too large" not in log and "Overfull" not in log
 
@@ -135,9 +135,9 @@ def choose(page, game, *details):
     return section
 
 
-def test_a_game_without_truth_leads_with_the_scores_that_it_has(page):
+def test_a_game_without_truth_leads_with_prediction_alone(page):
     section = choose(page, "Toy")
-    assert section.locator(".answer").inner_text().startswith(f"{FORMULA} has the best insertion")
+    assert f"{FORMULA} leads on prediction" in section.locator(".answer").inner_text()
     assert section.locator(".ranking tbody th").first.inner_text() == FORMULA
     assert "Planted" not in section.inner_text()
 

@@ -1,28 +1,20 @@
 """The two tests of truth in reports, on made-up scores whose answers are known."""
 
-import io
 import shutil
-from itertools import combinations
 
 import numpy as np
 import pandas as pd
 import pytest
-from rich.console import Console
 from scipy.stats import kendalltau
 
 import bench
-from bench.cli.launch import ROOT
 from bench.errors import InputError
-from bench.report import overview
 from bench.report.build import write_tables
 from bench.report.evidence import evidence_for, outlines
-from bench.report.terminal import print_summary
-from bench.report.verdicts import faults, summarise_verdicts
-from bench.statistics.leaderboard import EnvLeaderboard
+from bench.report.verdicts import summarise_verdicts
 from bench.statistics.pooled import leaderboard_of
 from bench.statistics.scores import read_results
-from bench.statistics.truth import TruthLeaderboard, by_truth
-from tests.report.conftest import store_made_up
+from tests.report.conftest import board_of, loaded, made_up, printed
 
 # Planted, real, insertion and seconds. By planted alone, or by real alone, the order differs.
 SCORES = {
@@ -34,7 +26,8 @@ SCORES = {
 }
 
 
-def store(folder, labels=SCORES, tests=("pointing", "real"), **more):
+def rows(labels=SCORES, tests=("pointing", "real")):
+    found = []
     for label in labels:
         planted, real, insertion, seconds = SCORES[label]
         scores = {"insertion@0.25": insertion}
@@ -43,94 +36,42 @@ def store(folder, labels=SCORES, tests=("pointing", "real"), **more):
             scores["marked/insertion@0.25"] = seconds
         if "real" in tests:
             scores["real"] = real
-        store_made_up(folder, label, scores, seconds=seconds, **more)
-    return leaderboard_of(read_results(folder))
-
-
-def printed(folder):
-    print_summary(read_results(folder), Console(file=(out := io.StringIO())))
-    return " ".join(out.getvalue().split())
-
-
-def test_rows_are_sorted_by_the_mean_of_both_tests_and_close_ones_tie(tmp_path):
-    board = store(tmp_path)
-    truth = TruthLeaderboard(board)
-    assert by_truth(board) == ["slow", "quick", "fair", "lopsided", "poor"]
-    assert truth.summary("lopsided").mean == pytest.approx(0.775)
-    assert (truth.ties("slow"), truth.ties("poor")) == (["quick"], [])
-
-
-def test_the_answer_names_the_right_the_cheapest_of_those_and_the_failing(tmp_path):
-    assert overview.answer(store(tmp_path)) == [
-        "slow, quick and fair find the true cause and fail no test.",
-        "Of these, slow and quick tie for the best score, and the cheapest is quick, at 0.020 "
-        "seconds per state.",
-        "lopsided and poor fail at least one test.",
-    ]
-    assert printed(tmp_path).endswith("lopsided and poor fail at least one test.")
+        found.append(made_up(label, scores, seconds=seconds))
+    return found
 
 
 @pytest.mark.parametrize(
-    ("test", "first", "cure"), [("real", "quick", "truth"), ("pointing", "lopsided", "real")]
+    ("tests", "order", "sorted_by", "missing"),
+    [
+        (["pointing", "real"], "quick slow fair lopsided poor", "real causes", ""),
+        (["real"], "quick slow fair lopsided poor", "real causes", "add --metrics truth."),
+        (["pointing"], "lopsided slow quick fair poor", "planted causes", "add --metrics real."),
+        ([], "quick lopsided slow poor fair", "insertion", "Ground truth was not measured"),
+    ],
 )
-def test_one_test_alone_ranks_the_rows_and_the_other_is_said_to_be_missing(
-    tmp_path, test, first, cure
-):
-    assert by_truth(store(tmp_path, tests=[test]))[0] == first
-    assert f"were not tested: add --metrics {cure}." in printed(tmp_path)
-    assert "Ground truth was not measured" not in printed(tmp_path)
+def test_without_prediction_the_next_score_sorts_the_rows(tests, order, sorted_by, missing):
+    assert board_of(rows(tests=tests)).in_order() == order.split()
+    summary = printed(rows(tests=tests))
+    assert f"Rows are sorted by {sorted_by}. To rank them, add --metrics prediction." in summary
+    assert missing in summary
 
 
-def test_a_row_that_lacks_a_test_comes_last_and_is_not_called_right(tmp_path):
-    store(tmp_path, ["slow", "lopsided"])
-    board = store(tmp_path, ["quick"], tests=["real"])
-    assert by_truth(board) == ["slow", "lopsided", "quick"]
-    assert overview.groups(board).unclear == ["quick"]
+def test_rows_that_lack_a_score_follow_in_the_order_of_the_next():
+    board = board_of([*rows(["poor"]), *rows(["fair", "lopsided"], tests=["pointing"])])
+    assert board.in_order() == ["poor", "lopsided", "fair"]
 
 
-def test_a_test_that_few_rows_took_does_not_rank_them(tmp_path):
-    store(tmp_path, ["poor"])
-    board = store(tmp_path, ["slow", "quick", "fair"], tests=["real"])
-    assert by_truth(board) == ["quick", "slow", "fair", "poor"]
-
-
-def test_the_columns_truth_are_both_tests_in_the_order_of_their_mean(tmp_path):
-    store(tmp_path / "results")
-    results = bench.load_results(tmp_path / "results")
-    results.write_table(tmp_path / "t.md", columns="truth", spread="none")
+def test_the_columns_truth_are_both_tests(tmp_path):
+    loaded(rows()).write_table(tmp_path / "t.md", columns="truth", spread="none")
     head, _, first, *_ = (tmp_path / "t.md").read_text().splitlines()
     assert head == "| Method | planted ↑ | real ↑ |"
-    assert first.startswith("| slow |")
-    store(tmp_path / "none", tests=[])
+    assert first.startswith("| quick |")
     with pytest.raises(InputError, match="add --metrics real"):
-        bench.load_results(tmp_path / "none").write_table(tmp_path / "t.md", columns="truth")
-
-
-def test_the_plot_has_truth_against_seconds_as_means_over_the_games(tmp_path):
-    store_made_up(tmp_path, "mine", {"pointing": 0.9, "real": 0.7}, seconds=1, env="a")
-    store_made_up(tmp_path, "mine", {"pointing": 1.0, "real": 0.8}, seconds=3, env="b")
-    (axes,) = bench.load_results(tmp_path).figure("answer").axes
-    point, chance = axes.lines
-    assert point.get_xydata()[0] == pytest.approx([2, 0.85])
-    assert list(chance.get_ydata()) == [0.5, 0.5]
-    assert [text.get_text() for text in axes.texts] == ["chance", "mine"]
-
-
-@pytest.mark.parametrize("width", ["column", "page"])
-def test_the_names_of_crowded_points_neither_overlap_nor_leave_the_plot(tmp_path, width):
-    for number in range(10):
-        truth, seconds = 1 - 0.01 * (number % 3), 0.03 * 1.3**number
-        store_made_up(tmp_path, f"method-{number}", {"real": truth}, seconds=seconds)
-    figure = bench.load_results(tmp_path).figure("answer", width=width)
-    figure.draw_without_rendering()
-    boxes = [text.get_window_extent() for text in figure.axes[0].texts]
-    assert len(boxes) == 11
-    assert not any(first.overlaps(second) for first, second in combinations(boxes, 2))
-    assert all(figure.bbox.contains(*box.min) and figure.bbox.contains(*box.max) for box in boxes)
+        loaded(rows(tests=[])).write_table(tmp_path / "t.md", columns="truth")
 
 
 def test_each_tau_compares_a_test_with_the_scores_on_its_own_states(tmp_path):
-    write_tables([store(tmp_path / "results")], tmp_path)
+    write_tables([board_of(rows())], tmp_path)
     planted, real, insertion, marked = zip(*SCORES.values(), strict=True)
     line = pd.read_csv(tmp_path / "validity.csv", index_col="metric").loc["insertion@0.25"]
     assert line["kendall_tau"] == pytest.approx(kendalltau(marked, planted).statistic)
@@ -141,11 +82,8 @@ def test_each_tau_compares_a_test_with_the_scores_on_its_own_states(tmp_path):
 
 
 def test_localization_ranks_nothing_and_earns_no_dagger():
-    (env,) = [e for e in read_results(ROOT / "results/standard") if "pac" in e.name]
-    board = EnvLeaderboard(env)
-    lime, control = (board.summary(label, "localization").mean for label in ("lime", "contrast"))
-    assert lime < control
-    assert board.cautions("lime", "localization") == board.leaders("localization") == []
+    board = board_of([*rows(["slow"]), made_up("contrast", {"localization": 0.5}, control=True)])
+    assert board.cautions("slow", "localization") == board.leaders("localization") == []
 
 
 @pytest.mark.parametrize(
@@ -157,46 +95,45 @@ def test_localization_ranks_nothing_and_earns_no_dagger():
         ("pointing@when", "blames the wrong frame"),
     ],
 )
-def test_a_verdict_needs_its_whole_interval_under_the_threshold(tmp_path, column, fault):
-    for label, score in (("wrong", 0.7), ("right", 0.8), ("close", 0.749)):
-        store_made_up(tmp_path / "many", label, {column: score})
-    store_made_up(tmp_path / "few", "wrong", {column: 0.1}, episodes=4)
-    many, few = (leaderboard_of(read_results(tmp_path / name)) for name in ("many", "few"))
-    assert [faults(many, label) for label in ("wrong", "right", "close")] == [[fault], [], []]
-    assert summarise_verdicts(few, "wrong").text == "unclear"
+def test_a_verdict_needs_its_whole_interval_under_the_threshold(column, fault):
+    scores = {"wrong": 0.7, "right": 0.8, "close": 0.749}
+    board = board_of(made_up(label, {column: score}) for label, score in scores.items())
+    wrong, right, close = (summarise_verdicts(board, label).text for label in scores)
+    assert (wrong, right) == (fault, "nothing") and close.startswith("unclear on")
+    few = board_of([made_up("wrong", {column: 0.1}, episodes=4)])
+    assert summarise_verdicts(few, "wrong").text.startswith("unclear on")
 
 
-def test_a_fault_is_counted_on_every_game_where_it_is_found(tmp_path):
+def test_a_fault_is_counted_on_every_game_where_it_is_found():
+    results = []
     for env, one, both in (("a", 0.5, 0.5), ("b", 0.5, 0.5), ("c", 0.9, 0.95), ("d", 0.9, 0.95)):
         rival = 0.9 if env == "d" else 0.5
         scores = {"pointing@one": one, "pointing@both": both, "pointing@rival": rival}
-        store_made_up(tmp_path, "mine", scores, env=env)
-    found = summarise_verdicts(leaderboard_of(read_results(tmp_path)), "mine").text
+        results.append(made_up("mine", scores, env=env))
+    found = summarise_verdicts(board_of(results), "mine").text
     assert found == "cannot tell a cause from a decoy (2 of 4), ignores the action (3 of 4)"
 
 
 def test_columns_for_single_frames_show_only_where_they_belong(tmp_path):
     scores = {"pointing": 0.9, "insertion@0.25": 0.5, "frame_insertion@0.25": 0.123}
-    store_made_up(tmp_path / "results", "mine", scores)
-    write_tables([leaderboard_of(read_results(tmp_path / "results"))], tmp_path)
+    write_tables([board_of([made_up("mine", scores)])], tmp_path)
     assert "0.123" in (tmp_path / "auc.csv").read_text()
     assert "0.123" not in (tmp_path / "auc.tex").read_text()
     assert "when" not in (tmp_path / "truth.csv").read_text()
 
 
 def test_a_fit_from_another_machine_names_it(tmp_path):
-    store_made_up(tmp_path / "results", "here", {}, seconds=1, fit_hardware="a CPU")
-    store_made_up(tmp_path / "results", "shipped", {}, seconds=1, fit_hardware="a GPU")
-    write_tables([leaderboard_of(read_results(tmp_path / "results"))], tmp_path)
+    here = made_up("here", {}, seconds=1, fit_hardware="a CPU")
+    shipped = made_up("shipped", {}, seconds=1, fit_hardware="a GPU")
+    write_tables([board_of([here, shipped])], tmp_path)
     assert "The fit of shipped was timed on a GPU." in (tmp_path / "timing.tex").read_text()
 
 
 @pytest.mark.parametrize(("share", "said"), [(0.21, True), (0.0, False), (None, False)])
-def test_what_no_mask_covers_is_mentioned_if_it_changes_the_action(tmp_path, share, said):
-    store_made_up(tmp_path, "a-old", {"real": 0.9})
-    store_made_up(tmp_path, "b-new", {"real": 0.9}, outside_changes=share)
-    assert ("outside the masked area" in printed(tmp_path)) == said
-    assert ("change the action on 21% of" in printed(tmp_path)) == said
+def test_what_no_mask_covers_is_mentioned_if_it_changes_the_action(share, said):
+    results = [made_up("old", {"real": 0.9}), made_up("new", {"real": 0.9}, outside_changes=share)]
+    assert ("outside the masked area" in printed(results)) == said
+    assert ("change the action on 21% of" in printed(results)) == said
 
 
 def test_the_names_of_two_windows_side_by_side_go_one_above_and_one_below():

@@ -5,13 +5,15 @@ import pytest
 import bench
 from bench.cli.launch import ROOT
 from bench.errors import InputError
+from bench.files import write_whole
 from bench.report import captions, glossary, wording
 from bench.report.cells import Cell, build_table
 from bench.report.latex import stock_table
 from bench.statistics.leaderboard import Comparison, EnvLeaderboard
 from bench.statistics.scores import Summary, read_results
 from bench.store.columns import Column, unit_column
-from tests.report.conftest import store_made_up
+from bench.store.folders import StoredRow
+from tests.report.conftest import made_up
 
 SHARE = unit_column("auc", "share", "share", "higher")
 UNSCALED = Column(name="mine", title="mine", direction="none", table="custom")
@@ -71,13 +73,16 @@ def test_a_chosen_tables_caption_is_short_and_plain(board):
     assert captions.caption(table) == (
         "Ins@0.25: the action's mean probability as the map's top 25% of pixels is revealed. "
         "n = 1,000 test states. ± gives the 95% interval. Bold marks the best explainer and those "
-        "that it does not significantly beat."
+        "that it does not beat (paired t-test over episodes, at 5% after Holm's correction for all "
+        "pairs of the run's explainers, shown or not)."
     )
 
 
 @pytest.mark.parametrize("decimal", [",", "."])
 def test_a_table_saved_with_semicolons_gives_the_same_numbers(tmp_path, decimal):
-    store_made_up(tmp_path, "mine", {"insertion@0.25": 0.4, "deletion@0.25": 0.125})
+    row = StoredRow([made_up("mine", {"insertion@0.25": 0.4, "deletion@0.25": 0.125})])
+    for name, content in row.files().items():
+        write_whole(tmp_path / "toy" / name, content)
     before = bench.load_results(tmp_path).per_state()
     path = tmp_path / "toy/mine.seed-any.csv"
     head, body = path.read_text().replace(",", ";").split("\n", 1)

@@ -32,8 +32,8 @@ class FigureKind:
 
     def reason_to_omit(self, row: RowScores) -> str:
         """Say why the figure cannot show a row, or nothing if it can."""
-        if row.record.control and not self.shows_controls:
-            return "It is a control, and this figure shows only explainers. Leave it out of --rows."
+        if row.kind != "explainer" and not self.shows_controls:
+            return f"It is a {row.kind}, and this figure shows only explainers. Leave it out."
         if row.record.status != "ok":
             return f"It has no results: {row.record.reason}"
         if self.has_data(row):

@@ -1,8 +1,9 @@
-"""This figure answers "which explainer?": it plots truth against cost, and names each point."""
+"""This figure answers "which explainer?": it plots prediction against cost, with names."""
 
 import math
 from collections.abc import Mapping, Sequence
 from itertools import product
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -12,14 +13,21 @@ from matplotlib.textpath import text_to_path
 from matplotlib.ticker import NullLocator
 from matplotlib.transforms import Bbox
 
-from bench.report import overview, wording
+from bench.report import wording
+from bench.report.cells import FIT
 from bench.report.figures.charts import PLAIN
 from bench.report.figures.style import OKABE_ITO, POINTS_PER_INCH, wrapped
 from bench.report.typesetting import WIDTHS
+from bench.report.verdicts import summarise_verdicts
 from bench.statistics.leaderboard import Leaderboard
-from bench.statistics.truth import TRUTH, TruthLeaderboard
-from bench.store.roles import CHANCE
+from bench.statistics.pooled import where_ranked
+from bench.store.roles import PREDICTION
 
+STYLES: dict[str, dict[str, Any]] = {
+    "fails no test": {"marker": "o", "color": OKABE_ITO[0]},
+    "fails a test": {"marker": "X", "color": OKABE_ITO[3]},
+    "not tested": {"marker": "s", "color": "0.45"},
+}
 FONT_SIZE = 7
 REACHES = (4, 10, 17, 25, 34, 46)
 """A name may stand this many points from its marker. Beyond the first, a line joins the two."""
@@ -29,115 +37,93 @@ CLEARANCE = 7
 
 
 def quality_against_cost(
-    board: Leaderboard,
+    whole: Leaderboard,
     span: str = "column",
     labels: Sequence[str] = (),
     titles: Mapping[str, str] | None = None,
 ) -> Figure | None:
-    """Plot each explainer's truth, or else its first headline score, against its cost.
+    """Plot the score that ranks the explainers against their cost, on the envs that have it.
 
-    One that lacks a test or an env is named as measured "in part". The result is None if no
+    One that lacks some of those envs is named as measured "in part". The result is None if no
     explainer has both a score and a cost.
     """
+    board = where_ranked(whole)
     plotted = plotted_labels(board, labels)
-    cost = overview.cost_column(board)
-    if not plotted or cost is None:
+    if not plotted or (cost := board.cost_column) is None:
         return None
-    scores, column_name = _quality(board)
+    column = board.columns[board.ranked_by[0]]
     inches = WIDTHS[span] / POINTS_PER_INCH
     height = 3.1 if span == "column" else 3.5
     figure = Figure(figsize=(inches, height), dpi=72)  # At this dpi, a pixel is a point.
     axes = figure.add_axes((0.46 / inches, 0.38 / height, 1 - 0.5 / inches, 1 - 0.58 / height))
 
-    points = {}
-    for name, style, members in _kinds(board, plotted):
-        for label in members:
-            score = scores.summary(label, column_name)
-            points[label] = board.summary(label, cost.name).mean, score.mean
-            axes.vlines(points[label][0], score.ci_low, score.ci_high, style["color"], lw=0.6)
-        xs, ys = zip(*(points[label] for label in members), strict=True)
-        axes.plot(xs, ys, linestyle="", markersize=4, label=name, **style)
-    if board.headlines("truth"):
-        figure.legend(loc="upper right", ncols=3, borderaxespad=0, handletextpad=0, columnspacing=1)
+    places = []
+    names = []
+    markers = {}
+    for label in plotted:
+        score = board.summary(label, column.name)
+        spent = board.summary(label, cost.name).mean
+        verdict = _verdict(whole, label)
+        axes.vlines(spent, score.ci_low, score.ci_high, STYLES[verdict]["color"], lw=0.6)
+        (markers[verdict],) = axes.plot(spent, score.mean, ls="", ms=4, **STYLES[verdict])
+        places.append((spent, score.mean))
+        name = (titles or {}).get(label, board.titles[label])
+        if board.summary(label, FIT).mean > 0:
+            name += " + fit"
+        if not board.competes(label, column.name):
+            name += " (in part)"
+        names.append(wrapped(name, 24, 2))
+    if list(markers) != ["not tested"]:
+        spacing = {"borderaxespad": 0, "handletextpad": 0, "columnspacing": 1}
+        figure.legend(markers.values(), markers, loc="upper right", ncols=3, **spacing)
 
-    is_seconds = cost.role.cost_unit == "seconds"
-    axes.set_xscale("log" if is_seconds else "symlog")
+    axes.set_xscale("log" if cost.in_seconds else "symlog")
     axes.xaxis.set(major_formatter=PLAIN, minor_locator=NullLocator())
     axes.set_xlabel(f"{cost.role.cost_unit} per state")
-    axes.margins(0.14, 0.12)
-    baseline = _draw_baseline(axes, scores, column_name)
-    names = [(titles or {}).get(label, board.titles[label]) for label in plotted]
-    for index, label in enumerate(plotted):
-        if not scores.competes(label, column_name):
-            names[index] += " (in part)"
-    places = [points[label] for label in plotted]
-    _name_points(axes, [wrapped(name, 24, 2) for name in names], places, baseline)
+    title = column.role.headline.title.lower() if column.role.headline else column.title
+    covered = "" if board is whole else f" (on {len(board.envs)} of {len(whole.envs)})"
+    axes.set_ylabel(f"{title} {wording.ARROWS[column.sign]}{covered}")
+    axes.margins(0.14, 0.1)
+    _name_points(axes, names, places, _draw_levels(axes, board, column.name))
     return figure
 
 
-def plotted_labels(board: Leaderboard, labels: Sequence[str] = ()) -> list[str]:
-    """Return those of the explainers, or of `labels`, that have a quality and a cost."""
-    cost = overview.cost_column(board)
-    if cost is None or not board.headlines("truth", "study"):
+def plotted_labels(whole: Leaderboard, labels: Sequence[str] = ()) -> list[str]:
+    """Return those of the explainers, or of `labels`, that have the ranking score and a cost."""
+    board = where_ranked(whole)
+    if board.cost_column is None or not board.ranked_by:
         return []
-    scores, column_name = _quality(board)
-    found = []
-    for label in scores.best_first(labels or board.explainers, column_name):
-        has_both = (
-            scores.summary(label, column_name).known and board.summary(label, cost.name).known
-        )
-        if has_both and label not in board.controls:
-            found.append(label)
-    return found
+    needed = board.ranked_by[0], board.cost_column.name
+    chosen = [label for label in board.in_order(board.explainers) if not labels or label in labels]
+    return [label for label in chosen if all(board.summary(label, name).known for name in needed)]
 
 
-def _quality(board: Leaderboard) -> tuple[Leaderboard, str]:
-    """Return the leaderboard and the column that the vertical axis shows."""
-    if board.headlines("truth"):
-        return TruthLeaderboard(board), TRUTH
-    return board, next(iter(board.headlines("study")))
+def _verdict(board: Leaderboard, label: str) -> str:
+    verdicts = summarise_verdicts(board, label)
+    if verdicts.faults:
+        return "fails a test"
+    return "fails no test" if verdicts.tested else "not tested"
 
 
-def _kinds(board: Leaderboard, labels: list[str]) -> list[tuple[str, dict, list[str]]]:
-    """Part the explainers by their verdicts, each part with its name and its style."""
-    if not board.headlines("truth"):
-        return [("", {"marker": "o", "color": OKABE_ITO[0]}, labels)]
-    groups = overview.groups(board)
-    kinds = [
-        ("fails no test", {"marker": "o", "color": OKABE_ITO[0]}, groups.right),
-        ("fails a test", {"marker": "X", "color": OKABE_ITO[3]}, groups.failing),
-        ("undecided", {"marker": "s", "color": "0.45"}, groups.unclear),
-    ]
-    found = []
-    for name, style, members in kinds:
-        if shown := [label for label in members if label in labels]:
-            found.append((name, style, shown))
-    return found
-
-
-def _draw_baseline(axes: Axes, scores: Leaderboard, column_name: str) -> list[Bbox]:
-    """Label the vertical axis and draw the line to beat. Return the room that the line takes."""
-    if isinstance(scores, TruthLeaderboard):
-        tests = [scores.board.headlines("truth")[test].terminal_title for test in scores.tests]
-        axes.set_ylabel(f"truth ({wording.listed(tests)} causes)")
-        level, name = CHANCE, "chance"
-        low = min(axes.dataLim.y0, CHANCE) - 0.05
-        axes.set(yticks=np.arange(11) / 10, ylim=(low, 1.09))
-        axes.spines.left.set_bounds(low, 1)
-    else:
-        arrow = wording.ARROWS[scores.columns[column_name].sign]
-        axes.set_ylabel(f"{scores.headlines('study')[column_name].title.lower()} {arrow}")
-        control = scores.best(scores.controls, column_name)
-        if control is None:
-            return []
-        level, name = scores.summary(control, column_name).mean, "best control"
-    axes.axhline(level, color="0.45", linestyle="--", linewidth=0.8)
-    axes.text(1, level, name, transform=axes.get_yaxis_transform(), ha="right", va="bottom")
+def _draw_levels(axes: Axes, board: Leaderboard, column_name: str) -> list[Bbox]:
+    """Draw the best control's score and `fitted`'s as lines. Return the room that they take."""
+    rows = {"best control": board.best(board.controls, column_name)}
+    if column_name == PREDICTION:
+        rows["fitted"] = board.best(board.of_kind("reference"), column_name)
+    levels = {name: board.summary(row, column_name).mean for name, row in rows.items() if row}
+    for name, level in levels.items():
+        axes.axhline(level, color="0.45", linestyle="--", linewidth=0.8)
+        axes.text(1, level, name, transform=axes.get_yaxis_transform(), ha="right", va="bottom")
+        axes.update_datalim([(1, level)], updatex=False)
     axes.autoscale_view()
-    y = axes.transData.transform((axes.get_xlim()[0], level))[1]
-    right = axes.bbox.x1
-    width, height = _size(name)
-    return [Bbox([[0, y - 0.5], [right, y + 0.5]]), Bbox([[right - width, y], [right, y + height]])]
+    taken = []
+    for name, level in levels.items():
+        y = axes.transData.transform((axes.get_xlim()[0], level))[1]
+        right = axes.bbox.x1
+        width, height = _size(name)
+        taken.append(Bbox([[0, y - 0.5], [right, y + 0.5]]))
+        taken.append(Bbox([[right - width, y], [right, y + height]]))
+    return taken
 
 
 def _name_points(

@@ -112,7 +112,7 @@ def quality_against_cost(view: View) -> Figure | None:
     (cost,) = costs
     timed = [row for row in env.rows if row.summary(cost).known]
     column_names = []
-    for name in headlines(env.columns, "truth", "study"):
+    for name in headlines(env.columns, "ranking", "truth", "study"):
         if any(row.summary(name).known for row in timed):
             column_names.append(name)
     if not column_names:
@@ -138,7 +138,7 @@ def quality_against_cost(view: View) -> Figure | None:
 
 def has_quality_and_cost(row: RowScores) -> bool:
     """Say whether a row was timed, and has a headline score to plot against its cost."""
-    names = headlines(row.columns, "truth", "study")
+    names = headlines(row.columns, "ranking", "truth", "study")
     return row.timing is not None and any(row.summary(name).known for name in names)
 
 

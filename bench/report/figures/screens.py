@@ -57,7 +57,7 @@ def worst_cases(view: View) -> Figure | None:
             notes=tuple(view.state_title(gallery, i) for i in gallery.worst),
         )
         for row, gallery in view.galleries
-        if gallery.worst and not row.record.control
+        if gallery.worst and row.kind == "explainer"
     ]
     if not columns:
         return None

@@ -100,12 +100,12 @@ def render(figure: Figure, kind: str) -> bytes:
 
 
 def line_styles(env: EnvScores) -> dict[str, dict[str, Any]]:
-    """Return each row's colour and dash, by label. Controls are grey."""
+    """Return each row's colour and dash, by label. Those that are not ranked are grey."""
     found: dict[str, dict[str, Any]] = {}
     for index, row in enumerate(env.explainers):
         lap, place = divmod(index, len(OKABE_ITO))
         found[row.label] = {"color": OKABE_ITO[place], "linestyle": DASHES[lap % len(DASHES)]}
-    for index, row in enumerate(env.controls):
+    for index, row in enumerate(row for row in env.rows if row.kind != "explainer"):
         found[row.label] = {"color": "0.55", "linestyle": DASHES[index % len(DASHES)]}
     return found
 
@@ -194,7 +194,7 @@ class View:
         if row.label in self.titles:
             return self.titles[row.label]
         title = self.env.titles[row.label]
-        return f"{title} (control)" if row.record.control else title
+        return title if row.kind == "explainer" else f"{title} ({row.kind})"
 
     def state_title(self, gallery: Gallery, index: int) -> str:
         action = self.env.record.agent.action_names[gallery.actions[index]]

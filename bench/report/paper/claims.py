@@ -13,9 +13,8 @@ from bench.report.paper.study import CLAIMS, GAMES, TextTable, describe, stand_i
 from bench.statistics.estimates import Estimate, average, average_of_independent
 from bench.statistics.leaderboard import EnvLeaderboard
 from bench.statistics.scores import EnvScores, row_titles
+from bench.store.roles import CLEAR_TIME_RATIO
 
-CLEAR_TIME_RATIO = 1.5
-"""A time has no interval, and a repeat can move it by a third. So closer times decide nothing."""
 ABOUT = (
     "The study's claims about VisionMask, tested with each pair of rows that can stand for it and "
     "for LIME, the nearest to the study first. Then each claim, with the nearest rows that were "

@@ -131,7 +131,7 @@ def _nearest_five(envs: list[EnvScores], column_names: list[str]) -> dict[EnvSco
         found[env] = []
         for title, row in zip(METHODS.values(), five, strict=True):
             cells = [Cell(env.columns[n], row.summary(n), best[n] == row.label) for n in best]
-            found[env].append(Row(row.label, title, False, cells))
+            found[env].append(Row(row.label, title, row.kind, cells))
     return found
 
 
