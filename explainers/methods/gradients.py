@@ -116,7 +116,7 @@ class IntegratedGradients(Explainer):
     """
 
     title = "Integrated Gradients"
-    version = 2
+    version = 3
     stochastic = False
     signed = True
     citation = with_captum("""@inproceedings{sundararajan2017axiomatic,
@@ -127,7 +127,7 @@ class IntegratedGradients(Explainer):
     @dataclass(frozen=True)
     class Options:
         steps: Annotated[int, Field(ge=2, le=10_000)] = 50
-        target: Target = "log_probability"
+        target: Target = "log_odds"
         """This is the quantity whose change from the reference the map divides up."""
         frames: bool = False
         """Whether to give a (C,H,W) map, which tells the frames apart."""

@@ -39,7 +39,7 @@ class MaskedGradients(Explainer):
         min_cell: Annotated[int, Field(ge=1, le=84)] = 2
         max_cell: Annotated[int, Field(ge=1, le=84)] = 16
         """A cell's side is between these, in pixels of an 84×84 frame."""
-        power: Annotated[float, Field(gt=0, le=10)] = 2.0
+        power: Annotated[float, Field(gt=0, le=10)] = 1.0
         """Copy j of n has each cell dimmed with the probability (j + ½)/n to this power."""
         frames: bool = False
         """Whether to give a (C,H,W) map, which tells the frames apart."""
