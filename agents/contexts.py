@@ -1,13 +1,15 @@
 """A state's context is all that an agent acts on there, besides the frames.
 
-That is the memory of a recurrent agent, and the legal actions of one that uses its game's masks.
-Bound to a context, any policy is a function of the frames alone.
+That is the memory of a recurrent agent, the legal actions of one that uses its game's masks, and
+the other entries of a `Dict` observation. Bound to a context, any policy is a function of the
+frames alone.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -25,6 +27,8 @@ class Context(NamedTuple):
     """What the agent remembers of the earlier states, as a batch of one."""
     legal: Tensor | None = None
     """These (K,) booleans say which actions the game allows, if the agent heeds that."""
+    others: dict[str, Tensor] | None = None
+    """The other entries of the observation, each a batch of one. Images are still uint8."""
 
 
 def is_recurrent(policy: nn.Module) -> bool:
@@ -32,9 +36,58 @@ def is_recurrent(policy: nn.Module) -> bool:
     return getattr(policy, "is_recurrent", False)
 
 
+def takes_others(policy: nn.Module) -> bool:
+    """Return whether the policy takes the other entries of a `Dict`, just after the frames.
+
+    `load_agent` gives such a policy the `first_others` of its game, which stand in by default.
+    """
+    return getattr(policy, "first_others", None) is not None
+
+
 def needs_context(policy: nn.Module) -> bool:
     """Return whether the policy acts on more than the frames."""
-    return is_recurrent(policy) or uses_action_masks(policy)
+    return bool(context_name(policy))
+
+
+def context_name(policy: nn.Module) -> str:
+    """Say what the policy acts on besides the frames, or "" if there is nothing."""
+    if is_recurrent(policy):
+        return "memory"
+    if uses_action_masks(policy):
+        return "legal actions"
+    return "other observations" if takes_others(policy) else ""
+
+
+def as_tensors(others: Mapping[str, np.ndarray] | None) -> dict[str, Tensor] | None:
+    """Return the other entries of one observation as a context holds them."""
+    if others is None:
+        return None
+    return {key: torch.tensor(values[None]) for key, values in others.items()}
+
+
+def batch_of_others(others: Sequence[Mapping[str, Tensor]], states: Tensor) -> dict[str, Tensor]:
+    """Return the entries of some contexts as a policy takes them with these states."""
+    batch = {}
+    for key in others[0]:
+        values = _batched([each[key] for each in others], states)
+        batch[key] = values / 255 if values.dtype == torch.uint8 else values
+    return batch
+
+
+def _batched(values: Sequence[Tensor], states: Tensor) -> Tensor:
+    """Repeat each of some batches of one for an equal run of the states."""
+    repeats = len(states) // len(values)
+    return torch.cat(list(values)).to(states.device).repeat_interleave(repeats, dim=0)
+
+
+def inputs_for(
+    policy: Any, states: Tensor, contexts: Sequence[Context] = (Context(),)
+) -> list[Any]:
+    """Return what the policy takes before any memory: the states, and perhaps the other entries."""
+    if not takes_others(policy):
+        return [states]
+    others = [context.others or policy.first_others for context in contexts]
+    return [states, batch_of_others(others, states)]
 
 
 def parts_of(memory: Memory) -> list[Tensor]:
@@ -48,23 +101,19 @@ def respond(
     policy: nn.Module, states: Tensor, contexts: Sequence[Context]
 ) -> tuple[Tensor, Memory]:
     """Return the policy's outputs and next memory. Each context serves an equal run of `states`."""
-    repeats = len(states) // len(contexts)
-
-    def batched(values: Sequence[Tensor]) -> Tensor:
-        return torch.cat(list(values)).to(states.device).repeat_interleave(repeats, dim=0)
-
+    inputs = inputs_for(policy, states, contexts)
     memory: Memory = None
     if is_recurrent(policy):
         by_part = zip(*(parts_of(context.memory) for context in contexts), strict=True)
-        parts = tuple(batched(values) for values in by_part)
+        parts = tuple(_batched(values, states) for values in by_part)
         if parts:
             memory = parts[0] if isinstance(contexts[0].memory, Tensor) else parts
-        outputs, memory = policy(states, memory)
+        outputs, memory = policy(*inputs, memory)
     else:
-        outputs = policy(states)
+        outputs = policy(*inputs)
     masks = [context.legal[None] for context in contexts if context.legal is not None]
-    if masks:
-        outputs = outputs.masked_fill(~batched(masks), FLOOR)
+    if masks:  # Half precision cannot hold the floor.
+        outputs = outputs.float().masked_fill(~_batched(masks, states), FLOOR)
     return outputs, memory
 
 
@@ -96,7 +145,7 @@ class Bound(nn.Module):
     def forward(self, states: Tensor) -> Tensor:
         contexts = self.contexts
         if not contexts:
-            needed = "memory" if is_recurrent(self.policy) else "legal actions"
+            needed = context_name(self.policy)
             raise UnsupportedAgentError(
                 f"the agent needs each state's {needed}, and the fit asks it outside "
                 "`with self.in_context(samples, numbers)`"

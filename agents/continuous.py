@@ -14,6 +14,9 @@ if TYPE_CHECKING:
 
 SAME_ACTION_DECIMALS = 5
 """Scaled actions that agree to this many decimals differ only by rounding."""
+ENOUGH_VARIANCE = 0.95
+MAX_FOUND = 16
+"""By default there are the fewest centres that hold that share of the variance, up to this many."""
 
 
 def is_continuous(policy: nn.Module) -> bool:
@@ -42,8 +45,19 @@ class TypicalActions(BaseModel):
         return self
 
     @classmethod
-    def of(cls, actions: np.ndarray, space: "Box", count: int) -> Self:
-        """Find `count` centres of (n,D) actions, or fewer if there are fewer distinct actions."""
+    def of(cls, actions: np.ndarray, space: "Box", count: int | None = None) -> Self:
+        """Find `count` centres of (n,D) actions, or fewer if there are fewer distinct actions.
+
+        By default it finds no more than it needs, since several in one clump of actions would be
+        told apart by noise alone.
+        """
+        if count is None:
+            for fewest in range(2, MAX_FOUND + 1):
+                typical = cls.of(actions, space, fewest)
+                if typical.variance_share >= ENOUGH_VARIANCE:
+                    break
+            return typical
+
         from sklearn.cluster import KMeans
         from threadpoolctl import threadpool_limits
 
@@ -82,10 +96,6 @@ class TypicalActions(BaseModel):
             if len(set(names)) == len(names):
                 break
         return names
-
-    def nearest(self, actions: np.ndarray) -> list[int]:
-        """Return the number of the typical action that is nearest to each of (n,D) actions."""
-        return TypicalChoice(nn.Identity(), self)(torch.tensor(actions)).argmax(1).tolist()
 
 
 class TypicalChoice(nn.Module):

@@ -5,8 +5,11 @@ may say which actions are legal, as it does for MaskablePPO. Such a policy sets 
 and gives an output for every action until `contexts.bind` ties it to one state's legal actions.
 """
 
+from typing import Any
+
 import numpy as np
 from gymnasium import Env
+from gymnasium.spaces import MultiBinary
 from torch import Tensor, nn
 
 from explainers.targets import MASKED_LOGIT
@@ -29,7 +32,8 @@ def uses_action_masks(policy: nn.Module) -> bool:
 def legal_actions(env: Env) -> np.ndarray | None:
     """Return the (K,) booleans that the game's `action_masks()` gives now, or None if it has none.
 
-    A mask that allows nothing is taken to allow everything, since some action must be taken.
+    A compound action has one for each value of each part. A mask that allows nothing is taken to
+    allow everything, since some action must be taken.
     """
     if not env.has_wrapper_attr("action_masks"):
         return None
@@ -37,6 +41,12 @@ def legal_actions(env: Env) -> np.ndarray | None:
     if not callable(action_masks):
         return None
     legal = np.array(action_masks(), bool).ravel()
-    if len(legal) != getattr(env.action_space, "n", None):
+    space: Any = env.action_space
+    if isinstance(space, MultiBinary):
+        sizes = [2] * space.shape[0]
+    else:
+        sizes = list(getattr(space, "nvec", [getattr(space, "n", 0)]))
+    if len(legal) != sum(sizes):
         return None  # A wrapper has changed the actions.
-    return legal if legal.any() else ~legal
+    parts = np.split(legal, np.cumsum(sizes)[:-1])
+    return np.concatenate([part if part.any() else ~part for part in parts])

@@ -1,7 +1,7 @@
 """Playing a game, and playing it again from its seed and actions."""
 
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count, islice
 from typing import Protocol
@@ -12,10 +12,12 @@ from gymnasium import Env
 from gymnasium.spaces import Box
 from torch import Tensor, nn
 
-from agents.contexts import Context, Memory, is_recurrent, respond
+from agents.compound import Parts, parts_of_action
+from agents.contexts import Context, Memory, as_tensors, is_recurrent, respond, takes_others
 from agents.continuous import is_continuous
 from agents.errors import AgentError
 from agents.games import Game
+from agents.games.observations import Others
 from agents.masks import legal_actions, uses_action_masks
 from agents.references import to_float
 from explainers.maps import channels_per_frame
@@ -26,7 +28,7 @@ EPSILON = 0.05
 FIRE = 1
 
 Action = int | np.ndarray
-"""It is a number, or (D,) float32 values if the game's actions are continuous."""
+"""It is a number, or (D,) values if the game's actions are continuous or compound."""
 View = Callable[[np.ndarray], np.ndarray]
 """It turns each state of an episode into what the agent is shown."""
 
@@ -47,6 +49,10 @@ class Step:
     reward: float
     legal: np.ndarray | None = None
     """In a game that has action masks, these (K,) booleans say which actions the state allows."""
+    others: Others | None = None
+    """The other entries of a `Dict` observation."""
+    forgot: bool = False
+    """Whether the player's memory was cleared before this step, after a lost life."""
 
 
 @torch.no_grad()
@@ -62,12 +68,14 @@ class _Follower:
         self.policy = policy
         self.view = view
         self.memory: Memory = None
+        self.others: Others | None = None
+        """The other entries that go with the next state."""
 
     def context(self, legal: np.ndarray | None) -> Context:
         """Return the context of the next state, in which these actions are `legal`."""
-        if legal is None or not uses_action_masks(self.policy):
-            return Context(self.memory)
-        return Context(self.memory, torch.tensor(legal))
+        heeds_masks = legal is not None and uses_action_masks(self.policy)
+        others = as_tensors(self.others) if takes_others(self.policy) else None
+        return Context(self.memory, torch.tensor(legal) if heeds_masks else None, others)
 
     @torch.no_grad()
     def see(self, state: np.ndarray, legal: np.ndarray | None) -> Tensor:
@@ -78,13 +86,19 @@ class _Follower:
         return outputs[0]
 
 
-def with_contexts(policy: nn.Module, steps: Iterable[Step]) -> Iterator[tuple[Step, Context]]:
+def with_contexts(
+    policy: nn.Module, steps: Iterable[Step], forgot: Collection[int] = ()
+) -> Iterator[tuple[Step, Context]]:
     """Yield each step with the context that the policy has there.
 
-    The steps must be all those of one episode, from its start.
+    The steps must be all those of one episode, from its start. If they are replayed, `forgot` has
+    the numbers of those before which the agent's memory was cleared.
     """
     follower = _Follower(policy)
-    for step in steps:
+    for number, step in enumerate(steps):
+        follower.others = step.others
+        if step.forgot or number in forgot:
+            follower.memory = None
         yield step, follower.context(step.legal)
         if is_recurrent(policy):
             follower.see(step.state, step.legal)
@@ -101,6 +115,11 @@ class _Sampling(_Follower):
             if not outputs.isfinite().all():
                 raise AgentError(f"The agent gave the action {outputs.tolist()}. Keep it finite.")
             return outputs.float().numpy()
+        if parts := parts_of_action(self.policy):
+            return np.array([self._choose(part) for part in parts.split(outputs)])
+        return self._choose(outputs)
+
+    def _choose(self, outputs: Tensor) -> int:
         if not getattr(self.policy, "outputs_q_values", False):
             return int(self.random.choice(len(outputs), p=outputs.softmax(0).numpy()))
         if self.random.rand() < EPSILON:
@@ -116,13 +135,25 @@ def sampling(policy: nn.Module, seed: int, view: View | None = None) -> Player:
     return _Sampling(policy, seed, view)
 
 
-def at_random(actions: int | Box, seed: int) -> Player:
+def at_random(actions: int | Box | Parts, seed: int) -> Player:
     """Return a player that draws uniformly from those of `Game.actions` that the game allows."""
     random = np.random.RandomState(seed)
     if isinstance(actions, Box):
         low, high = actions.low, actions.high
         return lambda state, legal=None: random.uniform(low, high).astype(np.float32)
+    if isinstance(actions, Parts):
+        return lambda state, legal=None: _draw_parts(random, actions.sizes, legal)
     return lambda state, legal=None: _draw(random, actions, legal)
+
+
+def _draw_parts(
+    random: np.random.RandomState, sizes: Sequence[int], allowed: np.ndarray | None
+) -> np.ndarray:
+    """Draw one of the `allowed` values for each part of a compound action."""
+    if allowed is None:
+        allowed = np.ones(sum(sizes), bool)
+    by_part = np.split(allowed, np.cumsum(sizes)[:-1])
+    return np.array([_draw(random, len(part), part) for part in by_part])
 
 
 def _draw(random: np.random.RandomState, actions: int, allowed: np.ndarray | None) -> int:
@@ -142,7 +173,7 @@ class _Recording:
 
 
 def _plain(action: Action) -> Action:
-    """Return a discrete action as a Python integer, and a continuous one as it is."""
+    """Return a discrete action as a Python integer, and any other as it is."""
     return action if np.ndim(action) else int(action)
 
 
@@ -169,15 +200,23 @@ def play(
     actions, checksums = [], []
     for step in steps:
         actions.append(step.action)
-        checksums.append(zlib.crc32(step.state.tobytes()))
+        checksums.append(checksum(step))
         yield step
     again = islice(_episode(game, from_trace(actions), seed, max_steps, False), len(actions))
-    if [zlib.crc32(step.state.tobytes()) for step in again] != checksums:
+    if [checksum(step) for step in again] != checksums:
         raise AgentError(
             f"{game.function} gave other frames for the same seed and actions, so its episodes "
             "cannot be stored. Pass `seed` on in every `reset`, and draw every random number from "
             "the environment's `np_random`."
         )
+
+
+def checksum(step: Step) -> int:
+    """Return a checksum of all that a step's observation holds."""
+    value = zlib.crc32(step.state.tobytes())
+    for entry in (step.others or {}).values():
+        value = zlib.crc32(entry.tobytes(), value)
+    return value
 
 
 def replay_steps(
@@ -199,6 +238,7 @@ def replay_steps(
                 kept = np.array(state, order="C")
                 screen = _screen(game, env, kept) if screens else None
                 legal = legal_actions(env)
+                others = getattr(env, "others", None)
             holding_its_frame = range(index + 1, index + 1 + stack)
             if hasattr(env, "step_unseen") and wanted.isdisjoint(holding_its_frame):
                 reward, is_over = env.step_unseen(action)
@@ -206,7 +246,7 @@ def replay_steps(
                 state, reward, terminated, truncated, _ = env.step(action)
                 is_over = terminated or truncated
             if index in wanted:
-                yield Step(kept, screen, action, float(reward), legal)
+                yield Step(kept, screen, action, float(reward), legal, others)
             if is_over:
                 return
 
@@ -218,6 +258,7 @@ def _episode(
         # In training, SB3's and CleanRL's wrappers press FIRE for the agent, so it never learns to.
         waits_for_fire = game.waits_for_fire or getattr(env, "waits_for_fire", False)
         presses_fire = waits_for_fire and not isinstance(player, _Recording)
+        forgets = _forgets_at_lost_life(game, env, player)
         state, _ = env.reset(seed=seed)
         last_rewarded_step = 0
         lives = 0
@@ -226,8 +267,14 @@ def _episode(
             state = np.array(state, order="C")
             screen = _screen(game, env, state) if screens else None
             legal = legal_actions(env)
+            others = getattr(env, "others", None)
+            forgot = forgets and lost_a_life
+            if isinstance(player, _Follower):
+                player.others = others
+                if forgot:
+                    player.memory = None
             action: Action
-            if lost_a_life:
+            if lost_a_life and presses_fire:
                 action = FIRE
                 if isinstance(player, _Follower):  # A memory takes in every state.
                     player.see(state, legal)
@@ -236,10 +283,10 @@ def _episode(
             else:
                 action = player(state, legal)
             following, reward, terminated, truncated, info = env.step(action)
-            if presses_fire:
-                lost_a_life = info["lives"] < lives
-                lives = info["lives"]
-            yield Step(state, screen, action, float(reward), legal)
+            if presses_fire or forgets:
+                lost_a_life = info.get("lives", 0) < lives
+                lives = info.get("lives", 0)
+            yield Step(state, screen, action, float(reward), legal, others, forgot)
             state = following
             if float(reward) > 0:
                 last_rewarded_step = step
@@ -248,6 +295,15 @@ def _episode(
             has_stalled = step - last_rewarded_step >= game.patience
             if max_steps and (step >= max_steps or has_stalled):
                 return
+
+
+def _forgets_at_lost_life(game: Game, env: Env, player: Player) -> bool:
+    """Return whether the player has a memory that began afresh with each life in training."""
+    if not (isinstance(player, _Follower) and is_recurrent(player.policy)):
+        return False
+    if game.kind == "atari":
+        return getattr(player.policy, "forgets_at_lost_life", False)
+    return getattr(env, "had_life_episodes", False)
 
 
 def _screen(game: Game, env: Env, state: np.ndarray) -> np.ndarray:

@@ -15,6 +15,8 @@ from bench.files import require_writable
 PRESETS = Path(__file__).with_name("presets")
 MAX_STATES = 10_000
 TYPICAL_ACTIONS = 8
+UNSTATED: dict[str, Any] = {"typical_actions": 8, "temperature": 1, "image": ""}
+"""A test set that does not state one of these settings has this value, which is in no digest."""
 USUAL_METRICS = ["fidelity", "auc", "timing", "audit"]
 
 ReferenceName = Literal["background", "median", "black", "blur", "noise"]
@@ -42,14 +44,24 @@ class Collect(Section):
     valid_episodes: Episodes = 5
     test_episodes: Episodes = 20
     max_steps: Annotated[int, Field(ge=1, le=5000)] = 3500
-    typical_actions: int = Field(
-        default=TYPICAL_ACTIONS, ge=2, le=64, exclude_if=lambda count: count == TYPICAL_ACTIONS
+    typical_actions: Annotated[int, Field(ge=2, le=64)] | Literal["auto"] = Field(
+        default="auto", exclude_if=lambda count: count == UNSTATED["typical_actions"]
     )
-    """How many stand for continuous actions. The default is in no file and no digest."""
+    """How many stand for continuous actions. By default, the fewest that hold their variance."""
+    temperature: Annotated[float, Field(ge=1e-30, le=1e30)] | Literal["auto"] = Field(
+        default="auto", exclude_if=lambda value: value == UNSTATED["temperature"]
+    )
+    """A Q-network's outputs are divided by this. By default it is found on the training states."""
+    image: str = Field(default="", exclude_if=lambda key: key == UNSTATED["image"])
+    """The key of the image to explain, if a `Dict` observation has several."""
+
+    def with_only(self, *names: str) -> Self:
+        """Return the same, with only these of the settings that some kinds of agent have."""
+        return self.model_copy(update={k: v for k, v in UNSTATED.items() if k not in names})
 
     def for_discrete_actions(self) -> Self:
-        """Return the same without `typical_actions`, which has no effect on discrete ones."""
-        return self.model_copy(update={"typical_actions": TYPICAL_ACTIONS})
+        """Return the settings as they apply to a policy network with discrete actions."""
+        return self.with_only()
 
 
 class Curve(Section):
@@ -199,7 +211,7 @@ def _plain(value: Any) -> Any:
 
 
 def _explained(problem: Any) -> InputError:
-    path = [part for part in problem["loc"] if isinstance(part, str)]
+    path = [part for part in problem["loc"] if isinstance(part, str)][:2]
     name = ".".join(path)
     if problem["type"] == "extra_forbidden":
         fields = (SECTIONS[path[0]] if len(path) > 1 else Settings).model_fields

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from gymnasium import Env
     from gymnasium.spaces import Box
 
+    from agents.compound import Parts
     from agents.games.registered import Registered
 
 TITLES = {
@@ -72,10 +73,12 @@ class Game:
     """Steps without a positive reward after which a collected episode counts as stalled."""
     fingerprint: str = ""
     """A digest of how a user's game behaves, which a run fills in."""
-    shape: tuple[int, ...] = ()
-    """The (C,H,W) of a user's states, which a run fills in too."""
+    image: str = ""
+    """The key of the image to explain, if a user's `Dict` observation has several."""
+    observation_bytes: int = 0
+    """The size of one of a user's observations. A run fills in this and the next."""
     channels_per_frame: int = 0
-    """How many of those channels make one frame, or 0 if the game does not say."""
+    """How many channels make one frame, or 0 if the game does not say."""
     spelling: str = field(default="", compare=False)
     """The name as the user typed it."""
 
@@ -101,6 +104,10 @@ class Game:
         """Return what a stored test set knows the game by: its name, or its code's digest."""
         return self.function.digest if self.function else self.name
 
+    def showing(self, image: str) -> "Game":
+        """Return the game with that image of its `Dict` observations as its states."""
+        return replace(self, image=image) if image and self.kind == "user" else self
+
     def make(self) -> "Env":
         """Return a new environment with uint8 (C,H,W) observations."""
         if self.kind == "atari":
@@ -114,16 +121,20 @@ class Game:
         if self.function:
             from agents.games.user import UserEnv
 
-            return UserEnv(self.function(), str(self.function), WAIT_FOR_FIRE)
+            return UserEnv(self.function(), str(self.function), WAIT_FOR_FIRE, self.image)
         from agents.games.toy import Lamps
 
         return Lamps()
 
-    def actions(self, env: "Env") -> "int | Box":
-        """Return how many actions `env` has, or their space if they are continuous."""
-        from gymnasium.spaces import Box
+    def actions(self, env: "Env") -> "int | Box | Parts":
+        """Return how many actions `env` has, their space if continuous, or their parts."""
+        from gymnasium.spaces import Box, MultiBinary, MultiDiscrete
+
+        from agents.compound import Parts
 
         space = env.action_space
+        if isinstance(space, MultiDiscrete | MultiBinary):
+            return Parts.of(space)
         return space if isinstance(space, Box) else int(space.n)  # type: ignore[attr-defined]
 
     def action_names(self, env: "Env") -> list[str]:

@@ -11,6 +11,7 @@ from gymnasium.wrappers import AtariPreprocessing
 
 from agents.errors import AgentError
 from agents.games.images import WRAP, channels_first, image_problem, state_shape
+from agents.games.observations import Others, as_other, image_key, other_spaces
 
 if TYPE_CHECKING:
     from stable_baselines3.common.vec_env import VecEnv
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 MAX_ACTIONS = 64
 MAX_DIMENSIONS = 8
 """A few typical actions cannot stand for continuous ones with many more dimensions."""
+MAX_PARTS = 32
 LIFE_WRAPPER = "EpisodicLifeEnv"
 TRAINING_WRAPPERS = (LIFE_WRAPPER, "ClipRewardEnv", "ClipReward", "NormalizeReward")
 """These change the score or the episodes, and no frame. They go by name, since many copy them."""
@@ -28,25 +30,40 @@ class UserEnv(Wrapper):
 
     It plays whole games with true scores, even under wrappers that were meant for training.
     `fire_roms` are the Atari games that stand still after a lost life until FIRE is pressed.
+    `image` chooses among the images of a `Dict` observation.
     """
 
-    def __init__(self, env: Any, name: str, fire_roms: Collection[str]) -> None:
+    def __init__(self, env: Any, name: str, fire_roms: Collection[str], image: str = "") -> None:
         if not isinstance(env, Env):
             env = _single_env(env, name)
         env, had_life_episodes = _without_training_wrappers(env)
         super().__init__(env)
         self.name = name
+        self.had_life_episodes = had_life_episodes
+        """An agent's memory then began afresh with each life."""
         self.waits_for_fire = had_life_episodes and _waits_for_fire(env, fire_roms)
         """The wrappers pressed FIRE as each life's episode began, so `play` must now do so."""
         for space in ("action_space", "observation_space"):
             if not isinstance(getattr(env, space, None), spaces.Space):
                 raise AgentError(f"{name} has no `{space}` from `gymnasium.spaces`. Give it one.")
-        problem = _action_problem(env.action_space) or image_problem(env.observation_space)
+        self.image = ""
+        """The key of the states in a `Dict` observation."""
+        self.others: Others | None = None
+        """The other entries of the latest such observation."""
+        self.image_space = env.observation_space
+        self.other_spaces = {}
+        if isinstance(env.observation_space, spaces.Dict):
+            self.image = image_key(env.observation_space, image, name)
+            self.image_space = env.observation_space[self.image]
+            self.other_spaces = other_spaces(env.observation_space, self.image)
+        elif image:
+            raise AgentError(f"{name} has no Dict observations. Leave collect.image out.")
+        problem = _action_problem(env.action_space) or image_problem(self.image_space)
         if problem:
             raise AgentError(f"{name} has {problem}.")
-        shape = state_shape(env.observation_space.shape or ())
+        shape = state_shape(self.image_space.shape or ())
         self.observation_space = spaces.Box(0, 255, shape, np.uint8)
-        self.channels_per_frame = _channels_per_frame(env, env.observation_space, name)
+        self.channels_per_frame = _channels_per_frame(env, self.image_space, name)
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -56,7 +73,7 @@ class UserEnv(Wrapper):
             return self._state(frame), info
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
-        if isinstance(self.action_space, spaces.Box):
+        if not isinstance(self.action_space, spaces.Discrete):
             action = np.array(action, self.action_space.dtype)  # The game may write to its copy.
         with self._explaining_errors(
             "`step` must return Gymnasium's five values, for every action"
@@ -68,8 +85,14 @@ class UserEnv(Wrapper):
 
     def _state(self, frame: Any) -> np.ndarray:
         """Check a frame against the declared space, and return it with its channels first."""
+        if self.image:
+            self.others = {
+                key: as_other(frame[key], space, f"{self.name}'s {key!r}")
+                for key, space in self.other_spaces.items()
+            }
+            frame = frame[self.image]
         frame = np.asarray(frame)
-        declared = self.env.observation_space.shape
+        declared = self.image_space.shape
         if (frame.dtype, frame.shape) != (np.uint8, declared):
             raise AgentError(
                 f"{self.name} gave a {frame.dtype} frame of shape {frame.shape}, but declares "
@@ -164,6 +187,12 @@ def _single_env(env: Any, name: str) -> Env:
                     "hides its true score. Make it with the default DummyVecEnv."
                 )
     if normalizing := unwrap_vec_normalize(env):
+        if normalizing.norm_obs and isinstance(env.observation_space, spaces.Dict):
+            raise AgentError(
+                f"{name} normalises its observations. Return the game without VecNormalize, and "
+                "the agent from a function, as PPO.load(zip, env=VecNormalize.load(statistics, "
+                "games))."
+            )
         normalizing.norm_reward = False
     return OneOfVector(env)
 
@@ -172,10 +201,27 @@ def _action_problem(space: spaces.Space) -> str | None:
     """Say what is wrong with an action space, if anything, as the object of "it has"."""
     if isinstance(space, spaces.Box):
         return _continuous_problem(space)
+    if isinstance(space, spaces.MultiDiscrete | spaces.MultiBinary):
+        return _compound_problem(space)
     if not isinstance(space, spaces.Discrete):
-        return f"{type(space).__name__} actions. Offer a Discrete set of them, or a Box, {WRAP}"
+        return (
+            f"{type(space).__name__} actions. Offer them as Discrete, MultiDiscrete, MultiBinary "
+            f"or a Box, with TransformAction, {WRAP}"
+        )
     if space.start != 0 or not 2 <= space.n <= MAX_ACTIONS:
         return f"the actions {space}. Offer 2 to {MAX_ACTIONS} actions, numbered from 0"
+    return None
+
+
+def _compound_problem(space: spaces.MultiDiscrete | spaces.MultiBinary) -> str | None:
+    """Say the same of a space of compound actions."""
+    is_vector = len(space.shape) == 1 and 1 <= space.shape[0] <= MAX_PARTS
+    largest = np.max(getattr(space, "nvec", 2), initial=0)
+    if not is_vector or not 2 <= largest <= MAX_ACTIONS or np.any(getattr(space, "start", 0)):
+        return (
+            f"the actions {space}. Offer a vector of up to {MAX_PARTS} parts, each with up to "
+            f"{MAX_ACTIONS} values numbered from 0, with TransformAction, {WRAP}"
+        )
     return None
 
 
@@ -211,14 +257,20 @@ class OneOfVector(Env):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
         self.vector.seed(seed)
-        frames: Any = self.vector.reset()
-        return frames[0], {}
+        return _first(self.vector.reset()), {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         frames: Any
         frames, (reward,), (is_over,), (info,) = self.vector.step(np.array([action]))
-        frame = info["terminal_observation"] if is_over else frames[0]  # A vector resets itself.
+        frame = info["terminal_observation"] if is_over else _first(frames)  # It resets itself.
         return frame, float(reward), bool(is_over), False, info
 
     def close(self) -> None:
         self.vector.close()
+
+
+def _first(observations: Any) -> Any:
+    """Return the first of a vector's observations."""
+    if isinstance(observations, dict):
+        return {key: values[0] for key, values in observations.items()}
+    return observations[0]

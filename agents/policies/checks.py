@@ -1,23 +1,30 @@
 """What the benchmark relies on in a policy, checked once as it loads."""
 
+from collections.abc import Mapping
+
 import torch
 from torch import Tensor, nn
 
-from agents.contexts import Context, bind, is_recurrent, parts_of
+from agents.compound import parts_of_action
+from agents.contexts import Context, bind, inputs_for, is_recurrent, parts_of, takes_others
 from agents.continuous import is_continuous
 from agents.errors import AgentError
-from agents.policies.networks import recurrent_error
+from agents.policies.networks import Network, recurrent_error
 from explainers.targets import is_masked
+from explainers.wrappers import network_of
 
 OTHER_GAME = "Choose the game it was trained on, or describe that one with --env file.py:function."
+WRAPPER = """
+class Wrapped(torch.nn.Module):
+    def __init__(self, network):
+        super().__init__()
+        self.network = network
+
+    def forward(self, frames):
+        return {}
+"""
 ROUNDING = 1e-4
 """A batch's size may move the outputs by this share of the largest one that is not masked."""
-
-
-def probe_states(first: Tensor) -> Tensor:
-    """Return a game's (C,H,W) state and two of noise, whose means and spreads all differ."""
-    noise = torch.rand(2, *first.shape, generator=torch.Generator().manual_seed(0))
-    return torch.stack([first, noise[0], noise[1] / 4])
 
 
 def check_policy(policy: nn.Module, name: str, game: str, states: Tensor, actions: int) -> None:
@@ -31,8 +38,11 @@ def check_policy(policy: nn.Module, name: str, game: str, states: Tensor, action
     contexts = [Context()]
     if is_recurrent(policy):
         contexts.append(_later_context(policy, name, game, states))
+    kind = "dimensions of action" if is_continuous(policy) else "actions"
+    if parts_of_action(policy):
+        kind = "logits for the parts of its action"
     for context in contexts:
-        _check_function(bind(policy, context), name, game, states, actions, is_continuous(policy))
+        _check_function(bind(policy, context), name, game, states, actions, kind)
 
 
 @torch.no_grad()
@@ -43,7 +53,7 @@ def _later_context(policy: nn.Module, name: str, game: str, states: Tensor) -> C
         memory = None
         for _ in range(2):
             try:
-                _, memory = policy(batch, memory)
+                _, memory = policy(*inputs_for(policy, batch), memory)
             except Exception as error:
                 raise AgentError(
                     f"{name} fails on {len(batch)} states of {game}, of the shape "
@@ -65,17 +75,23 @@ def _later_context(policy: nn.Module, name: str, game: str, states: Tensor) -> C
 
 
 def _check_function(
-    policy: nn.Module, name: str, game: str, states: Tensor, actions: int, continuous: bool
+    policy: nn.Module, name: str, game: str, states: Tensor, actions: int, kind: str
 ) -> None:
     """Refuse a bound policy whose outputs are of the wrong kind, or depend on more than a state."""
     with torch.no_grad():
         outputs = _outputs(policy, name, game, states)
+        if (outputs.shape[1], actions, kind) == (1, 2, "actions"):
+            line = "torch.nn.functional.pad(self.network(frames).logit(1e-7), (1, 0))"
+            raise AgentError(
+                f"{name} gives one number, but {game} needs a logit for each of its two actions. "
+                "If that is the probability of action 1, return it in this wrapper. If it is a "
+                f"logit already, leave `.logit` out.\n{WRAPPER.format(line)}"
+            )
         if outputs.shape[1] != actions:
-            kind = "dimensions of action" if continuous else "actions"
             raise AgentError(
                 f"{name} has {outputs.shape[1]} {kind}, but {game} has {actions}. {OTHER_GAME}"
             )
-        _check_values(outputs, name, continuous)
+        _check_values(outputs, name, kind == "actions")
         if not torch.allclose(outputs, policy(states), atol=1e-5):
             raise AgentError(
                 f"{name} gives different outputs for the same state. "
@@ -136,10 +152,7 @@ def _outputs(
     except Exception as error:
         cause = _cause(error)
         if only is None and not _runs_on_a_smaller_batch(policy, states):
-            shape = tuple(states.shape[1:])
-            raise AgentError(
-                f"{name} fails on the input shape {shape} of {game} ({cause}). {OTHER_GAME}"
-            ) from error
+            raise AgentError(_input_problem(policy, name, game, states, cause)) from error
         raise AgentError(
             f"{name} fails on a batch of {len(batch)} ({cause}). Let it take a batch of any "
             "size; for `torch.export`, mark axis 0 as dynamic."
@@ -148,9 +161,42 @@ def _outputs(
     if not is_float or outputs.ndim != 2 or len(outputs) != len(batch):
         raise AgentError(
             f"{name} must return one (B,K) tensor of logits, Q-values or continuous actions, for "
-            "a batch of any size. Wrap it in a module that returns only those."
+            "a batch of any size. Wrap it in a module that returns only those, such as:\n"
+            + WRAPPER.format(f"self.network(frames){_selection(outputs)}")
         )
     return outputs
+
+
+def _input_problem(policy: nn.Module, name: str, game: str, states: Tensor, cause: str) -> str:
+    """Say what a policy that fails is given, and what to do about it."""
+    shape = tuple(states.shape[1:])
+    problem = f"{name} fails on the input shape {shape} of {game} ({cause})."
+    if isinstance(network_of(policy), Network):
+        return f"{problem} {OTHER_GAME}"
+    if any(map(takes_others, policy.modules())):
+        return (
+            f"{problem} Its forward(frames, others) is given a (B,C,H,W) tensor of floats in "
+            "[0,1], and a dict with a batch of each other entry of the observation."
+        )
+    return (
+        f"{problem} Its forward is given one (B,C,H,W) tensor of floats in [0,1], and must return "
+        "(B,K) logits or Q-values. If it takes something else, return it in a wrapper like this:\n"
+        + WRAPPER.format("self.network(frames.permute(0, 2, 3, 1))")
+        + "\nThat suits one which takes (B,H,W,C). For a dict, write "
+        'self.network({"obs": frames}). For one without a forward, call its layers, as in '
+        f"self.network.actor(frames). Or it was made for another game. {OTHER_GAME}"
+    )
+
+
+def _selection(outputs: object) -> str:
+    """Return the Python that is likely to pick the logits from what a module returned."""
+    if isinstance(outputs, Mapping) and outputs:
+        return f"[{next(iter(outputs))!r}]"
+    if isinstance(outputs, tuple | list):
+        return "[0]"
+    if isinstance(outputs, Tensor) and outputs.ndim == 3:
+        return " @ self.network.support  # The atoms' values. For quantiles, take their mean."
+    return ".logits"
 
 
 def _cause(error: Exception) -> str:
@@ -167,14 +213,14 @@ def _runs_on_a_smaller_batch(policy: nn.Module, states: Tensor) -> bool:
     return False
 
 
-def _check_values(outputs: Tensor, name: str, continuous: bool) -> None:
+def _check_values(outputs: Tensor, name: str, is_one_choice: bool) -> None:
     """Refuse outputs that cannot be logits, Q-values or continuous actions."""
     if not outputs.isfinite().all():
         raise AgentError(
             f"{name} returns NaN or +inf. Check its weights. If it masks actions, fill their "
             "outputs with -inf or -1e8, and do not multiply by that value."
         )
-    if not continuous and (outputs >= 0).all() and ((outputs.sum(1) - 1).abs() < 1e-3).all():
+    if is_one_choice and (outputs >= 0).all() and ((outputs.sum(1) - 1).abs() < 1e-3).all():
         raise AgentError(f"{name} returns probabilities. Return the logits, before the softmax.")
 
 

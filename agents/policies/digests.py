@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from agents.contexts import inputs_for
 from agents.masks import uses_action_masks
 from agents.policies.user import UserPolicy
 
@@ -32,9 +33,10 @@ def operations_digest(policy: UserPolicy, states: Tensor) -> str:
     Unlike a digest of the outputs, it does not depend on how a CPU rounds.
     """
     with torch.no_grad(), _Operations() as operations:
-        _, memory = policy.unfloored(states)
+        inputs = inputs_for(policy, states)
+        _, memory = policy.unfloored(*inputs)
         if policy.is_recurrent:
-            policy.unfloored(states, memory)
+            policy.unfloored(*inputs, memory)
     for layer in policy.modules():
         if isinstance(layer, torch.jit.ScriptModule) and hasattr(layer, "forward"):
             graph: Any = layer.inlined_graph  # TorchScript runs out of Python's sight.

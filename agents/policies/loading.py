@@ -1,22 +1,28 @@
 """From anything that `--agent` takes to a frozen policy that fits its game."""
 
+import inspect
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from gymnasium.spaces import Box
-from torch import Tensor, nn
+from torch import nn
 
+from agents.compound import Parts
+from agents.contexts import is_recurrent
 from agents.errors import AgentError
 from agents.games import Game, find_game
 from agents.masks import FLOOR, legal_actions, uses_action_masks
 from agents.play import at_random, play
-from agents.policies.checks import OTHER_GAME, check_policy, probe_states
-from agents.policies.digests import agent_digest, operations_digest
+from agents.policies.checks import OTHER_GAME, check_policy
+from agents.policies.digests import operations_digest
+from agents.policies.examples import Examples
 from agents.policies.names import DEFAULT, Agent, describe_agent, is_path
 from agents.policies.networks import (
+    DictNetwork,
     IntoBounds,
     Network,
     RecurrentNetwork,
@@ -27,10 +33,7 @@ from agents.policies.sb3_zips import read_zip
 from agents.policies.sources import BUNDLED, Sources
 from agents.policies.user import UserPolicy, copy_of, match_precision
 from agents.policies.weights import is_sb3_zip, read_tensors, refuse_other_formats
-from agents.references import to_float
 from agents.userfiles import UserFunction
-
-__all__ = ["agent_digest", "describe_agent", "is_path", "load_agent"]
 
 TRIAL_STEPS = 20
 SB3_MODELS = (
@@ -45,33 +48,43 @@ def load_agent(
     *,
     weights: str | Path | None = None,
     cache: str | Path | None = None,
+    image: str = "",
 ) -> nn.Module:
     """Return a frozen policy in eval mode, from (B,C,H,W) in [0,1] to (B,K) logits or Q-values.
 
-    The arguments take what `--env`, `--agent`, `--weights` and `--cache` take. `agent` may also
-    be a module or a Stable-Baselines3 model, which is copied.
+    It is the agent as it plays. With continuous actions it gives those, as (B,D), and with compound
+    ones their parts' logits. After the frames it takes the other entries of a `Dict` observation
+    and then its memory, if it has them, and a recurrent one returns (outputs, memory).
+    `bench.load_states(...).policy` gives any agent as explainers see it.
 
-    A policy with continuous actions gives those, as (B,D). A recurrent one maps (frames, memory) to
-    (outputs, memory). `bench.load_states(...).policy` gives either kind as explainers see it.
+    Args:
+        game: Anything that `--env` takes, except `all`.
+        agent: Anything that `--agent` takes, or a module or a Stable-Baselines3 model, which is
+            copied. By default it is the game's bundled agent.
+        weights: A folder in which published weights are looked for first.
+        cache: The folder that downloads go to.
+        image: The key of the image to explain, if a `Dict` observation has several.
     """
     game = find_game(game) if isinstance(game, str) else game
+    game = game.showing(image)
     name = describe_agent(game, agent)
     with game.make() as env:
         actions = game.actions(env)
-        states = probe_states(to_float(env.reset(seed=0)[0]))
+        examples = Examples.of(env)
         has_masks = legal_actions(env) is not None
+    states = examples.states
     if game.kind == "user":  # `play` refuses a game that does not follow its seed.
         list(play(game, at_random(actions, 0), seed=0, max_steps=TRIAL_STEPS))
     if isinstance(agent, str | Path | None):
-        policy = _from_name(game, str(agent or DEFAULT), Sources.of(weights, cache), states)
+        policy = _from_name(game, str(agent or DEFAULT), Sources.of(weights, cache), examples)
     else:
-        policy = _from_memory(agent, name, states)
+        policy = _from_memory(agent, name, examples)
     policy.eval().requires_grad_(False)
+    _match_observations(policy, examples)
     if isinstance(policy, UserPolicy):
         match_precision(policy, states)
     _raise_biases_to_floor(policy)
-    _match_actions(policy, name, game.name, actions)
-    outputs = actions.shape[0] if isinstance(actions, Box) else actions
+    outputs = _match_actions(policy, name, game.name, actions)
     check_policy(policy, name, game.name, states, outputs)
     if uses_action_masks(policy) and not has_masks:
         raise AgentError(
@@ -85,14 +98,48 @@ def load_agent(
     return policy
 
 
-def _match_actions(policy: Any, name: str, game: str, actions: int | Box) -> None:
-    """Note whether the actions are continuous, and refuse a network that was made for others."""
+def _match_observations(policy: Any, examples: Examples) -> None:
+    """Give the game's first other entries to a policy that takes those of a `Dict` observation."""
     network = policy.module if isinstance(policy, UserPolicy) else policy
+    takes_them = isinstance(network, DictNetwork)
+    if examples.first_others is not None and not isinstance(network, Network):
+        takes_them = _argument_count(network) > 1 + is_recurrent(network)
+    policy.first_others = examples.first_others if takes_them else None
+
+
+def _argument_count(module: nn.Module) -> int:
+    """Return how many arguments a module's `forward` names."""
+    if isinstance(module, torch.jit.ScriptModule):
+        return len(module.forward.schema.arguments) - 1  # type: ignore[attr-defined]
+    parameters = inspect.signature(module.forward).parameters.values()
+    return sum(each.kind <= each.POSITIONAL_OR_KEYWORD for each in parameters)
+
+
+def _match_actions(policy: Any, name: str, game: str, actions: int | Box | Parts) -> int:
+    """Note the kind of the game's actions, and return how many outputs the policy must have."""
+    network = policy.module if isinstance(policy, UserPolicy) else policy
+    if isinstance(actions, Parts) and uses_action_masks(policy):
+        actions = replace(actions, one_logit=False)
+    if isinstance(network, Network):
+        _require_same_actions(network, name, game, actions)
     policy.is_continuous = isinstance(actions, Box)
-    if not isinstance(network, Network):
-        return
+    policy.action_parts = actions if isinstance(actions, Parts) else None
+    if isinstance(actions, Parts):
+        return actions.outputs
+    return actions.shape[0] if isinstance(actions, Box) else actions
+
+
+def _require_same_actions(
+    network: Network, name: str, game: str, actions: int | Box | Parts
+) -> None:
+    """Refuse a network that was made for other actions than the game's."""
+    if network.action_parts != (actions if isinstance(actions, Parts) else None):
+        own = "no compound actions"
+        if network.action_parts:
+            own = f"actions whose parts have {list(network.action_parts.sizes)} values"
+        raise AgentError(f"{name} has {own}, unlike {game}. {OTHER_GAME}")
     last = network[-1]
-    if isinstance(last, IntoBounds) != policy.is_continuous:
+    if isinstance(last, IntoBounds) != isinstance(actions, Box):
         own = "continuous" if isinstance(last, IntoBounds) else "discrete"
         raise AgentError(f"{name} has {own} actions, but {game} does not. {OTHER_GAME}")
     if isinstance(last, IntoBounds) and isinstance(actions, Box):
@@ -114,23 +161,23 @@ def _raise_biases_to_floor(policy: nn.Module) -> None:
                 bias[bias.isneginf()] = FLOOR
 
 
-def _from_memory(agent: Any, name: str, states: Tensor) -> nn.Module:
+def _from_memory(agent: Any, name: str, examples: Examples) -> nn.Module:
     """Return a copy of a module or a model that the caller has in memory.
 
     A policy that `load_agent` returned keeps its digest, and with it its stored test set.
     """
-    if type(agent) in (Network, RecurrentNetwork, UserPolicy):
+    if type(agent) in (Network, RecurrentNetwork, DictNetwork, UserPolicy):
         return copy_of(agent, name).cpu()
-    return UserPolicy(copy_of(_as_module(agent, name, states), name))
+    return UserPolicy(copy_of(_as_module(agent, name, examples), name))
 
 
-def _as_module(agent: Any, name: str, states: Tensor) -> nn.Module:
+def _as_module(agent: Any, name: str, examples: Examples) -> nn.Module:
     """Return a user's module as it is, or the layers that a Stable-Baselines3 model acts by."""
     ancestors = {f"{kind.__module__}.{kind.__name__}" for kind in type(agent).__mro__}
     if not ancestors.isdisjoint(SB3_MODELS):  # By name, since importing SB3 takes a second.
         from agents.policies.sb3_models import chain_of
 
-        return chain_of(agent, name, states)
+        return chain_of(agent, name, examples)
     if not isinstance(agent, nn.Module):
         raise AgentError(
             f"{name} gave {type(agent).__name__}. Return an nn.Module or a Stable-Baselines3 model."
@@ -138,16 +185,16 @@ def _as_module(agent: Any, name: str, states: Tensor) -> nn.Module:
     return agent
 
 
-def _from_name(game: Game, agent: str, sources: Sources, states: Tensor) -> nn.Module:
+def _from_name(game: Game, agent: str, sources: Sources, examples: Examples) -> nn.Module:
     """Return the policy that a text names, from the user's function or from a file of weights."""
     if function := UserFunction.parse(agent):
-        return UserPolicy(_as_module(function(), str(function), states), function.digest)
+        return UserPolicy(_as_module(function(), str(function), examples), function.digest)
     if game.kind == "toy" and agent == DEFAULT:
         return toy_network()
     path = _locate(game, agent, sources)
     refuse_other_formats(path)
     if is_sb3_zip(path):
-        network = read_zip(path)
+        network = read_zip(path, examples)
     else:
         network = from_state_dict(read_tensors(path, path.name), path.name)
     return network.to(memory_format=torch.channels_last)

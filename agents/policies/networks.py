@@ -1,15 +1,17 @@
 """The networks that are rebuilt from their weights alone."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from agents.compound import Parts
 from agents.contexts import Memory
 from agents.errors import AgentError
+from agents.policies.sb3_inputs import Entries, OnlyEntry
 from agents.policies.weights import OWN_MODULE
 
 Weights = Mapping[str, Tensor]
@@ -21,6 +23,7 @@ class Network(nn.Sequential):
     outputs_q_values = False
     uses_action_masks = False
     is_continuous = False
+    action_parts: Parts | None = None
     input_shape: tuple[int, ...] | None = None
 
 
@@ -54,14 +57,47 @@ class RecurrentNetwork(Network):
     """Runs a chain of layers, of which one is an `LstmStep`."""
 
     is_recurrent = True
+    forgets_at_lost_life = True
+    """Stable-Baselines3's Atari wrappers make an episode of each life."""
 
     def forward(self, values: Tensor, memory: Memory = None) -> tuple[Tensor, Memory]:
-        for layer in self:
-            if isinstance(layer, LstmStep):
-                values, memory = layer(values, memory)
-            else:
-                values = layer(values)
-        return values, memory
+        return _through(self, values, memory)
+
+
+class DictNetwork(Network):
+    """Runs a chain whose first layer also takes the other entries of a `Dict` observation."""
+
+    @property
+    def is_recurrent(self) -> bool:
+        return any(isinstance(layer, LstmStep) for layer in self)
+
+    def forward(  # type: ignore[override]
+        self, states: Tensor, others: Mapping[str, Tensor], memory: Memory = None
+    ) -> Tensor | tuple[Tensor, Memory]:
+        first, *rest = self
+        outputs, memory = _through(rest, first(states, others), memory)
+        return (outputs, memory) if self.is_recurrent else outputs
+
+
+def _through(layers: Iterable[nn.Module], values: Tensor, memory: Memory) -> tuple[Tensor, Memory]:
+    for layer in layers:
+        if isinstance(layer, LstmStep):
+            values, memory = layer(values, memory)
+        else:
+            values = layer(values)
+    return values, memory
+
+
+def with_entries(network: Network, entries: Entries) -> Network:
+    """Return the network behind a first layer that gives it a `Dict` observation."""
+    if len(entries.names) == 1:
+        network.insert(0, OnlyEntry(entries))
+        return network
+    whole = DictNetwork(entries, *network)
+    whole.outputs_q_values = network.outputs_q_values
+    whole.uses_action_masks = network.uses_action_masks
+    whole.action_parts = network.action_parts
+    return whole
 
 
 class IntoBounds(nn.Module):

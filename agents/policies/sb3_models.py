@@ -3,6 +3,7 @@
 import copy
 from typing import Any
 
+import numpy as np
 import torch
 from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
@@ -15,15 +16,29 @@ from stable_baselines3.td3.policies import TD3Policy
 from torch import Tensor, nn
 from torch.distributions import Distribution
 
+from agents.compound import Parts
+from agents.contexts import is_recurrent
 from agents.errors import AgentError
+from agents.policies.examples import Examples
 from agents.policies.networks import (
+    DictNetwork,
     IntoBounds,
     LstmStep,
     Network,
     RecurrentNetwork,
     mean_of_quantiles,
+    with_entries,
 )
-from agents.policies.sb3_zips import CNN_POLICY, OWN_LOGITS, input_scaling
+from agents.policies.sb3_inputs import (
+    Entries,
+    Normalise,
+    ToBytes,
+    entry_layer,
+    input_scaling,
+    match_entries,
+    unknown_scale_error,
+)
+from agents.policies.sb3_zips import CNN_POLICY, OWN_LOGITS
 from agents.policies.user import copy_of
 
 
@@ -38,40 +53,102 @@ class _Actor(nn.Module):
         return self.extractor.forward_actor(features)
 
 
-def chain_of(model: Any, name: str, states: Tensor) -> nn.Module:
-    """Return the model's layers from pixels to outputs, if that is all it does to `states`."""
-    policy = model
-    seen = []
-    if isinstance(model, BaseAlgorithm):
-        policy = model.policy
-        seen = [vars(model).get(key) for key in ("_last_obs", "_last_original_obs")]
+def chain_of(model: Any, name: str, examples: Examples) -> nn.Module:
+    """Return the model's layers from pixels to outputs, if that is all it does to the examples."""
+    policy = model.policy if isinstance(model, BaseAlgorithm) else model
     space = policy.observation_space
     actions = policy.action_space
-    if not isinstance(space, spaces.Box) or not isinstance(actions, spaces.Discrete | spaces.Box):
-        raise AgentError(
-            f"{name} is not a pixel agent with discrete or continuous actions. {CNN_POLICY}"
-        )
+    if not isinstance(space, spaces.Box | spaces.Dict):
+        raise AgentError(f"{name} is not a pixel agent. {CNN_POLICY}")
     if type(policy)._predict in (SACPolicy._predict, TD3Policy._predict):
         policy = policy.actor
     policy = _copy_on_cpu(policy, name)
     network = _layers(policy, name)
     if isinstance(actions, spaces.Box):
         network.append(IntoBounds(actions.low, actions.high, policy.squash_output))
-    known = [values for values in seen if values is not None]
-    scaling = input_scaling(
-        name, space.dtype, space.low, space.high, policy.normalize_images, known
-    )
-    if scaling:
-        network.insert(0, scaling)
-    network.input_shape = space.shape
-    if states.shape[1:] == space.shape:  # Otherwise `check_policy` refuses it.
-        observations = states * 255
-        if space.dtype.kind == "f":
-            observations = scaling(states) if scaling else states
-        with torch.no_grad():
-            if not _acts_alike(policy, observations, network, states):
-                raise AgentError(f"{name} chooses its action in a way of its own. {OWN_LOGITS}")
+    elif isinstance(actions, spaces.MultiDiscrete | spaces.MultiBinary):
+        network.action_parts = Parts.of(actions, network.uses_action_masks)
+
+    states = examples.states
+    given: list[Any] = [states]
+    observations: Any
+    if isinstance(space, spaces.Dict):
+        others = examples.others or {}
+        image = match_entries(name, space.spaces, examples)
+        layers = {key: _entry_layer(model, name, key, policy, examples) for key in space.spaces}
+        network = with_entries(network, Entries(layers, image))
+        values = others | {image: states}
+        observations = {key: _observed(values[key], space[key], layers[key]) for key in layers}
+        if isinstance(network, DictNetwork):
+            given.append(others)
+    else:
+        scaling = _scaling(model, name, policy)
+        if scaling:
+            network.insert(0, scaling)
+        network.input_shape = space.shape
+        if states.shape[1:] != space.shape:  # `check_policy` refuses it.
+            return network
+        observations = _observed(states, space, scaling or nn.Identity())
+    with torch.no_grad():
+        if not _acts_alike(policy, observations, network, given):
+            raise AgentError(f"{name} chooses its action in a way of its own. {OWN_LOGITS}")
     return network
+
+
+def _normalizing(model: Any) -> Any:
+    """Return the `VecNormalize` of a model that has one, or None."""
+    return model.get_vec_normalize_env() if isinstance(model, BaseAlgorithm) else None
+
+
+def _scaling(model: Any, name: str, policy: Any) -> nn.Module | None:
+    """Return the layer that scales states as the model saw them, if it needs one."""
+    space = policy.observation_space
+    normalizing = _normalizing(model)
+    if normalizing and normalizing.norm_obs:
+        return _normalise(
+            name, normalizing, normalizing.obs_rms, normalizing.venv.observation_space, space
+        )
+    seen = [vars(model).get(key) for key in ("_last_obs", "_last_original_obs")]
+    known = [values for values in seen if values is not None]
+    return input_scaling(name, space.dtype, space.low, space.high, policy.normalize_images, known)
+
+
+def _entry_layer(model: Any, name: str, key: str, policy: Any, examples: Examples) -> nn.Module:
+    """Return the layer that prepares one entry of a `Dict` observation as the model saw it."""
+    space = policy.observation_space[key]
+    normalizing = _normalizing(model)
+    if normalizing is None and vars(model).get("_last_original_obs") is not None:
+        raise unknown_scale_error(name, "was trained under VecNormalize")
+    if normalizing and normalizing.norm_obs and key in normalizing.norm_obs_keys:
+        raw = normalizing.venv.observation_space[key]
+        return _normalise(name, normalizing, normalizing.obs_rms[key], raw, space)
+    return entry_layer(name, space, examples.is_image(key), policy.normalize_images)
+
+
+def _normalise(name: str, normalizing: Any, statistics: Any, raw: Any, space: Any) -> nn.Module:
+    """Return the layers that do what `VecNormalize` did, from the `raw` space to the policy's."""
+    if statistics.mean.shape != space.shape:
+        raise AgentError(
+            f"{name} has a wrapper outside its VecNormalize that changes the observations. "
+            f"{OWN_LOGITS}"
+        )
+    layer = Normalise(normalizing, statistics)
+    if len(space.shape) == 1:
+        return layer
+    # In a `Dict`, VecNormalize overwrites the space of a uint8 image with its own bounds.
+    limit = normalizing.clip_obs
+    if raw.dtype == np.uint8 or (raw.low.min(), raw.high.max()) == (-limit, limit):
+        return nn.Sequential(ToBytes(), layer)
+    raise unknown_scale_error(
+        name, f"had {raw.dtype} observations before VecNormalize", cure=OWN_LOGITS
+    )
+
+
+def _observed(values: Tensor, space: Any, layer: nn.Module) -> Tensor:
+    """Return what a policy's `predict` takes, for the values that our first `layer` takes."""
+    if space.dtype.kind == "f":
+        return layer(values)
+    return values * 255 if values.is_floating_point() else values
 
 
 def _is_contrib(policy: nn.Module, class_name: str) -> bool:
@@ -138,51 +215,69 @@ def _layers(policy: Any, name: str) -> Network:
     return network
 
 
-def _acts_alike(policy: Any, observations: Tensor, network: Network, states: Tensor) -> bool:
-    """Return whether the network does with `states` what the policy does with `observations`."""
-    if isinstance(network, RecurrentNetwork):
-        return _remembers_alike(policy, observations, network, states)
+def _acts_alike(policy: Any, observations: Any, network: Network, given: list[Any]) -> bool:
+    """Return whether the network does with `given` what the policy does with `observations`."""
+    if is_recurrent(network):
+        return _remembers_alike(policy, observations, network, given)
+    outputs = network(*given)
+    actions, _ = policy.predict(_as_arrays(observations), deterministic=True)
     if isinstance(policy.action_space, spaces.Box):
-        actions, _ = policy.predict(observations.numpy(), deterministic=True)
-        return _are_close(torch.as_tensor(actions), network(states))
-    return _agree(policy, observations, network(states))
-
-
-def _remembers_alike(policy: Any, observations: Tensor, network: Network, states: Tensor) -> bool:
-    """Return whether a recurrent policy and its network agree over two steps."""
-    memory = None
-    layers, _, size = policy.lstm_hidden_state_shape
-    theirs = (torch.zeros(layers, len(states), size),) * 2
-    for _ in range(2):
-        outputs, memory = network(states, memory)
-        before = tuple(part.numpy() for part in theirs)
-        actions, _ = policy.predict(observations.numpy(), before, deterministic=True)
-        choice, theirs = policy.get_distribution(observations, theirs, torch.zeros(len(states)))
-        if isinstance(policy.action_space, spaces.Box):
-            agree = _are_close(torch.as_tensor(actions), outputs)
-        else:
-            is_greedy = _are_close(outputs[range(len(states)), actions], outputs.amax(1))
-            agree = is_greedy and _are_close(choice.distribution.logits, outputs.log_softmax(1))
-        if not agree:
-            return False
-    return True
-
-
-def _are_close(theirs: Tensor, ours: Tensor) -> bool:
-    return torch.allclose(theirs.float(), ours, rtol=1e-4, atol=1e-5)
-
-
-def _agree(policy: Any, observations: Tensor, outputs: Tensor) -> bool:
-    """Return whether `outputs` are what the policy computes in training, and what it acts by."""
+        return _are_close(torch.as_tensor(actions), outputs)
     values = _value_network(policy)
     if values is None:
         _, _, theirs = policy(observations, deterministic=True)
-        ours = outputs.log_softmax(1).amax(1)
+        ours = _greedy_log_probability(network, outputs)
     else:
         theirs = values(observations)
         if not isinstance(values, QNetwork):
             theirs = theirs.mean(1)  # These are quantiles.
         ours = outputs
-    actions = torch.as_tensor(policy.predict(observations.numpy(), deterministic=True)[0])
-    is_greedy = torch.allclose(outputs.gather(1, actions[:, None])[:, 0], outputs.amax(1))
-    return is_greedy and _are_close(theirs, ours)
+    return _is_greedy(network, outputs, actions) and _are_close(theirs, ours)
+
+
+def _remembers_alike(policy: Any, observations: Any, network: Network, given: list[Any]) -> bool:
+    """Return whether a recurrent policy and its network agree over two steps."""
+    memory = None
+    count = len(given[0])
+    layers, _, size = policy.lstm_hidden_state_shape
+    theirs = (torch.zeros(layers, count, size),) * 2
+    for _ in range(2):
+        outputs, memory = network(*given, memory)
+        before = tuple(part.numpy() for part in theirs)
+        actions, _ = policy.predict(_as_arrays(observations), before, deterministic=True)
+        choice, theirs = policy.get_distribution(observations, theirs, torch.zeros(count))
+        if isinstance(policy.action_space, spaces.Box):
+            agree = _are_close(torch.as_tensor(actions), outputs)
+        else:
+            likeliest = choice.log_prob(choice.mode())
+            agree = _are_close(likeliest, _greedy_log_probability(network, outputs))
+            agree = agree and _is_greedy(network, outputs, actions)
+        if not agree:
+            return False
+    return True
+
+
+def _as_arrays(observations: Any) -> Any:
+    if isinstance(observations, dict):
+        return {key: values.numpy() for key, values in observations.items()}
+    return observations.numpy()
+
+
+def _by_part(network: Network, outputs: Tensor) -> tuple[Tensor, ...]:
+    """Return the logits of each part of the action. A discrete action has one part."""
+    return network.action_parts.split(outputs) if network.action_parts else (outputs,)
+
+
+def _greedy_log_probability(network: Network, outputs: Tensor) -> Tensor:
+    return torch.stack([part.log_softmax(1).amax(1) for part in _by_part(network, outputs)]).sum(0)
+
+
+def _is_greedy(network: Network, outputs: Tensor, actions: np.ndarray) -> bool:
+    """Return whether the actions have the highest outputs."""
+    values = torch.as_tensor(actions).long().reshape(len(outputs), -1)
+    pairs = zip(_by_part(network, outputs), values.split(1, dim=1), strict=True)
+    return all(_are_close(part.gather(1, value)[:, 0], part.amax(1)) for part, value in pairs)
+
+
+def _are_close(theirs: Tensor, ours: Tensor) -> bool:
+    return torch.allclose(theirs.float(), ours, rtol=1e-4, atol=1e-5)

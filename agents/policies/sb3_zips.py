@@ -8,14 +8,16 @@ import base64
 import json
 import pickletools
 import re
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from torch import Tensor, nn
+from gymnasium import spaces
+from torch import nn
 
+from agents.compound import Parts
 from agents.errors import AgentError
+from agents.policies.examples import Examples
 from agents.policies.networks import (
     IntoBounds,
     LstmStep,
@@ -25,6 +27,17 @@ from agents.policies.networks import (
     linear,
     mean_of_quantiles,
     nature_cnn,
+    with_entries,
+)
+from agents.policies.sb3_inputs import (
+    Combined,
+    Entries,
+    entry_layer,
+    input_scaling,
+    match_entries,
+    printed_numbers,
+    printed_spaces,
+    unknown_scale_error,
 )
 from agents.policies.weights import damaged_error, open_zip, read_member, read_tensors
 
@@ -37,20 +50,16 @@ TD3 = "stable_baselines3.td3.policies"
 QR_DQN = "sb3_contrib.qrdqn.policies"
 Q_NETWORKS = {"stable_baselines3.dqn.policies": "q_net", QR_DQN: "quantile_net"}
 """A value-based policy from each of these modules keeps its network under this name."""
-NATURE_CNN = "<class 'stable_baselines3.common.torch_layers.NatureCNN'>"
+STANDARD_EXTRACTOR = "<class 'stable_baselines3.common.torch_layers."
 OWN_LOGITS = (
     "Write a function that returns an nn.Module which gives its logits, Q-values or actions for "
     "states in [0,1], and pass --agent file.py:function."
 )
-CNN_POLICY = "Use a PPO, A2C, DQN, SAC or TD3 agent with a CnnPolicy."
+CNN_POLICY = "Use a PPO, A2C, DQN, SAC or TD3 agent with a CnnPolicy or a MultiInputPolicy."
 LOAD_IT = "Load it in a function that returns the model, and pass --agent file.py:function."
 
 
-FLOAT_BOUNDS = ((0, 1), (0, 255), (-1, 1), (-0.5, 0.5))
-"""These bounds mean black and white. Others, such as VecNormalize's ±10, only clip."""
-
-
-def read_zip(path: Path) -> Network:
+def read_zip(path: Path, examples: Examples) -> Network:
     """Rebuild the layers by which the agent in a zip chooses its action."""
     name = path.name
     with open_zip(path, name) as archive:
@@ -61,9 +70,11 @@ def read_zip(path: Path) -> Network:
     except (ValueError, RecursionError) as error:
         raise damaged_error(name) from error
     try:
-        shape = _check_spaces(data, name)
+        if "spaces" in data["observation_space"]:
+            return _read_with_entries(read_tensors(tensors, name), data, name, examples)
+        shape = _image_shape(data, name)
         scaling = _scaling(data, name)
-        network = _rebuild(read_tensors(tensors, name), data, name)
+        network = _rebuild(read_tensors(tensors, name), data, name, {})
     except AgentError:
         raise
     except (LookupError, TypeError, AttributeError, ValueError, RuntimeError) as error:
@@ -77,47 +88,52 @@ def read_zip(path: Path) -> Network:
     return network
 
 
-def _check_spaces(data: dict[str, Any], name: str) -> tuple[int, ...]:
-    """Return the observations' shape, if the agent maps one image to one action."""
-    observations, actions = data["observation_space"], data["action_space"]
+def _read_with_entries(
+    weights: Weights, data: dict[str, Any], name: str, examples: Examples
+) -> Network:
+    """Rebuild an agent whose observations are a `Dict`."""
+    if data.get("_last_original_obs"):
+        raise unknown_scale_error(name, "was trained under VecNormalize")
+    wanted = printed_spaces(data["observation_space"]["spaces"])
+    image = match_entries(name, wanted, examples)
+    layers = {
+        key: entry_layer(name, space, examples.is_image(key), _normalizes(data))
+        for key, space in wanted.items()
+    }
+    return with_entries(_rebuild(weights, data, name, wanted), Entries(layers, image))
+
+
+def _image_shape(data: dict[str, Any], name: str) -> tuple[int, ...]:
+    """Return the observations' shape, if they are images."""
+    observations = data["observation_space"]
     written = observations.get("_shape") or observations.get("shape")
     shape = tuple(int(size) for size in re.findall(r"\d+", str(written)))
-    problems = []
-    if not shape:
-        problems.append("dict observations")
-    elif len(shape) == 1:
-        problems.append(f"vector observations of shape {shape}")
-    elif len(shape) != 3:
-        problems.append(f"observations of shape {shape}")
-    if not actions[":type:"].endswith((".Discrete'>", ".Box'>")):
-        problems.append("compound actions")
-    if problems:
+    if len(shape) != 3:
+        kind = "vector observations" if len(shape) == 1 else "observations"
         raise AgentError(
-            f"{name} is not a pixel agent with discrete or continuous actions: it has "
-            f"{' and '.join(problems)}. {CNN_POLICY}"
+            f"{name} is not a pixel agent: it has {kind} of shape {shape}. {CNN_POLICY}"
         )
     return shape
+
+
+def _normalizes(data: dict[str, Any]) -> bool:
+    """Return the policy's `normalize_images`."""
+    settings = data.get("policy_kwargs") or {}
+    return str(settings.get("normalize_images")) != "False"
 
 
 def _scaling(data: dict[str, Any], name: str) -> nn.Module | None:
     """Return the layer that scales states as the zip's agent saw them, if it needs one."""
     space = data["observation_space"]
-    settings = data.get("policy_kwargs") or {}
     last = [data[key] for key in ("_last_obs", "_last_original_obs") if data.get(key)]
     return input_scaling(
         name,
         dtype=np.dtype(space["dtype"]),
-        low=_numbers(space["low"]),
-        high=_numbers(space["high"]),
-        normalizes=str(settings.get("normalize_images")) != "False",
+        low=printed_numbers(space["low"]),
+        high=printed_numbers(space["high"]),
+        normalizes=_normalizes(data),
         seen=[_pickled_values(entry[":serialized:"]) for entry in last],
     )
-
-
-def _numbers(printed: Any) -> np.ndarray:
-    """Return the numbers that a printed array shows."""
-    numbers = re.findall(r"-?(?:inf|\d+\.?\d*(?:e[-+]?\d+)?)", str(printed))
-    return np.array(numbers, float)
 
 
 def _pickled_values(serialized: str) -> np.ndarray:
@@ -130,7 +146,7 @@ def _pickled_values(serialized: str) -> np.ndarray:
     return np.frombuffer(max(buffers, key=len), dtype=codes[0])
 
 
-def _rebuild(weights: Weights, data: dict[str, Any], name: str) -> Network:
+def _rebuild(weights: Weights, data: dict[str, Any], name: str, entries: dict[str, Any]) -> Network:
     """Return the chain from pixels to outputs, and refuse a policy that is not standard."""
     settings = data.get("policy_kwargs") or {}
     module = data["policy_class"]["__module__"]
@@ -149,12 +165,14 @@ def _rebuild(weights: Weights, data: dict[str, Any], name: str) -> Network:
         extractor = "pi_features_extractor"
     else:
         extractor = "features_extractor"
-    if NATURE_CNN not in settings.get("features_extractor_class", NATURE_CNN):
+    if STANDARD_EXTRACTOR not in settings.get("features_extractor_class", STANDARD_EXTRACTOR):
         raise AgentError(f"{name} has a custom feature extractor, not the NatureCNN. {LOAD_IT}")
-    if f"{extractor}.cnn.4.weight" not in weights:
-        raise AgentError(f"{name} has no NatureCNN, as a CnnPolicy would. {LOAD_IT}")
 
-    network = Network(*nature_cnn(weights, f"{extractor}.cnn", f"{extractor}.linear.0"))
+    if entries:
+        by_key = {key: _features(weights, f"{extractor}.extractors.{key}", name) for key in entries}
+        network = Network(Combined({key: nn.Sequential(*each) for key, each in by_key.items()}))
+    else:
+        network = Network(*_features(weights, extractor, name))
     if module == RECURRENT_PPO:
         if any("_reverse" in key or "weight_hr" in key for key in weights):
             raise AgentError(f"{name} has an LSTM that is not standard. {OWN_LOGITS}")
@@ -183,10 +201,27 @@ def _rebuild(weights: Weights, data: dict[str, Any], name: str) -> Network:
         squashed = module in (SAC, TD3) or str(settings.get("squash_output")) == "True"
         if squashed:
             network.append(nn.Tanh())
-        network.append(IntoBounds(_numbers(space["low"]), _numbers(space["high"]), squashed))
+        network.append(
+            IntoBounds(printed_numbers(space["low"]), printed_numbers(space["high"]), squashed)
+        )
+    elif space[":type:"].endswith((".MultiDiscrete'>", ".MultiBinary'>")):
+        if "nvec" in space:
+            network.action_parts = Parts(tuple(printed_numbers(space["nvec"]).astype(int).tolist()))
+        else:
+            buttons = spaces.MultiBinary(int(printed_numbers(space["n"]).prod()))
+            network.action_parts = Parts.of(buttons, masked=module == MASKABLE_PPO)
     network.outputs_q_values = q_values
     network.uses_action_masks = module == MASKABLE_PPO
     return network
+
+
+def _features(weights: Weights, prefix: str, name: str) -> list[nn.Module]:
+    """Return the layers of the extractor at `prefix`: a NatureCNN, or one that only flattens."""
+    if f"{prefix}.cnn.4.weight" in weights:
+        return nature_cnn(weights, f"{prefix}.cnn", f"{prefix}.linear.0")
+    if any(key.startswith(f"{prefix}.") for key in weights):
+        raise AgentError(f"{name} has no NatureCNN, as a CnnPolicy would. {LOAD_IT}")
+    return [nn.Flatten()]
 
 
 def _layers(weights: Weights, prefix: str) -> list[str]:
@@ -202,66 +237,3 @@ def _activation(settings: dict[str, Any], module: str, name: str) -> nn.Module:
         if settings["activation_fn"] == f"<class 'torch.nn.modules.activation.{activation}'>":
             return getattr(nn, activation)()
     raise AgentError(f"{name} uses the activation {settings['activation_fn']}. {LOAD_IT}")
-
-
-class ToBytes(nn.Module):
-    """Scales states from [0,1] to [0,255]."""
-
-    def forward(self, states: Tensor) -> Tensor:
-        return states * 255
-
-
-class Centre(nn.Module):
-    """Scales states from [0,1] to [−bound, bound]."""
-
-    def __init__(self, bound: float) -> None:
-        super().__init__()
-        self.bound = nn.Buffer(Tensor([bound]))
-
-    def forward(self, states: Tensor) -> Tensor:
-        return (2 * states - 1) * self.bound
-
-
-def input_scaling(
-    name: str,
-    dtype: np.dtype,
-    low: np.ndarray,
-    high: np.ndarray,
-    normalizes: bool,
-    seen: Sequence[np.ndarray],
-) -> nn.Module | None:
-    """Return the layer to put first, if any, for a space of this `dtype`, `low` and `high`.
-
-    `normalizes` is `normalize_images`. `seen` are observations from the end of training, which
-    give away a wrapper that changed them and left the space as it was.
-    """
-    bounds = float(low.min()), float(high.max())
-    is_uniform = bool((low == bounds[0]).all() and (high == bounds[1]).all())
-    floats_seen = [values for values in seen if values.dtype.kind == "f"]
-    if dtype.kind != "f" and not floats_seen:
-        is_image = dtype == np.uint8 and is_uniform and bounds == (0, 255)
-        return None if normalizes and is_image else ToBytes()
-    declared = f"{dtype} observations from {bounds[0]:g} to {bounds[1]:g}"
-    if dtype.kind == "f" and not (is_uniform and bounds in FLOAT_BOUNDS):
-        raise _unknown_scale_error(name, f"was trained on {declared}")
-    for values in seen:
-        if values.size and not (dtype.kind == "f" and _has_declared_scale(values, *bounds)):
-            found = f"{values.dtype} from {values.min():.3g} to {values.max():.3g}"
-            raise _unknown_scale_error(name, f"declares {declared}, but saw {found}")
-    if bounds[0] < 0:
-        return Centre(bounds[1])
-    return ToBytes() if bounds[1] == 255 else None
-
-
-def _has_declared_scale(values: np.ndarray, low: float, high: float) -> bool:
-    """Return whether observations are on the scale that their space's bounds declare."""
-    is_already_scaled = high == 255 and 0 < values.max() <= 1
-    return low - 1e-3 <= values.min() and values.max() <= high + 1e-3 and not is_already_scaled
-
-
-def _unknown_scale_error(name: str, problem: str) -> AgentError:
-    return AgentError(
-        f"{name} {problem}, so how its pixels were scaled cannot be known; VecNormalize does "
-        "this. Write a module that scales states in [0,1] as in training and then calls the "
-        "network, and pass --agent file.py:function."
-    )

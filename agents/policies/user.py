@@ -7,7 +7,8 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from agents.contexts import Memory, is_recurrent
+from agents.compound import Parts
+from agents.contexts import Memory, inputs_for, is_recurrent, takes_others
 from agents.errors import AgentError
 from agents.masks import raise_to_floor, uses_action_masks
 from agents.policies.networks import Network
@@ -29,8 +30,11 @@ class UserPolicy(nn.Module):
         self.has_gradients = getattr(module, "has_gradients", True)
         self.uses_action_masks = uses_action_masks(module)
         self.is_recurrent = is_recurrent(module)
+        self.forgets_at_lost_life = getattr(module, "forgets_at_lost_life", False)
         self.is_continuous = False
-        """`load_agent` sets this, since the game decides it."""
+        self.action_parts: Parts | None = None
+        self.first_others: dict[str, Tensor] | None = None
+        """`load_agent` sets these three, since the game decides them."""
         self.training = False
         for layer in module.modules():
             if isinstance(layer, nn.DataParallel):
@@ -43,27 +47,43 @@ class UserPolicy(nn.Module):
         self.training = mode
         return self
 
-    def forward(self, states: Tensor, memory: Memory = None) -> Any:
-        """Return the outputs, and with them the next memory if the module is recurrent."""
-        outputs, memory = self.unfloored(states, memory)
+    def forward(self, states: Tensor, *context: Any) -> Any:
+        """Return the outputs, and with them the next memory if the module is recurrent.
+
+        The `context` is the other entries of the observation and then the memory, if it takes them.
+        """
+        outputs, memory = self.unfloored(states, *context)
         if isinstance(outputs, Tensor):
             outputs = raise_to_floor(outputs)
         return (outputs, memory) if self.is_recurrent else outputs
 
-    def unfloored(self, states: Tensor, memory: Memory = None) -> tuple[Tensor, Memory]:
+    def unfloored(self, states: Tensor, *context: Any) -> tuple[Tensor, Memory]:
         """Return the outputs, in which a masked action may still be at −inf, and any memory."""
         if states.requires_grad and torch.is_grad_enabled() and not self.has_gradients:
             raise UnsupportedAgentError("the agent has no gradients")
+        memory = None
         if self.is_recurrent:
-            outputs, memory = _pair(self.module(states.clone(), memory))
+            if states.is_cuda:
+                allow_cudnn_backward(self.module)
+            if len(context) == takes_others(self):
+                context = (*context, None)
+            outputs, memory = _pair(self.module(states.clone(), *context))
         else:
-            outputs = self.module(states.clone())
+            outputs = self.module(states.clone(), *context)
         if not isinstance(outputs, Tensor):
             return outputs, memory  # `check_policy` refuses it.
         if outputs.ndim == 1 and len(states) == 1:  # The module squeezes.
             outputs = outputs[None]
         is_narrow = outputs.dtype in (torch.float16, torch.bfloat16)
         return outputs.float() if is_narrow else outputs, memory
+
+
+def allow_cudnn_backward(module: nn.Module) -> None:
+    """Put recurrent layers in the training mode that cuDNN's gradients need, without dropout."""
+    for layer in module.modules():
+        if isinstance(layer, nn.RNNBase):
+            layer.train()
+            layer.dropout = 0.0
 
 
 def _pair(returned: Any) -> tuple[Any, Memory]:
@@ -79,7 +99,7 @@ def match_precision(policy: UserPolicy, states: Tensor) -> None:
     if all(weights.dtype == torch.float32 for weights in policy.parameters()):
         return
     try:
-        policy(states)
+        policy(*inputs_for(policy, states))
     except Exception:  # `check_policy` reports it, if the precision was not the cause.
         policy.float()
 

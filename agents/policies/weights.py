@@ -25,7 +25,23 @@ WRAPPERS = ("module", "_orig_mod")
 """`DataParallel` and `torch.compile` add these to the names of weights."""
 
 OWN_MODULE = "Build it in a function of your own, and pass --agent file.py:function."
-PORT = f"Only PyTorch agents can be explained, so port its weights to an nn.Module. {OWN_MODULE}"
+PORT = (
+    "Agents are PyTorch modules, so port its weights to an nn.Module, or call it from one that has "
+    f"has_gradients = False. {OWN_MODULE}"
+)
+RUN_ONNX = """Return this module from a function, and pass --agent file.py:function. Explainers \
+that need gradients are then skipped.
+
+session = onnxruntime.InferenceSession(path)
+
+class Onnx(torch.nn.Module):
+    has_gradients = False
+
+    def forward(self, frames):  # They are (B,C,H,W) in [0,1]. Scale them as in training.
+        name = session.get_inputs()[0].name
+        rows = [session.run(None, {name: one[None].numpy()})[0] for one in frames.cpu()]
+        return torch.cat([torch.from_numpy(row) for row in rows]).to(frames.device)
+"""
 UNPACK = "is an archive. Unpack it, and pass the agent's own file."
 NOT_AN_AGENT = "holds NumPy arrays, not an agent. A file of maps goes to --explainers."
 BY_FIRST_BYTES = {
@@ -72,7 +88,7 @@ def refuse_other_formats(path: Path) -> None:
     if len(start) > 1 and 0x81 <= start[0] <= 0x8F and 0xA1 <= start[1] <= 0xBF:
         raise AgentError(f"{path.name} is in MessagePack, as JAX's Flax saves agents. {PORT}")
     if path.suffix.lower() == ".onnx":
-        raise AgentError(f"{path.name} is an ONNX model. {PORT}")
+        raise AgentError(f"{path.name} is an ONNX model. {RUN_ONNX}")
 
 
 def is_sb3_zip(path: Path) -> bool:

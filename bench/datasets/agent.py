@@ -14,18 +14,20 @@ import torch
 from torch import nn
 
 from agents import AgentError, Game, load_agent
-from agents.contexts import bind, is_recurrent, needs_context
+from agents.compound import Parts, parts_of_action
+from agents.contexts import bind, is_recurrent, needs_context, takes_others
 from agents.continuous import is_continuous
-from agents.play import Step, at_random, play, with_contexts
+from agents.play import Step, at_random, checksum, play, with_contexts
 from agents.policies.digests import agent_digest
 from agents.policies.names import Agent, describe_agent, is_ours, is_path
 from agents.references import to_float
 from agents.userfiles import UserFunction
-from bench.errors import RunError
+from bench.errors import InputError, RunError
 from bench.identity import Answer, Fingerprint, digest, summarise
 from bench.jobs.cache import Cache
 from bench.jobs.process import ProcessDiedError
 from bench.jobs.workers import Workers
+from bench.settings import Collect
 from bench.store.provenance import hardware
 from explainers.loading import format1
 from explainers.loading.digests import imported_modules_digest
@@ -34,6 +36,9 @@ from explainers.loading.sources import InMemory
 
 FINGERPRINT_STEPS = 60
 """A fingerprint is taken on one episode of random play, of at most this length."""
+TRAINING_BYTES = 10**9
+"""The default training split shrinks to this, so that it fits 2 GB with one working copy."""
+MAX_SPLIT_BYTES = 4 * 10**9
 
 
 @dataclass(frozen=True)
@@ -52,7 +57,11 @@ class AgentSpec:
     format_1_digest: str = ""
     """What `digest` was in format 1, if that was another."""
     needs_context: bool = False
-    """Whether it acts on its memory or its game's masks, besides the frames."""
+    """Whether it acts on a memory, its game's masks or other observations, besides the frames."""
+    action_parts: Parts | None = None
+    """How its outputs divide among the parts of a compound action."""
+    own_settings: tuple[str, ...] = ()
+    """Of the settings of `collect` that only some kinds of agent have, these apply to it."""
 
     @classmethod
     def load(
@@ -71,7 +80,9 @@ class AgentSpec:
             source = str(agent) if agent else None
         spec = cls(game, source, describe_agent(game, agent), weights, cache.folder)
         if is_ours(agent) and game.kind != "user":
-            return replace(spec, weights_digest=agent_digest(spec._module()))
+            policy = spec._module()
+            own = _own_settings(game, policy)
+            return replace(spec, weights_digest=agent_digest(policy), own_settings=own)
 
         workers.every_job_runs_users_code = True
         try:
@@ -96,6 +107,21 @@ class AgentSpec:
         """A digest of all that decides how the agent plays its game."""
         fingerprint = self.fingerprint and self.fingerprint.model_dump()
         return digest(self.digest, fingerprint, self.game.identity, self.game.fingerprint)
+
+    def applied(self, collect: Collect) -> Collect:
+        """Return the settings as they apply to this agent and to the size of its observations."""
+        size = self.game.observation_bytes
+        collect = collect.with_only(*self.own_settings)
+        if "train" not in collect.model_fields_set and collect.train * size > TRAINING_BYTES:
+            collect = collect.model_copy(update={"train": TRAINING_BYTES // size})
+        for split in ("train", "valid", "test"):
+            if getattr(collect, split) * size > MAX_SPLIT_BYTES:
+                raise InputError(
+                    f"{getattr(collect, split):,} {split} states of {self.game.name} are over the "
+                    f"limit of {MAX_SPLIT_BYTES // 10**9} GB for a split. Ask for at most "
+                    f"--set collect.{split}={MAX_SPLIT_BYTES // size}."
+                )
+        return collect
 
     def policy(self, device: str = "cpu") -> nn.Module:
         """Return this process's one copy, as it plays. `Dataset.policy` is what is explained."""
@@ -124,6 +150,8 @@ class AgentSpec:
             fingerprint=Fingerprint(modules=modules, on_env=answers, hardware=hardware("cpu")),
             format_1_digest=former,
             needs_context=needs_context(policy),
+            action_parts=parts_of_action(policy),
+            own_settings=_own_settings(self.game, policy),
         )
 
 
@@ -149,6 +177,15 @@ def _load(game: Game, agent: Agent, weights: Path | None, cache: Path) -> nn.Mod
         return load_agent(game, agent, weights=weights, cache=cache)
 
 
+def _own_settings(game: Game, policy: nn.Module) -> tuple[str, ...]:
+    names = ["image"] if game.kind == "user" else []
+    if is_continuous(policy):
+        names.append("typical_actions")
+    elif getattr(policy, "outputs_q_values", False):
+        names.append("temperature")
+    return tuple(names)
+
+
 def _random_play(game: Game) -> list[Step]:
     """Return the episode on which fingerprints are taken."""
     with game.make() as env:
@@ -160,7 +197,9 @@ def _game_facts(game: Game) -> dict[str, Any]:
     """Return those fields of a user's game that take running it."""
     env: Any
     with game.make() as env:
-        facts = {"shape": env.observation_space.shape, "channels_per_frame": env.channels_per_frame}
+        state, _ = env.reset(seed=0)
+        size = sum(values.nbytes for values in (state, *(env.others or {}).values()))
+        facts = {"observation_bytes": size, "channels_per_frame": env.channels_per_frame}
     return facts | {"fingerprint": _game_fingerprint(game)}
 
 
@@ -169,7 +208,8 @@ def _game_fingerprint(game: Game) -> str:
     steps = _random_play(game)
     states = np.stack([step.state for step in steps])
     rewards = np.array([step.reward for step in steps], np.float32).tolist()
-    return digest(states, rewards, imported_modules_digest(files_run()))
+    others = [checksum(step) for step in steps if step.others]
+    return digest(states, rewards, *others, imported_modules_digest(files_run()))
 
 
 @torch.no_grad()
@@ -178,7 +218,7 @@ def _answers(game: Game, policy: nn.Module) -> tuple[Answer, ...]:
     steps = _random_play(game)
     asked = slice(None, None, max(1, len(steps) // 4))
     function = policy
-    if is_recurrent(policy):
+    if is_recurrent(policy) or takes_others(policy):
         contexts = [context for _, context in with_contexts(policy, steps)]
         function = bind(policy, *contexts[asked])
     outputs = function(to_float(np.stack([step.state for step in steps[asked]]))).double()

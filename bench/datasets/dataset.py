@@ -11,7 +11,6 @@ from torch import nn
 
 from agents import Game
 from agents.contexts import Context, bind
-from agents.continuous import TypicalChoice
 from agents.notes import replay_mismatch_cause
 from agents.play import replay_steps
 from agents.references import Reference, background_images
@@ -93,12 +92,19 @@ class Split(Job):
         return self.trace.digest, self.name
 
     def compute(self, cache: Cache) -> Arrays:
-        replays = [cache.read(replay) for replay in self.needs]
         labels = [decode(replay.episode.labels) for replay in self.needs]
         steps = [replay.episode.steps for replay in self.needs]
         order = self.trace.order(self.name)
+        episodes, indices = np.array(order).T
+        replays: list[Arrays] = []
+        for number, replay in enumerate(self.needs):  # Only one episode's states are held twice.
+            replays.append(cache.read(replay))
+            own = replays[-1].pop("states")
+            if number == 0:
+                states = np.empty((len(order), *own.shape[1:]), own.dtype)
+            states[episodes == number] = own[indices[episodes == number]]
         return {
-            "states": np.stack([replays[episode]["states"][i] for episode, i in order]),
+            "states": states,
             "screens": np.array([replays[episode]["screens"][i] for episode, i in order]),
             "actions": np.array([labels[episode][i] for episode, i in order], np.int64),
             "episodes": np.array([episode for episode, _ in order], np.int64),
@@ -178,10 +184,7 @@ class Dataset:
 
     def bound_to(self, *contexts: Context, device: str = "cpu") -> nn.Module:
         """Return the same function in any contexts, such as those of a state that is not scored."""
-        policy = bind(self.agent.policy(device), *contexts)
-        if typical := self.trace.typical_actions:
-            return TypicalChoice(policy, typical).to(device)
-        return policy
+        return self.trace.head(bind(self.agent.policy(device), *contexts)).to(device)
 
     def contexts(self, cache: Cache, split: SplitName | None = None) -> list[Context]:
         """Return the context of each state of a split, or none if the agent needs none."""
@@ -220,6 +223,10 @@ class Dataset:
         if typical := self.trace.typical_actions:
             arrays["typical_actions"] = np.array(typical.centres)
             arrays["action_widths"] = np.array(typical.half_ranges) * typical.sigma
+        if combinations := self.trace.combinations:
+            arrays["combinations"] = np.array(combinations.actions)
+        if self.trace.temperature != 1:
+            arrays["temperature"] = np.array(self.trace.temperature)
         return arrays
 
 

@@ -44,6 +44,7 @@ def prepared(
     """Prepare a dataset outside any run, with a scheduler for more work on it."""
     forget_files()
     game = find_game(env) if isinstance(env, str) else env
+    game = game.showing(settings.collect.image)
     store = stamped_cache(cache_folder(cache), device)
     folder = weights_folder(weights)
     with weights_variable(folder), Workers(jobs) as workers:
@@ -82,20 +83,32 @@ def known_trace(
     agent: AgentSpec, collect: Collect, cache: Cache, stored: Path | None = None
 ) -> Trace | None:
     """Return the trace that is stored with earlier results, shipped in the package, or cached."""
+    collect = agent.applied(collect)
     if stored and stored.exists():
         trace = read_trace(stored)
         renamed = trace.renamed(agent.game.identity, agent.digest)
         is_theirs = trace in (renamed, as_format_1_named_it(trace, agent))
-        if trace.was_collected_under(collect) and is_theirs:
+        if trace.collect == collect and is_theirs:
             return renamed
+        if is_theirs and trace.collect.with_only("image") == collect.with_only("image"):
+            raise _other_choice_error(stored, trace.collect, collect)
     for path in sorted(SHIPPED.glob(f"{agent.game.name}-*.json")):
         trace = read_trace(path)
         is_theirs = (trace.game, trace.agent) == (agent.game.identity, agent.digest)
-        if trace.was_collected_under(collect) and is_theirs:
+        if trace.collect == collect and is_theirs:
             return trace
     if cached := cache.read_note(_address(agent, collect)):
         return Trace.model_validate(cached)
     return None
+
+
+def _other_choice_error(stored: Path, theirs: Collect, ours: Collect) -> InputError:
+    name = "temperature" if theirs.temperature != ours.temperature else "typical_actions"
+    return InputError(
+        f"{stored} was made with another {name} than {getattr(ours, name)}. To add to its results, "
+        f"give --set collect.{name}={getattr(theirs, name)}. Otherwise choose another --name, or "
+        "replace them with --overwrite."
+    )
 
 
 def as_format_1_named_it(trace: Trace, agent: AgentSpec) -> Trace:
@@ -108,7 +121,7 @@ def as_format_1_named_it(trace: Trace, agent: AgentSpec) -> Trace:
 
 def _address(agent: AgentSpec, collect: Collect) -> str:
     formula = formula_digest(Play.__module__)
-    return digest("Trace", formula, agent.cache_identity, collect.model_dump())
+    return digest("Trace", formula, agent.cache_identity, agent.applied(collect).model_dump())
 
 
 def _acts_as_recorded(data: Dataset, cache: Cache) -> bool:

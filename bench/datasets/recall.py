@@ -20,11 +20,13 @@ from bench.jobs.cache import Cache
 from bench.jobs.job import Job
 
 
-def contexts_at(policy: nn.Module, steps: Iterable[Step], wanted: Sequence[int]) -> list[Context]:
-    """Return the policy's context at each of an episode's `wanted` steps, which are in order."""
-    followed = islice(with_contexts(policy, steps), wanted[-1] + 1)
+def steps_at(
+    policy: nn.Module, steps: Iterable[Step], wanted: Sequence[int], forgot: Sequence[int] = ()
+) -> list[tuple[Step, Context]]:
+    """Return an episode's `wanted` steps, which are in order, each with the policy's context."""
+    followed = islice(with_contexts(policy, steps, forgot), wanted[-1] + 1)
     kept = set(wanted)
-    return [context for index, (_, context) in enumerate(followed) if index in kept]
+    return [pair for index, pair in enumerate(followed) if index in kept]
 
 
 def packed(contexts: Sequence[Context]) -> Arrays:
@@ -46,6 +48,9 @@ def as_plain_arrays(contexts: Sequence[Context]) -> Arrays:
     masks = [context.legal for context in contexts if context.legal is not None]
     if masks:
         arrays["legal"] = torch.stack(masks).numpy()
+    others = [context.others for context in contexts if context.others]
+    for key in others[0] if others else ():
+        arrays[f"other_{key}"] = torch.cat([each[key] for each in others]).numpy()
     memories = [parts_of(context.memory) for context in contexts]
     if example := max(memories, key=len):
         arrays["has_memory"] = np.array([bool(memory) for memory in memories])
@@ -75,7 +80,8 @@ class Recall(Job):
     def compute(self, cache: Cache) -> Arrays:
         episode = self.episode
         steps = play(self.agent.game, from_trace(episode.played), episode.seed)
-        return packed(contexts_at(self.agent.policy(), steps, episode.steps))
+        found = steps_at(self.agent.policy(), steps, episode.steps, episode.forgot)
+        return packed([context for _, context in found])
 
 
 @dataclass(frozen=True)

@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any, Literal, get_args
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
-from agents.continuous import TypicalActions
+from agents.choices import Choice
 from bench.errors import InputError
 from bench.identity import digest
-from bench.settings import Collect
+from bench.settings import UNSTATED, Collect
 
 SHIPPED = Path(__file__).with_name("traces")
 ALPHABET = string.digits + string.ascii_letters + "-_"
@@ -33,7 +33,7 @@ def decode(actions: str) -> list[int]:
 
 
 def encode_played(actions: Sequence[Any]) -> dict[str, Any]:
-    """Return the fields of an `Episode` that hold these discrete or continuous actions exactly."""
+    """Return the fields of an `Episode` that hold these actions exactly."""
     if not np.ndim(actions[0]):
         return {"actions": encode(actions)}
     values = np.array(actions, "<f4")
@@ -53,9 +53,9 @@ class Episode(BaseModel):
     split: SplitName
     seed: int
     actions: str
-    """The actions played: one character each, or if continuous, base64 of little-endian float32."""
+    """The actions played: one character each, or if vectors, base64 of little-endian float32."""
     dimensions: int = Field(default=0, ge=0, exclude_if=lambda count: count == 0)
-    """How many values a continuous action has."""
+    """How many values a continuous or compound action has."""
     labels: str
     """The greedy action on each of the states that are spread through the episode."""
     digest: str
@@ -63,10 +63,12 @@ class Episode(BaseModel):
     score: float
     dropped: list[int] = []
     """Which of them are left out, because they occur elsewhere too."""
+    forgot: list[int] = Field(default=[], exclude_if=lambda steps: not steps)
+    """The steps before which the agent's memory was cleared, after a lost life."""
 
     @property
     def played(self) -> Any:
-        """The actions played: a list of numbers, or a (steps,D) array of continuous ones."""
+        """The actions played: a list of numbers, or a (steps,D) array of vectors."""
         if not self.dimensions:
             return decode(self.actions)
         values = np.frombuffer(base64.b64decode(self.actions, validate=True), "<f4")
@@ -87,35 +89,49 @@ class Episode(BaseModel):
         return [index for index in order if index not in self.dropped]
 
 
-class Trace(BaseModel):
-    """A test set: the episodes of all three splits."""
+class Trace(Choice):
+    """A test set: the episodes of all three splits, labelled by the choice that is explained."""
 
-    format: Literal[1, 2] = 1
-    """It is 2 only where the actions are continuous."""
+    model_config = ConfigDict(frozen=False)
+
+    format: Literal[1, 2, 3] = 1
+    """It is the lowest that can hold the test set."""
     game: str
     agent: str
     """The digest of the agent that played."""
     collect: Collect
-    action_names: list[str] = []
-    typical_actions: TypicalActions | None = Field(
-        default=None, exclude_if=lambda found: found is None
-    )
-    """If the actions are continuous, the labels and the names are those of these."""
-    random_scores: list[float] = []
+    action_names: list[str] = Field(default=[])
+    random_scores: list[float] = Field(default=[])
     """The scores of a random player, under the same caps on an episode."""
-    episodes: list[Episode] = []
+    episodes: list[Episode] = Field(default=[])
+
+    @field_validator("collect", mode="before")
+    @classmethod
+    def _with_unstated_settings(cls, stored: Any) -> Any:
+        return UNSTATED | stored if isinstance(stored, dict) else stored
 
     @cached_property
     def digest(self) -> str:
         episodes = [(e.split, e.digest, e.labels, e.kept) for e in self.episodes]
         parts = [self.game, self.agent, self.collect.model_dump(), episodes]
-        if self.typical_actions:
-            parts.append(self.typical_actions.model_dump())
+        parts += self.model_dump(include=set(Choice.model_fields)).values()
+        if any(episode.forgot for episode in self.episodes):
+            parts.append([episode.forgot for episode in self.episodes])
         return digest(*parts)
 
-    def was_collected_under(self, collect: Collect) -> bool:
-        """Tell whether these settings ask for this test set."""
-        return self.collect == (collect if self.typical_actions else collect.for_discrete_actions())
+    @property
+    def lowest_format(self) -> int:
+        """Format 2 added continuous actions, and format 3 all else that a plain policy lacks."""
+        has_new_settings = self.collect != self.collect.with_only("typical_actions")
+        forgets = any(episode.forgot for episode in self.episodes)
+        if (
+            has_new_settings
+            or self.collect.typical_actions == "auto"
+            or self.combinations
+            or forgets
+        ):
+            return 3
+        return 2 if self.typical_actions else 1
 
     def renamed(self, game: str, agent: str) -> "Trace":
         """Return the same episodes under other digests."""
@@ -147,14 +163,16 @@ class Trace(BaseModel):
         """Whether every split has its states, and every action is one of the game's."""
         letters = set("".join(episode.labels for episode in self.episodes))
         dimensions = 0
+        choices = len(self.action_names)
         if typical := self.typical_actions:
-            dimensions = len(typical.half_ranges)
-            if len(typical.centres) != len(self.action_names):
-                return False
+            choices, dimensions = len(typical.centres), len(typical.half_ranges)
+        elif combinations := self.combinations:
+            choices, dimensions = len(combinations.actions), len(combinations.sizes)
         else:
             letters |= set("".join(episode.actions for episode in self.episodes))
         return (
-            all(len(self.order(split)) == getattr(self.collect, split) for split in SPLITS)
+            choices == len(self.action_names)
+            and all(len(self.order(split)) == getattr(self.collect, split) for split in SPLITS)
             and all(episode.dimensions == dimensions for episode in self.episodes)
             and all(0 < len(e.labels) <= e.length for e in self.episodes)
             and letters <= set(ALPHABET[: len(self.action_names)])

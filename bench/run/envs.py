@@ -34,12 +34,12 @@ class Env:
         return f"{self.game.title} ({self.agent_label})" if self.agent_label else self.game.title
 
 
-def find_envs(games: Any, agents: Any) -> list[Env]:
-    """Return an env for each pair of a game and an agent."""
+def find_envs(games: Any, agents: Any, image: str = "") -> list[Env]:
+    """Return an env for each pair of a game and an agent. `image` is that of `collect`."""
     labelled = _labelled_agents(agents)
     envs = []
     for game in _games(games):
-        envs += [Env(game, agent, label) for label, agent in labelled]
+        envs += [Env(game.showing(image), agent, label) for label, agent in labelled]
     return envs
 
 

@@ -18,6 +18,13 @@ def scores_line(env: str, data: Dataset) -> str:
             f" Its {len(typical.centres)} typical actions hold {typical.variance_share:.0%} of "
             "the variance of its actions."
         )
+    if combinations := trace.combinations:
+        line += (
+            f" It is explained as a choice among {len(combinations.actions)} combinations, which "
+            f"hold {combinations.greedy_share:.0%} of its greedy actions."
+        )
+    if "temperature" in data.agent.own_settings:
+        line += f" Its Q-values are divided by a temperature of {trace.temperature:.3g}."
     source = data.agent.source
     note = preprocessing_note(data.agent.game, None if source is None else str(source))
     if trace.beats_random():

@@ -85,7 +85,7 @@ class TrainTwin(Job):
             return {}
         report = partial(self.report, cache)
         difference, actions = training.train_twin(
-            agent, states, canvas, self.twin, steps, self.device, report
+            self.data.bound_to(), states, canvas, self.twin, steps, self.device, report
         )
         return twin_arrays(difference, actions, states) if difference else {}
 
@@ -167,7 +167,7 @@ class Twins(Job):
             return {"obstacles": reasons, "tried": ~np.isnan(errors), "passed": ~np.isnan(errors)}
 
         twins = {twin: self.policy(twin, cache) for twin in TWINS}
-        own = probabilities(agent, states)
+        own = probabilities(self.data.bound_to(), states)
         is_new = ~np.isin(checksums(states), trained["seen"])
         for line, rule in enumerate(PLANTED_RULES.values()):
             if obstacles[line]:
@@ -201,7 +201,7 @@ class Twins(Job):
         """Return a twin as a new module, on the CPU."""
         arrays = cache.read(self.sources[twin])
         parts = {n.removeprefix(WEIGHT): a for n, a in arrays.items() if n.startswith(WEIGHT)}
-        return make_twin(self.data.agent.policy(), parts)
+        return make_twin(self.data.bound_to(), parts)
 
     def actions(self, cache: Cache) -> np.ndarray:
         """Return t1 and t2."""

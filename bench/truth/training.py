@@ -9,7 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from agents.contexts import is_recurrent
+from agents.compound import parts_of_action
+from agents.contexts import is_recurrent, takes_others
 from agents.continuous import is_continuous
 from agents.masks import uses_action_masks
 from agents.references import to_float
@@ -34,6 +35,10 @@ def obstacle(agent: nn.Module) -> str:
     """Say why an agent can have no twins, or "" if it can."""
     if is_continuous(agent):
         return "the agent's actions are continuous, and twins are taught discrete ones"
+    if parts_of_action(agent):
+        return "the agent's actions are compound, and twins are taught single ones"
+    if takes_others(agent):
+        return "the agent sees more than its image, and twins are taught on images alone"
     if is_recurrent(agent):
         return "the agent has a memory, and twins are taught on single states"
     if uses_action_masks(agent):

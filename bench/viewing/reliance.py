@@ -66,7 +66,7 @@ def reliance(
     assigned = grouped(options or {}, [row.name for row in rows])
     settings = resolve_settings(preset, assigned, split="test", states=states, reference=reference)
     device = require_device(device)
-    envs = find_envs(env, settings.agent if agent is None else agent)
+    envs = find_envs(env, settings.agent if agent is None else agent, settings.collect.image)
     regions_by_env = [_regions_on(each, own_regions) for each in envs]
 
     tables = []

@@ -173,7 +173,7 @@ class MapViewer:
         played = play(agent.game, from_trace(actions), episodes[number].seed, screens=True)
 
         def frames() -> Iterator[np.ndarray]:
-            followed = with_contexts(agent.policy(), played)
+            followed = with_contexts(agent.policy(), played, episodes[number].forgot)
             shown = islice(followed, steps.start, steps[-1] + 1, steps.step)
             explainers: list[Explainer] = []
             for index, (step, context) in zip(steps, shown, strict=True):

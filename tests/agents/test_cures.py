@@ -1,5 +1,6 @@
 """Each test meets a refusal, does what its message says, and gets the agent."""
 
+import re
 import runpy
 
 import pytest
@@ -144,3 +145,103 @@ def test_an_algorithm_whose_model_is_refused_too_is_sent_straight_to_a_module(fu
         refused(saved_or_not, "returns an nn.Module")
     actions = load_agent("toy", agent)(STATES).argmax(1)
     assert actions.tolist() == model.predict(PIXELS.numpy(), deterministic=True)[0].tolist()
+
+
+def test_a_normalised_agent_is_loaded_with_its_statistics(function):
+    agent = function(
+        "from stable_baselines3 import PPO\n"
+        "from stable_baselines3.common.env_util import make_vec_env\n"
+        "from stable_baselines3.common.vec_env import VecNormalize\n"
+        "from agents.games.toy import Lamps\n"
+        "def load(): return PPO.load('agent', env=VecNormalize.load('scale', make_vec_env(Lamps)))"
+    )
+    env = VecNormalize(make_vec_env(Lamps))
+    model = ppo(env, normalize_images=False).learn(2)
+    model.save("agent")
+    env.save("scale")
+    refused("agent.zip", r"PPO\.load\(zip, env=VecNormalize\.load\(statistics, games\)\)")
+    observations = torch.tensor(env.normalize_obs(PIXELS.numpy()))
+    assert_acts_as(load_agent("toy", agent), model, STATES, observations)
+
+
+class Odd(nn.Module):
+    """This is a linear agent whose `forward` is any function of its layers and its input."""
+
+    def __init__(self, forward=None, outputs=5):
+        super().__init__()
+        self.actor = nn.Sequential(nn.Flatten(), nn.Linear(4608, outputs))
+        self.support = torch.tensor([0.25, 0.75])
+        if forward:
+            self.forward = lambda given: forward(self.actor, given)
+
+
+def message_for(agent, game="toy"):
+    with pytest.raises(AgentError) as refusal:
+        load_agent(game, agent)
+    return str(refusal.value)
+
+
+def wrapped(message, network, call=None):
+    """Copy the message's wrapper, perhaps with another of the calls that the message offers."""
+    source = re.search(r"(?s)class Wrapped.*?return [^\n]*", message)[0]
+    if call:
+        assert call in message
+        source = f"{source.rpartition('return')[0]}return {call}"
+    names = {"torch": torch}
+    exec(source, names)
+    return names["Wrapped"](network)
+
+
+@pytest.mark.parametrize(
+    ("forward", "call"),
+    [
+        (None, "self.network.actor(frames)"),
+        (lambda actor, batch: actor(batch["obs"]), 'self.network({"obs": frames})'),
+        (lambda actor, x: actor((x @ torch.eye(2)).permute(0, 3, 1, 2)), None),
+        (lambda actor, x: (actor(x), x.mean()), None),
+        (lambda actor, x: {"inputs": actor(x)}, None),
+        (lambda actor, x: torch.distributions.Categorical(logits=actor(x)), None),
+        (lambda actor, x: torch.stack([actor(x)] * 2, dim=2), None),
+    ],
+    ids=["no forward", "dict", "channels last", "pair", "keyed", "distribution", "atoms"],
+)
+def test_a_module_of_another_form_is_given_a_wrapper_to_copy(forward, call):
+    network = Odd(forward)
+    policy = load_agent("toy", wrapped(message_for(network), network, call))
+    torch.testing.assert_close(policy(STATES).softmax(1), network.actor(STATES).softmax(1))
+
+
+def test_one_sigmoid_becomes_two_logits(function):
+    game = function(
+        "import gymnasium as gym\nfrom agents.games.toy import Lamps\n"
+        "def load(): return gym.wrappers.TransformAction(Lamps(), int, gym.spaces.Discrete(2))"
+    )
+    network = Odd(lambda actor, x: actor(x).sigmoid(), outputs=1)
+    policy = load_agent(game, wrapped(message_for(network, game), network))
+    torch.testing.assert_close(policy(STATES).softmax(1)[:, 1:], network(STATES))
+
+
+def test_an_onnx_file_runs_in_the_module_that_the_message_gives(function):
+    pytest.importorskip("onnxruntime")
+    pytest.importorskip("onnx")
+    agent = function("")
+    network = Odd().actor
+    torch.onnx.export(network, (STATES[:1],), "agent.onnx", dynamo=False)
+    module = message_for("agent.onnx").split("\n", 1)[1]
+    function(f"import onnxruntime, torch\npath = 'agent.onnx'{module}\ndef load(): return Onnx()")
+    torch.testing.assert_close(load_agent("toy", agent)(STATES), network(STATES))
+
+
+def test_a_game_over_the_limit_is_shrunk_and_enlarged_again(function):
+    source = (
+        "import gymnasium as gym, numpy as np\nfrom agents.games.toy import Lamps\n"
+        "def load():\n"
+        "    space = gym.spaces.Box(0, 255, (528, 528), np.uint8)\n"
+        "    enlarged = lambda frame: frame[0].repeat(11, 0).repeat(11, 1)\n"
+        "    game = gym.wrappers.TransformObservation(Lamps(), enlarged, space)\n"
+    )
+    network = nn.Sequential(nn.AvgPool2d(48), nn.Flatten(), nn.Linear(121, 5))
+    refused(network, "ResizeObservation.*F.interpolate", function(f"{source}    return game"))
+    game = function(f"{source}    return gym.wrappers.ResizeObservation(game, (48, 48))")
+    policy = load_agent(game, nn.Sequential(nn.Upsample(scale_factor=11), network))
+    assert policy(STATES[:, :1]).shape == (3, 5)

@@ -11,6 +11,7 @@ from gymnasium.spaces import Box
 from torch import nn
 
 from agents import AgentError, find_game, load_agent
+from agents.choices import Choice
 from agents.contexts import Context, bind
 from agents.continuous import TypicalActions, TypicalChoice
 from agents.games.toy import Lamps
@@ -44,7 +45,7 @@ def test_typical_actions_are_found_in_scaled_units():
     typical = TypicalActions.of(actions, space, 2)
     np.testing.assert_allclose(typical.centres, [[-1, 0], [1, 0]], atol=1e-9)
     assert typical.variance_share == pytest.approx(1 / 1.01)
-    assert typical.nearest(actions) == [0, 0, 1, 1]
+    assert Choice(typical_actions=typical).labels(actions) == [0, 0, 1, 1]
     assert len(TypicalActions.of(actions, space, 8).centres) == 4
     with pytest.raises(AgentError, match="in every state"):
         TypicalActions.of(actions[[0, 0]], space, 8)

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from agents import AgentError, load_agent
-from agents.policies.loading import agent_digest
+from agents.policies.digests import agent_digest
 from explainers import UnsupportedAgentError
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")

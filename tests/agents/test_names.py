@@ -5,7 +5,8 @@ from torch import nn
 
 from agents import AgentError, find_game, load_agent
 from agents.notes import preprocessing_note, replay_mismatch_cause
-from agents.policies.loading import agent_digest, describe_agent
+from agents.policies.digests import agent_digest
+from agents.policies.names import describe_agent
 from agents.policies.sources import BUNDLED
 
 

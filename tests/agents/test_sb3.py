@@ -17,7 +17,7 @@ from torch import nn
 
 from agents import AgentError, load_agent
 from agents.games.toy import SHAPE, Lamps
-from agents.policies.loading import agent_digest
+from agents.policies.digests import agent_digest
 
 PIXELS = torch.randint(0, 256, (6, *SHAPE), generator=torch.Generator().manual_seed(0))
 RAW = {"normalize_images": False}
@@ -81,7 +81,7 @@ def normalised(env, **options):
 def test_a_scaling_that_cannot_be_known_is_refused(tmp_path, env):
     model = make(env(), **RAW)
     model.save(tmp_path / "agent")
-    for agent in (tmp_path / "agent", model):
+    for agent in (tmp_path / "agent", sb3.PPO.load(tmp_path / "agent")):
         with pytest.raises(AgentError, match=r"cannot be known.*VecNormalize.*file\.py:function"):
             load_agent("toy", agent)
 
@@ -110,7 +110,6 @@ class OwnHidden(ActorCriticCnnPolicy):
         ("activation", {"net_arch": [8], "activation_fn": partial(nn.LeakyReLU, 0.5)}),
         ("custom feature extractor", {"features_extractor_class": Inverting}),
         ("custom feature extractor", {"features_extractor_class": Inverting, "algorithm": sb3.DQN}),
-        ("no NatureCNN", {"policy": "MlpPolicy"}),
     ],
 )
 def test_code_that_a_zip_lacks_is_refused_and_works_as_a_model(tmp_path, cause, settings):

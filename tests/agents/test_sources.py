@@ -13,6 +13,7 @@ from huggingface_hub import HfApi
 
 from agents import AgentError, load_agent
 from agents.policies import sources
+from agents.policies.examples import Examples
 from agents.policies.sb3_zips import read_zip
 from agents.policies.sources import HUB, Sources
 
@@ -55,7 +56,7 @@ def test_the_hub_agent_is_fetched_at_its_revision_and_then_cached(served, publis
     zipped, agent = published("sb3/ppo-seaquest-sb3-1.5.zip"), HUB["seaquest"]
     path = f"/{agent.repo}/resolve/{agent.revision}/ppo-SeaquestNoFrameskip-v4.zip"
     served[path], states = zipped.read_bytes(), torch.rand(2, 4, 84, 84)
-    expected = read_zip(zipped)(states)
+    expected = read_zip(zipped, Examples(states, None, ""))(states)
     for _ in range(2):
         policy = load_agent("seaquest", "hub", weights=tmp_path, cache=tmp_path / "cache")
         torch.testing.assert_close(policy(states), expected)

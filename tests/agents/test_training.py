@@ -174,7 +174,7 @@ def test_training_continues_from_weights_and_resumes_after_an_interruption(
 
 @pytest.mark.parametrize("weights", sorted(BUNDLED.glob("*.safetensors")), ids=lambda p: p.stem)
 def test_a_bundled_agent_has_shipped_traces_in_which_it_beats_random_play(weights):
-    from agents.policies.loading import agent_digest
+    from agents.policies.digests import agent_digest
     from bench.datasets.trace import SHIPPED, read_trace
     from bench.settings import resolve_settings
 

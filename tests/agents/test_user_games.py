@@ -185,7 +185,6 @@ def test_a_registered_id_is_not_taken_for_the_ale_game_of_its_name(package):
         ("Unheard-Of-v0", "write PACKAGE:Unheard-Of-v0"),
         ("no_such_package:Game-v0", "No module named 'no_such_package'.*install"),
         ("minigrid:MiniGrid-Emty-5x5-v0", "Did you mean"),
-        ("minigrid:MiniGrid-Empty-5x5-v0", r"Dict observations.*file\.py:function"),
     ],
 )
 def test_a_bad_id_names_the_cause(name, cause):

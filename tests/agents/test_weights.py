@@ -15,7 +15,7 @@ import torch
 from torch import nn
 
 from agents import AgentError, load_agent
-from agents.policies.loading import agent_digest
+from agents.policies.digests import agent_digest
 from agents.policies.networks import from_state_dict
 from agents.policies.weights import read_tensors
 
@@ -142,7 +142,7 @@ BAD_FILES = [
             lambda to: torch.export.save(torch.export.export(SMALL, (torch.ones(1),)), to)
         ),
     ),
-    ("JAX.*Only PyTorch", lambda: b"\x81\xa6params\x81\xa6Conv_0\x80"),
+    ("JAX.*PyTorch", lambda: b"\x81\xa6params\x81\xa6Conv_0\x80"),
     ("Keras", lambda: b"\x89HDF\r\n\x1a\n"),
     ("NumPy arrays", lambda: written(lambda to: np.save(to, [1]))),
     ("NumPy arrays", lambda: written(lambda to: np.savez(to, maps=[1]))),

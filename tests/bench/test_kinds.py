@@ -1,7 +1,8 @@
-"""Whole runs on agents with continuous actions, a memory, or their game's masks."""
+"""Whole runs on agents with other actions than a discrete choice, Q-values, or a context."""
 
 import json
 import runpy
+from dataclasses import replace
 from functools import cache
 from itertools import islice
 from pathlib import Path
@@ -17,13 +18,21 @@ from agents import find_game
 from agents.games.toy import lamps_of
 from agents.play import from_trace, play
 from agents.references import to_float
+from bench.datasets.agent import AgentSpec
 from bench.datasets.trace import SHIPPED, read_trace
 from bench.errors import InputError
+from bench.settings import Collect
 
 ROOT = Path(__file__).parents[2]
 FILE = ROOT / "tests/plugins/kinds.py"
 KINDS = runpy.run_path(str(FILE))
-AGENTS = {"remembering": "lamps", "masked": "masking", "driver": "steered"}
+AGENTS = {
+    "remembering": "lamps",
+    "masked": "masking",
+    "driver": "steered",
+    "dialled": "with_dial",
+    "in_parts": "two_parts",
+}
 """Each agent's game."""
 SMALL = {"collect.train": 60, "collect.valid": 8, "collect.train_episodes": 1}
 """A whole episode is for training, so a sample is at an episode's start."""
@@ -86,8 +95,13 @@ def logits_in_play(agent, trace, number):
         state = to_float(step.state)[None]
         if agent == "remembering":
             (outputs,), memory = module(state, memory)
+        elif agent == "dialled":
+            others = {key: torch.tensor(values[None]) for key, values in step.others.items()}
+            (outputs,) = module(state, others)
         else:
             (outputs,) = module(state)
+    if agent == "in_parts":
+        return (outputs[:2].log_softmax(0)[:, None] + outputs[2:].log_softmax(0)).flatten().numpy()
     if agent == "masked":
         return np.where(step.legal, outputs, -1e8)
     if agent == "driver":
@@ -130,7 +144,8 @@ def test_real_questions_are_put_to_the_agent_in_play(run_of, shared_cache, agent
 
 
 @pytest.mark.parametrize(
-    ("agent", "needed"), [("remembering", "memory"), ("masked", "legal actions")]
+    ("agent", "needed"),
+    [("remembering", "memory"), ("masked", "legal actions"), ("dialled", "other observations")],
 )
 def test_a_fit_that_ignores_the_context_is_skipped_and_its_cure_works(run_of, agent, needed):
     results = run_of(agent)
@@ -147,17 +162,24 @@ def test_a_fit_that_ignores_the_context_is_skipped_and_its_cure_works(run_of, ag
 
 
 @pytest.mark.parametrize(
-    ("agent", "reason"), [("remembering", "memory"), ("masked", "masks"), ("driver", "continuous")]
+    ("agent", "reason"),
+    [
+        ("remembering", "memory"),
+        ("masked", "masks"),
+        ("driver", "continuous"),
+        ("dialled", "more than its image"),
+        ("in_parts", "compound"),
+    ],
 )
 def test_twins_are_skipped_with_the_reason(run_of, agent, reason):
     rules = record_of(run_of(agent), "occlusion")["measurements"]["truth"]["details"]["rules"]
     assert rules and all(reason in rule["skipped"] for rule in rules.values())
 
 
-def test_only_a_test_set_with_continuous_actions_is_of_format_2(run_of):
+def test_a_test_set_is_of_the_lowest_format_that_holds_it(run_of):
     assert run_of("driver").problems == []
     continuous = trace_of(run_of("driver"))
-    assert continuous.format == 2 and len(continuous.action_names) == 8
+    assert continuous.format == trace_of(run_of("in_parts")).format == 3
     recurrent = trace_of(run_of("remembering"))
     assert recurrent.format == 1
     assert "typical" not in recurrent.to_json() and "dimensions" not in recurrent.to_json()
@@ -170,8 +192,91 @@ def test_the_number_of_typical_actions_matters_only_to_continuous_ones(shared_ca
     three = {"collect.typical_actions": 3}
     data = bench.load_states(**keywords("driver"), options=SMALL | three, **given)
     assert data.policy(0)(data.states).shape == (12, 3)
-    usual = read_trace(SHIPPED / "seaquest-smoke.json")
-    assert usual.was_collected_under(usual.collect.model_copy(update={"typical_actions": 3}))
+    usual = bench.load_states("toy", **given)
+    ignored = three | {"collect.temperature": 5, "collect.image": "any"}
+    assert bench.load_states("toy", options=ignored, **given).digest == usual.digest
+
+
+def test_the_vector_of_a_state_is_the_one_that_the_game_gave_there(run_of, cli):
+    trace = trace_of(run_of("dialled"))
+    cli("export", *flags("dialled", cli.cache), "--to", cli.folder / "states.npz")
+    export = np.load(cli.folder / "states.npz")
+    for number, (place, index) in enumerate(trace.order("test")[:12]):
+        episode = trace.episodes_of("test")[place]
+        game = KINDS["with_dial"]()
+        observation, _ = game.reset(seed=episode.seed)
+        for action in episode.played[: episode.steps[index]]:
+            observation, *_ = game.step(action)
+        assert np.array_equal(export["states"][number], observation["lamps"])
+        assert np.array_equal(export["other_dial"][number], observation["dial"])
+        assert export["other_turn"][number] == observation["turn"]
+
+
+def test_an_episode_too_large_to_hold_gives_the_same_states_and_contexts(
+    shared_cache, tmp_path, monkeypatch
+):
+    given = keywords("dialled") | {"preset": "smoke", "options": SMALL}
+    usual = bench.load_states(**given, cache=shared_cache)
+    monkeypatch.setattr("bench.datasets.collect.MAX_HELD_BYTES", 0)
+    again = bench.load_states(**given, cache=tmp_path)
+    assert again.digest == usual.digest and np.array_equal(again.frames, usual.frames)
+    assert torch.equal(again.policy(5)(usual.states), usual.policy(5)(usual.states))
+
+
+def test_no_score_depends_on_the_scale_or_the_offset_of_q_values(cli):
+    agents = f"sharp={FILE}:q_network,faint={FILE}:faint_q_network"
+    small = [f"--set={name}={value}" for name, value in SMALL.items()]
+    given = "--agent", agents, "--metrics", "auc,real", "--states", 5, *small
+    ran = cli.run("greydanus,sarfa,integrated-gradients", *given)
+    assert "divided by a temperature of" in " ".join(ran.out.split())
+    scores = bench.load_results(cli.results()).per_state().set_index(["env", "explainer"])
+    columns = ["insertion@0.25", "deletion@0.25", "real"]
+    faint, sharp = (scores.loc[env][columns] for env in ("toy@faint", "toy@sharp"))
+    np.testing.assert_allclose(faint, sharp, atol=2e-3)
+
+    data = bench.load_states(
+        "toy",
+        f"{FILE}:faint_q_network",
+        split="train",
+        preset="smoke",
+        options=SMALL,
+        cache=cli.cache,
+    )
+    assert data.policy(0)(data.states).softmax(1).amax(1).mean() == pytest.approx(0.75, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("game", "agent", "step", "format"),
+    [("lamps", "q_network", "temperature=1", 1), ("steered", "driver", "typical_actions=8", 2)],
+)
+def test_results_from_before_a_default_changed_are_added_to_as_the_message_says(
+    cli, game, agent, step, format
+):
+    small = [f"--set={name}={value}" for name, value in SMALL.items()]
+    given = "--agent", f"{FILE}:{agent}", "--metrics", "auc", "--states", 2, *small
+    env = f"{FILE}:{game}"
+    cli.run("gradient", *given, "--set", f"collect.{step}", env=env)
+    (stored,) = cli.results().glob("*/testset.json")
+    as_released = json.loads(stored.read_bytes())
+    assert as_released["format"] == format and "temperature" not in as_released
+    assert not {"temperature", "typical_actions", "image"} & set(as_released["collect"])
+
+    refused = cli(*cli.arguments("gradient", *given, env=env))
+    assert refused.status and f"--set collect.{step}" in " ".join(refused.err.split())
+    cli.run("gradient", *given, "--set", f"collect.{step}", env=env)
+
+
+def test_the_default_training_split_shrinks_for_large_states():
+    def applied(size, **collect):
+        game = replace(find_game("toy"), observation_bytes=size)
+        return AgentSpec(game, None, "", None, Path()).applied(Collect(**collect))
+
+    assert applied(102_400).train == 8000
+    assert applied(240 * 320 * 3).train == 4340
+    assert applied(10**6).train == 1000
+    assert applied(10**6, train=4000).train == 4000
+    with pytest.raises(InputError, match=r"collect\.train=4000"):
+        applied(10**6, train=4001)
 
 
 def test_a_cloned_continuous_agent_plays_well_and_its_maps_find_the_wired_lamps(shared_cache):

@@ -1,9 +1,10 @@
-"""Small games and agents whose actions are continuous, or depend on a memory or on masks."""
+"""Small games and agents whose actions are continuous or compound, or need a context."""
 
 import numpy as np
 import torch
 from gymnasium import Wrapper
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
+from gymnasium.wrappers import TransformAction, TransformObservation
 from torch import nn
 
 from agents.games.toy import Lamps
@@ -45,6 +46,26 @@ def masking():
     return Masking(Lamps())
 
 
+def with_dial():
+    """The lamps, with a vector that is new in each state, and a number that counts the steps."""
+    game = Lamps()
+
+    def observe(frame):
+        dial = game.np_random.uniform(-1, 1, 5).astype(np.float32)
+        return {"lamps": frame, "dial": dial, "turn": game._steps % 3}
+
+    space = Dict(lamps=game.observation_space, dial=Box(-1, 1, (5,)), turn=Discrete(3))
+    return TransformObservation(game, observe, space)
+
+
+def two_parts():
+    return TransformAction(Lamps(), lambda action: action.sum(), MultiDiscrete([2, 3]))
+
+
+def buttons():
+    return TransformAction(Lamps(), lambda action: action[:4].sum(), MultiBinary(8))
+
+
 def chain(outputs):
     with torch.random.fork_rng():
         torch.manual_seed(0)
@@ -80,6 +101,35 @@ class Remembering(nn.Module):
         past, steps = memory
         outputs = present + 0.9 * past.roll(1, 1)
         return outputs, (outputs, steps + 1)
+
+
+class Dialled(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.body = chain(5)
+
+    def forward(self, frames, others):
+        return self.body(frames) + others["dial"] * others["turn"][:, None]
+
+
+def dialled():
+    return Dialled()
+
+
+def in_parts():
+    return chain(5)
+
+
+def q_network(scale=1.0, offset=0.0):
+    network = chain(5)
+    network[-1].weight.data *= scale
+    network[-1].bias.data = scale * network[-1].bias.data + offset
+    network.outputs_q_values = True
+    return network
+
+
+def faint_q_network():
+    return q_network(scale=0.03, offset=-2)
 
 
 def driver():
