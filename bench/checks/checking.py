@@ -1,21 +1,17 @@
 """Testing an explainer or a metric against its contract, with any game and agent."""
 
 from collections.abc import Mapping
-from itertools import count
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from gymnasium.spaces import Box
 from torch import nn
 
 from agents import find_game, load_agent
-from agents.contexts import bind
-from agents.continuous import TypicalActions, TypicalChoice
-from agents.play import at_random, play, with_contexts
 from agents.references import to_float
 from bench.datasets.agent import weights_variable
+from bench.datasets.examples import in_random_play
 from bench.errors import InputError
 from bench.jobs.process import ProcessDiedError
 from bench.jobs.workers import Workers
@@ -24,7 +20,7 @@ from bench.metrics import plugin as metric_plugin
 from bench.metrics import registry as metrics
 from bench.metrics.plugin import PluginMetric
 from bench.run.fingerprints import black_reference, case_of
-from bench.settings import TYPICAL_ACTIONS, grouped
+from bench.settings import grouped
 from explainers import ExplainerError, contract, registry
 from explainers.diagnosis import describe_error
 from explainers.loading.sources import Entry, SourceError, find_entry
@@ -45,10 +41,12 @@ def check_plugin(
     """Run every check in a process of its own, which the plugin may crash."""
     installed = {name: entry for name, entry in metrics.entries().items() if not entry.built_in}
     entry = find_entry("explainer or metric", spec, installed | registry.entries())
-    values = grouped(options, [entry.name]).get(entry.name, {})
+    assigned = grouped(options, [entry.name])
+    values = assigned.get(entry.name, {})
+    image = assigned.get("collect", {}).get("image", "")
     with weights_variable(weights), Workers(jobs=1) as workers:
         try:
-            return workers.call_afresh(_outcomes, entry, values, env, agent, weights, cache)
+            return workers.call_afresh(_outcomes, entry, values, env, image, agent, weights, cache)
         except ProcessDiedError as error:
             return [("runs", str(error))]
 
@@ -57,11 +55,14 @@ def _outcomes(
     entry: Entry,
     values: dict[str, Any],
     env: str,
+    image: str,
     agent: str | None,
     weights: Path | None,
     cache: Path | None,
 ) -> list[Finding]:
-    policy, states = _policy_and_states(env, agent, weights, cache)
+    game = find_game(env).showing(image)
+    played = load_agent(game, agent, weights=weights, cache=cache)
+    policy, states = in_random_play(game, played, STATES)
     try:
         cls = entry.source.load()
         if isinstance(cls, type) and issubclass(cls, Metric):
@@ -81,32 +82,3 @@ def _metric_outcomes(metric: PluginMetric, policy: nn.Module, state: np.ndarray)
         return case_of(name, policy, state, black_reference(state))
 
     return list(metric_plugin.outcomes(metric, new_case))
-
-
-def _policy_and_states(
-    env: str, agent: str | None, weights: Path | None, cache: Path | None
-) -> tuple[nn.Module, np.ndarray]:
-    """Return the agent as a run gives it to a plugin, and the uint8 states of some random play.
-
-    The agent keeps the context of the last of those states.
-    """
-    game = find_game(env)
-    policy = load_agent(game, agent, weights=weights, cache=cache)
-    with game.make() as emulator:
-        actions = game.actions(emulator)
-    states: list[np.ndarray] = []
-    contexts = []
-    for seed in count():
-        steps = play(game, at_random(actions, seed), seed, max_steps=STATES - len(states))
-        for step, context in with_contexts(policy, steps):
-            states.append(step.state)
-            contexts.append(context)
-        if len(states) == STATES:
-            break
-    pixels = np.stack(states)
-    bound = bind(policy, contexts[-1])
-    if not isinstance(actions, Box):
-        return bound, pixels
-    with torch.no_grad():
-        taken = bind(policy, *contexts)(to_float(pixels)).numpy()
-    return TypicalChoice(bound, TypicalActions.of(taken, actions, TYPICAL_ACTIONS)), pixels

@@ -232,7 +232,8 @@ def _envs(arguments: Arguments, settings: Settings) -> list[Env]:
     if arguments.leaderboard:
         return _leaderboard_envs(arguments)
     agents = settings.agent if arguments.agent is None else arguments.agent
-    return find_envs("seaquest" if arguments.env is None else arguments.env, agents)
+    games = "seaquest" if arguments.env is None else arguments.env
+    return find_envs(games, agents, settings.collect.image)
 
 
 def _leaderboard_envs(arguments: Arguments) -> list[Env]:
