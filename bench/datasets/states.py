@@ -46,7 +46,8 @@ class States:
     def policy(self, number: int) -> nn.Module:
         """Return a new copy of the agent as explainers get it for one state.
 
-        It has that state's memory and legal actions, and gives logits even for continuous actions.
+        It has that state's memory, legal actions and other observations, and gives logits whatever
+        the agent's outputs are.
         """
         if not 0 <= number < len(self.states):
             raise InputError(f"States run from 0 to {len(self.states) - 1}, not {number}.")
@@ -73,7 +74,20 @@ def load_states(
 ) -> States:
     """Return the very states that `evaluate` scores under the keywords of the same names.
 
-    `split` may also be "train", which gives all the training states unless `states` is given.
+    Args:
+        env: One game, as `--env` takes it.
+        agent: Anything that `--agent` takes, a module or a Stable-Baselines3 model.
+        split: "test", "valid" or "train".
+        preset: A preset's name, or its TOML file.
+        states: How many to return. By default it is the preset's number, or all training states.
+        reference: What masked pixels show. By default it is the preset's.
+        options: What `--set` takes, such as `{"collect.test": 200}`.
+        weights: A folder in which published weights are looked for first.
+        cache: The folder of the cache.
+        jobs: How many processes work at once. None means one for each core.
+
+    Returns:
+        The states, with their references, their actions and the agent as it is in each.
     """
     if split not in SPLITS:
         raise unknown("split", split, SPLITS)
@@ -86,6 +100,8 @@ def load_states(
             raise InputError(f"Ask for 1 to {settings.collect.train} training states, not {count}.")
 
     with prepared(env, agent, settings, cache, weights, jobs, split=split) as (data, scheduler):
+        if split == "train" and states is None:  # Large states have a smaller split.
+            count = data.trace.collect.train
         arrays = data.exported(scheduler.cache, count)
         whole = data.states(scheduler.cache)
     return States(

@@ -20,7 +20,7 @@ from bench.truth.certificate import pointing
 from bench.truth.jobs import Twins
 from bench.truth.marks import Canvas
 from bench.truth.questions import Question, RealCauses, RuleQuestions
-from bench.truth.real import REAL_RULES
+from bench.truth.real import REAL_RULES, was_bypassed
 from bench.truth.rules import TWINS, WHEN, mark_at_random
 from explainers import UnsupportedAgentError, create
 from explainers.fast.sharing import sharing_answers
@@ -130,8 +130,15 @@ class ExplainQuestions(Explain):
             yield from super().outputs(states, own, cache)
         else:
             for index, question in enumerate(self.asked(cache)):
-                explainer = trial.explainer(cache, question.new_policy().to(trial.device))
-                yield from explain_each(explainer, states[[index]], actions[[index]], trial.device)
+                state = states[[index]]
+                policy = question.new_policy().to(trial.device)
+                explainer = trial.explainer(cache, policy)
+                (output,) = explain_each(explainer, state, actions[[index]], trial.device)
+                if was_bypassed(policy):  # It is asked about the agent's own action instead.
+                    explainer = trial.explainer_at(cache, question.number)
+                    own = np.array([question.agents_action])
+                    (output,) = explain_each(explainer, state, own, trial.device)
+                yield output
 
     def compute(self, cache: Cache) -> Arrays:
         if not self.asked(cache):

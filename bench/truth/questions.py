@@ -1,6 +1,7 @@
 """The questions of both tests of truth, and the job that finds the real ones."""
 
 import json
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -20,7 +21,7 @@ from bench.files import Arrays
 from bench.identity import digest
 from bench.jobs.cache import Cache
 from bench.jobs.job import Job
-from bench.settings import ScoredSplit, Settings, grouped, resolve_settings
+from bench.settings import MAX_STATES, ScoredSplit, Settings, grouped, resolve_settings
 from bench.statistics.estimates import MIN_EPISODES
 from bench.truth.jobs import SHIPPED, Twins
 from bench.truth.marks import squares
@@ -132,7 +133,19 @@ class RealCauses(Job):
             return ""
         return (
             f"only {len(arrays['found'])} of {arrays['tried']:,} states have such a cause, in "
-            f"{episodes} episodes, and an interval needs {MIN_EPISODES}"
+            f"{episodes} episodes, and an interval needs {MIN_EPISODES}; "
+            f"{self._cure(episodes)}"
+        )
+
+    def _cure(self, episodes: int) -> str:
+        """Say how large a split should have enough, with a margin of two at the same rate."""
+        split, collect = self.data.split, self.data.trace.collect
+        growth = 2 * MIN_EPISODES / max(episodes, 1)
+        states = min(math.ceil(getattr(collect, split) * growth), MAX_STATES)
+        games = min(math.ceil(len(self.data.trace.episodes_of(split)) * growth), 1000)
+        return (
+            f"under another --name, ask for --set collect.{split}={states} "
+            f"--set collect.{split}_episodes={games}"
         )
 
     def questions(self, cache: Cache, shard: range) -> list[Question]:
@@ -269,7 +282,21 @@ def load_questions(
 ) -> list[Question]:
     """Return the very questions that `evaluate` asks under one rule of truth, planted or real.
 
-    Use `split="valid"` while you work on an explainer. The other keywords are those of `evaluate`.
+    Args:
+        env: One game, as `--env` takes it.
+        rule: A planted rule, such as "either", or one of the real rules "object" and "fine".
+        agent: Anything that `--agent` takes, a module or a Stable-Baselines3 model.
+        split: "test", or "valid" while you work on an explainer.
+        preset: A preset's name, or its TOML file.
+        reference: What masked pixels show. By default it is the preset's.
+        options: What `--set` takes, such as `{"truth.states": 10}`.
+        weights: A folder in which published weights are looked for first.
+        cache: The folder of the cache.
+        jobs: How many processes work at once. None means one for each core.
+
+    Returns:
+        The questions about the first `truth.states` certified states. A rule that has none raises
+        an error with the reason.
     """
     rule = rule_named(rule)
     assigned = grouped(options or {}, [])

@@ -1,13 +1,13 @@
 """Real causes: which of two parts of a real state matters more to the real agent.
 
-The question is asked only where the answer does not depend on one's definition of importance.
+The question is asked only where the usual ways of sharing credit among those parts agree.
 docs/truth.md explains the windows, the certificate and the two questions.
 """
 
 import copy
 import zlib
 from itertools import permutations
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -70,18 +70,23 @@ def certify(
 
 def object_windows(live: np.ndarray, side: int) -> list[Place]:
     """Place windows one after another where they cover the most live pixels, centred on those."""
-    blocks = sliding_window_view(live, (side, side))
-    covered = blocks.sum((2, 3))
+    ones = np.ones(side, int)
     offsets = 2 * np.arange(side) - (side - 1)
+    covered = _window_sums(live, ones, ones)
+    off_centre = _window_sums(live, offsets, ones) ** 2 + _window_sums(live, ones, offsets) ** 2
     windows: list[Place] = []
     while len(windows) < MAX_WINDOWS and covered.max() > 0:
         best = np.argwhere(covered == covered.max())
-        inside = blocks[best[:, 0], best[:, 1]]
-        off_centre = (inside.sum(2) @ offsets) ** 2 + (inside.sum(1) @ offsets) ** 2
-        row, column = best[off_centre.argmin()].tolist()
+        row, column = best[off_centre[best[:, 0], best[:, 1]].argmin()].tolist()
         windows.append((row, column))
         covered[max(0, row - side + 1) : row + side, max(0, column - side + 1) : column + side] = 0
     return windows
+
+
+def _window_sums(live: np.ndarray, down: np.ndarray, across: np.ndarray) -> np.ndarray:
+    """Return the sum in each place of a window, whose rows and columns have these weights."""
+    by_row = sliding_window_view(live.astype(int), len(across), axis=1) @ across
+    return sliding_window_view(by_row, len(down), axis=0) @ down
 
 
 def fine_windows(
@@ -187,7 +192,10 @@ def reordered(policy: nn.Module, order: list[int], states: Tensor) -> nn.Module:
 
 
 class Reordered(nn.Module):
-    """This wrapper gives a policy's outputs in another order."""
+    """This wrapper gives a policy's outputs in another order.
+
+    An explainer that calls the network inside it gets the agent's own order, which `watch` notes.
+    """
 
     wraps = "policy"
 
@@ -196,9 +204,36 @@ class Reordered(nn.Module):
         self.policy = policy
         self.order = order
         self.has_gradients = getattr(policy, "has_gradients", True)
+        self.watch = Watch()
+        for layer in policy.modules():
+            if not isinstance(layer, torch.jit.ScriptModule):  # That takes no hooks.
+                layer.register_forward_pre_hook(self.watch)
 
     def forward(self, states: Tensor) -> Tensor:
-        return self.policy(states)[:, self.order]
+        self.watch.is_inside = True
+        try:
+            return self.policy(states)[:, self.order]
+        finally:
+            self.watch.is_inside = False
+
+
+class Watch:
+    """This hook notes a call that goes around a `Reordered`. Copies of the policy share it."""
+
+    def __init__(self) -> None:
+        self.is_inside = False
+        self.was_bypassed = False
+
+    def __call__(self, module: nn.Module, inputs: object) -> None:
+        self.was_bypassed |= not self.is_inside
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+
+def was_bypassed(policy: nn.Module) -> bool:
+    """Tell whether a `reordered` policy's layers were run in a way that misses its order."""
+    return isinstance(policy, Reordered) and policy.watch.was_bypassed
 
 
 def _last_layer_of_chain(policy: nn.Module) -> nn.Linear | None:

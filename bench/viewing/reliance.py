@@ -31,6 +31,7 @@ from bench.viewing.viewer import MapViewer
 from explainers.loading.files import forget_files
 
 MAX_GAMES, MAX_REGIONS, MAX_NAME = 1000, 64, 30
+AGENT = ["agent", "agent_digest"]
 
 
 def reliance(
@@ -53,9 +54,25 @@ def reliance(
 ) -> pd.DataFrame:
     """Return a line for each env and region, which says how much the agent relies on the region.
 
-    `regions` is like `{"corner": (0, 0, 20, 20)}`, and replaces the game's own. The agent plays
-    `games` games for each region. The other keywords are those of `evaluate`, and with a `name` the
-    table and a figure are written to `reports/NAME/`.
+    Args:
+        env: One game or several, as `--env` takes them.
+        explainers: Those whose maps are shared out among the regions, or None.
+        agent: What `evaluate` takes: one agent or several.
+        regions: Rectangles to replace the game's own, such as `{"corner": (0, 0, 20, 20)}`.
+        games: How many games the agent plays for each region.
+        preset: A preset's name, or its TOML file.
+        states: On how many test states a region is swapped. By default it is the preset's number.
+        reference: What masked pixels show to the explainers.
+        options: What `--set` takes, such as `{"rise.masks": 500}`.
+        name: If it is given, the table and a figure are written to `reports/NAME/`.
+        out: The folder that holds `reports/`.
+        cache: The folder of the cache.
+        weights: A folder in which published weights are looked for first.
+        jobs: How many processes work at once. None means one for each core.
+        device: "cpu", "cuda" or "cuda:N".
+
+    Returns:
+        The table that docs/reliance.md describes.
     """
     if not 0 <= games <= MAX_GAMES:
         raise InputError(f"--games must be from 0 to {MAX_GAMES}, not {games}.")
@@ -80,9 +97,10 @@ def reliance(
         if reports:
             screen = from_png(data.states(scheduler.cache)["screens"][0])
             shape = data.states(scheduler.cache)["states"].shape
-            figure = reports / f"reliance-{each.name}.png"
+            is_first = _add_lines(reports / "reliance.csv", table)
+            suffix = "" if is_first else f"-{table.loc[0, 'agent_digest']}"
+            figure = reports / f"reliance-{each.name}{suffix}.png"
             write_whole(figure, draw_reliance(table, rectangles, screen, shape))
-            _add_lines(reports / "reliance.csv", table)
             plain_console().print(f"Wrote {reports / 'reliance.csv'} and {figure}")
     return pd.concat(tables, ignore_index=True)
 
@@ -131,7 +149,7 @@ def _measure(
         line["area"] = pixels.mean()
         for label, mean_map in mean_maps.items():
             line[f"share:{label}"] = mean_map[pixels].sum()
-        lines.append(line)
+        lines.append(line | {"agent": data.agent.name, "agent_digest": data.agent.digest[:12]})
     return pd.DataFrame(lines)
 
 
@@ -189,12 +207,28 @@ def _regions_on(env: Env, own: dict[str, Rectangle]) -> dict[str, Rectangle]:
     return own or regions_of(env.game, height, width)
 
 
-def _add_lines(path: Path, table: pd.DataFrame) -> None:
-    """Write an env's lines to the CSV file, and keep those of other envs."""
+def _add_lines(path: Path, table: pd.DataFrame) -> bool:
+    """Write one agent's lines to the CSV file, and keep those of other envs and agents.
+
+    Return whether it is the env's first agent there.
+    """
+    env, agent = table.loc[0, ["env", "agent_digest"]]
+    lines = table
     if path.exists():
         try:
-            stored = pd.read_csv(path, dtype={"env": str, "region": str})
-            table = pd.concat([stored[~stored["env"].isin(table["env"])], table])
+            stored = pd.read_csv(path, dtype=str, keep_default_na=False)
+            stored = stored.reindex(columns=stored.columns.union(AGENT, sort=False), fill_value="")
+            kept = stored.map(_number_if_negative)
+            is_replaced = (stored["env"] == env) & (stored["agent_digest"] == agent)
         except (ValueError, KeyError) as error:
             raise InputError(f"{path} is damaged. Move it away, and run this again.") from error
-    write_whole(path, to_csv(table))
+        place = is_replaced.argmax() if is_replaced.any() else len(stored)
+        kept = kept[~is_replaced]
+        lines = pd.concat([kept[:place], table, kept[place:]])
+    write_whole(path, to_csv(lines))
+    return lines.loc[lines["env"] == env, "agent_digest"].iloc[0] == agent
+
+
+def _number_if_negative(cell: str) -> str | float:
+    """Return a negative number as one, or it would be written as text. Any name stays as it is."""
+    return float(cell) if cell.startswith("-") else cell

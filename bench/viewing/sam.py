@@ -1,5 +1,6 @@
 """Segment Anything finds a frame's objects, with the settings of the paper's appendix E."""
 
+import math
 from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Annotated
@@ -10,10 +11,13 @@ from pydantic import Field
 from scipy.ndimage import binary_dilation
 
 from bench.errors import InputError, RunError
+from bench.jobs.progress import plain_console
+from explainers.maps import scaled
 
 Share = Annotated[float, Field(ge=0, le=1)]
 TRAIL = 2
-"""A mask is widened by this many pixels."""
+"""A mask is widened by this many pixels of an 84×84 state."""
+POINTS_AT_ONCE = 32
 
 
 class Sam:
@@ -36,13 +40,15 @@ class Sam:
         options = self.options
         try:
             generate = pipeline("mask-generation", options.model, device=self.device)
-        except OSError as error:
+        except Exception as error:  # Each format of weights has its own for a file cut short.
             raise RunError(
-                f"Could not load {options.model}. Download it, and pass --set sam.model=FOLDER."
+                f"Could not load {options.model} ({type(error).__name__}), which is missing or "
+                "damaged. Download it again, and pass --set sam.model=FOLDER."
             ) from error
+        generate.model.register_forward_hook(_Progress(options.points_per_side**2))
         found = generate(
             Image.fromarray(screen),
-            points_per_batch=32,
+            points_per_batch=POINTS_AT_ONCE,
             points_per_crop=options.points_per_side,
             pred_iou_thresh=options.pred_iou_thresh,
             stability_score_thresh=options.stability_score_thresh,
@@ -50,6 +56,23 @@ class Sam:
         return np.array([np.asarray(mask) for mask in found["masks"]]).reshape(
             -1, *screen.shape[:2]
         )
+
+
+class _Progress:
+    """This hook on the model says how far it has come, at each tenth of its batches."""
+
+    def __init__(self, points: int) -> None:
+        self.batches = math.ceil(points / POINTS_AT_ONCE)
+        self.done = 0
+        plain_console().print(
+            f"Segment Anything tries {points:,} points, which can take a CPU minutes. "
+            "A lower sam.points_per_side is quicker."
+        )
+
+    def __call__(self, *_: object) -> None:
+        self.done += 1
+        if 10 * self.done // self.batches > 10 * (self.done - 1) // self.batches:
+            plain_console().print(f"Segment Anything: {self.done / self.batches:.0%}")
 
 
 def as_objects(masks: np.ndarray, live: np.ndarray) -> np.ndarray:
@@ -64,7 +87,9 @@ def as_objects(masks: np.ndarray, live: np.ndarray) -> np.ndarray:
         covered = Image.fromarray(mask.astype(np.float32)).resize(
             live.shape[::-1], Image.Resampling.BOX
         )
-        pixels = binary_dilation(np.asarray(covered) > 0, iterations=TRAIL) & free
+        pixels = (
+            binary_dilation(np.asarray(covered) > 0, iterations=scaled(TRAIL, live.shape)) & free
+        )
         if pixels.any():
             objects.append(pixels)
             free &= ~pixels

@@ -95,6 +95,22 @@ def test_an_agent_with_memory_relies_in_play_on_what_one_frame_does_not_show(cli
     assert line["score_swapped"] != line["score"]
 
 
+def test_a_second_agent_adds_its_lines_and_a_region_keeps_any_name(cli, reliance):
+    path = cli.reports() / "reliance.csv"
+    path.parent.mkdir(parents=True)
+    path.write_text("env,region,score_change\nelsewhere,007,-1.5\n")  # An earlier release wrote it.
+    flags = "--games", 0, "--region", "NA=0,0,3,3", "--explainers", "ones"
+    for agent in ("Corner", "Remembers", "Corner"):
+        reliance(*flags, agent=agent)
+    lines = pd.read_csv(path, dtype=str, keep_default_na=False)
+    assert lines[["region", "agent", "score_change"]].values.tolist() == [
+        ["007", "", "-1.5"],
+        ["NA", "own.py:Corner", ""],
+        ["NA", "own.py:Remembers", ""],
+    ]
+    assert len(list(cli.reports().glob("reliance-own-Signal*.png"))) == 2
+
+
 @pytest.mark.parametrize(
     ("flags", "words"),
     [

@@ -132,6 +132,25 @@ def faint_q_network():
     return q_network(scale=0.03, offset=-2)
 
 
+class Quantiles(nn.Module):
+    """It is the function of `in_parts`, but has no layer with one output for each action."""
+
+    def __init__(self):
+        super().__init__()
+        self.body = chain(5)
+        head = self.body[-1]
+        self.body[-1] = nn.Linear(256, 10)
+        self.body[-1].weight.data = head.weight.data.repeat_interleave(2, 0)
+        self.body[-1].bias.data = head.bias.data.repeat_interleave(2)
+
+    def forward(self, frames):
+        return self.body(frames).view(-1, 5, 2).mean(2)
+
+
+def quantiles():
+    return Quantiles()
+
+
 def driver():
     return Driver()
 
@@ -179,6 +198,17 @@ class Outputs(Explainer):
         (logits,) = self.policy(state[None])
         saliency[0, : len(logits)] = logits
         return saliency
+
+
+class ThroughNetwork(Explainer):
+    """The map is the gradient times the state, taken on the user's own module."""
+
+    stochastic = False
+
+    def explain(self, state, action):
+        inputs = state.clone().requires_grad_()
+        self.network(inputs[None]).softmax(1)[0, action].backward()
+        return inputs.grad * state
 
 
 class Careless(LearnedExplainer):

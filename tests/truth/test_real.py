@@ -1,7 +1,9 @@
 """Real causes: their certificate, and that no map can win them without looking at the agent."""
 
 import json
+import re
 from itertools import combinations, permutations
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -252,3 +254,22 @@ def test_truth_with_every_rule_skipped_is_an_error_that_gives_the_reasons(cli, p
         bench.load_questions("toy", "object", flags[1], preset="smoke", cache=cli.cache)
     with pytest.raises(ValueError, match="Did you mean 'either'"):
         bench.load_questions("toy", "ether")
+
+
+def test_a_method_that_calls_the_network_scores_alike_on_two_forms_of_one_function(cli, plugins):
+    kinds = plugins / "kinds.py"
+    agents = f"chain={kinds}:in_parts,quantiles={kinds}:quantiles"
+    flags = "--agent", agents, "--metrics", "real", "--set", "truth.states=8"
+    cli.run(f"{kinds}:ThroughNetwork", *flags)
+    scores = bench.load_results(cli.results()).per_state().groupby("env")["real"].mean()
+    assert scores["toy@quantiles"] == scores["toy@chain"] > 0.5
+
+
+def test_too_few_real_causes_are_cured_by_the_split_that_the_message_asks_for(shared_cache):
+    given = {"preset": "smoke", "cache": shared_cache}
+    small = {"collect.test": 3, "collect.test_episodes": 3, "collect.train": 9}
+    agent = f"{Path(__file__).parents[1]}/plugins/kinds.py:in_parts"
+    with pytest.raises(ValueError, match="an interval needs 5") as refusal:
+        bench.load_questions("toy", "object", agent, options=small, **given)
+    cure = dict(re.findall(r"--set (\S+)=(\d+)", str(refusal.value)))
+    assert bench.load_questions("toy", "object", agent, options=small | cure, **given)
