@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from typer import Argument, Exit, Option
 
 from bench.cli import shared
+from bench.errors import InputError
 
 Name = Annotated[str, Argument(help="A name under results/, or a folder of results.")]
 Rows = Annotated[list[str] | None, Option(help="Explainers, with commas, in the order to show.")]
@@ -38,7 +39,7 @@ def table(
 ) -> None:
     """Write a table of chosen rows and columns."""
     to = shared.target_file(to, ".tex", ".csv", ".md")
-    (folder,) = shared.stored_results(out, name)
+    (folder,) = _folders(out, name)
 
     from bench.run.results import TooWideWarning, load_results
 
@@ -83,7 +84,7 @@ def figure(
 ) -> None:
     """Draw a figure of chosen rows."""
     to = shared.target_file(to, ".pdf", ".png", ".svg")
-    (folder,) = shared.stored_results(out, name)
+    (folder,) = _folders(out, name)
     renamed = shared.pairs(titles, "--title", "mine=Ours")
 
     from bench.run.results import load_results
@@ -147,9 +148,24 @@ def report(
     from bench.report.terminal import print_summary
 
     console = plain_console()
-    for stored in shared.stored_results(out, name):
-        beside = stored.parent.parent if stored.parent.name == "results" else Path()
+    for stored, beside in _folders(out, name).items():
         reports = (beside if out == Path() else out.expanduser()) / "reports" / stored.name
         require_writable(reports, "--out")
         print_summary(build_report(stored, reports), console)
         console.print(f"\nTables, figures and index.html: {reports}")
+
+
+def _folders(out: Path, name: str | None) -> dict[Path, Path]:
+    """Return each folder of results that `name` means, with the folder that has its `reports/`.
+
+    The name of a published run means that run, where there are no results of that name.
+    """
+    try:
+        found = shared.stored_results(out, name)
+    except InputError:
+        from bench.run.results import published_instead
+
+        if name and (published := published_instead(Path(name))):
+            return {published: Path()}
+        raise
+    return {each: each.parents[1] if each.parent.name == "results" else Path() for each in found}

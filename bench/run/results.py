@@ -18,6 +18,8 @@ from bench.report.cells import Spread
 from bench.report.chosen import Names
 from bench.report.dataframes import comparison_frame, table_frame
 from bench.statistics.scores import EnvScores, read_results
+from bench.store.folders import game_folders
+from bench.store.published import RUNS, published_folder
 from bench.store.records import Record
 
 if TYPE_CHECKING:
@@ -194,4 +196,14 @@ class Results:
 def load_results(folder: str | Path, *, cache: str | Path | None = None) -> Results:
     """Read the results in `results/NAME`. Their maps and fits are there while `cache` has them."""
     folder = Path(folder).expanduser()
+    if not game_folders(folder):
+        folder = published_instead(folder) or folder
     return Results(folder, read_results(folder), Path(cache or default_cache()).expanduser())
+
+
+def published_instead(missing: Path) -> Path | None:
+    """Return the published run that `NAME` or `results/NAME` means, if any, and say so."""
+    if missing.name not in RUNS.values() or missing.parent not in (Path(), Path("results")):
+        return None
+    print(f"No results here are called {missing.name}, so these are the published records.")
+    return published_folder(missing.name)

@@ -236,3 +236,24 @@ def test_the_true_cause_is_given_for_a_row_that_cannot_be_drawn(uneven, kind, ro
 def test_without_chosen_rows_a_figure_has_those_that_it_can_draw(uneven):
     (legend,) = uneven.figure("curves").legends
     assert [text.get_text().strip() for text in legend.texts] == ["Gradient", "Ones (control)"]
+
+
+@pytest.mark.parametrize("name", ["standard", "agents"])
+def test_a_published_run_is_read_from_any_folder_and_said_to_be(
+    cli, tmp_path, monkeypatch, capsys, name
+):
+    copy_published(tmp_path / "package/results" / name, "gradient", metrics=["auc", "gallery"])
+    monkeypatch.setattr("bench.store.published.ROOT", tmp_path / "package/results")
+    monkeypatch.chdir(cli.folder)
+    said = "these are the published records"
+    assert said in cli("report", name).out
+    assert said in cli("table", name, "--to", "t.csv").out
+    assert said in cli("figure", name, "reference", "--to", "f.svg").out
+    assert (cli.reports(name) / "auc.csv").exists() and not (tmp_path / "package/reports").exists()
+    for folder in (name, f"results/{name}"):
+        assert "gradient" in repr(bench.load_results(folder)) and said in capsys.readouterr().out
+
+    copy_published(cli.results(name), "sarfa", metrics=["auc"])
+    assert said not in cli("table", name, "--to", "t.csv").out
+    assert pd.read_csv("t.csv")["explainer"].tolist() == ["sarfa"]
+    assert cli("table", f"elsewhere/{name}", "--to", "t.csv").status == 2
