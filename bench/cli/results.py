@@ -139,20 +139,30 @@ def report(
     name: Annotated[
         str | None, Argument(help="A name under results/, or a folder; by default, all.")
     ] = None,
+    figures: Annotated[
+        Literal["both", "pdf", "png", "none"],
+        Option(case_sensitive=False, help="The formats in which to draw every figure."),
+    ] = "both",
     out: shared.Out = Path(),
 ) -> None:
-    """Rebuild reports from stored results."""
+    """Rebuild reports from stored results, and draw their figures."""
     from bench.files import require_writable
     from bench.jobs.progress import plain_console
     from bench.report.build import build_report
+    from bench.report.figures import write_figures
     from bench.report.terminal import print_summary
 
     console = plain_console()
     for stored, beside in _folders(out, name).items():
         reports = (beside if out == Path() else out.expanduser()) / "reports" / stored.name
         require_writable(reports, "--out")
-        print_summary(build_report(stored, reports), console)
-        console.print(f"\nTables, figures and index.html: {reports}")
+        envs = build_report(stored, reports)
+        print_summary(envs, console)
+        console.print(f"\nTables and index.html: {reports}")
+        if figures != "none":
+            formats = ["png", "pdf"] if figures == "both" else [figures]
+            write_figures(envs, reports / "figures", formats)
+            console.print(f"Figures: {reports / 'figures'}")
 
 
 def _folders(out: Path, name: str | None) -> dict[Path, Path]:

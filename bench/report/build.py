@@ -20,26 +20,23 @@ from bench.statistics.scores import EnvScores, read_results
 
 
 def build_report(results: Path, reports: Path, redraw: bool = True) -> list[EnvScores]:
-    """Write the tables, figures and page of a folder of results, and return its scores.
+    """Write the tables and the page of a folder of results, and return its scores.
 
-    Without `redraw`, the figures and the page are left alone if their inputs are unchanged.
+    Without `redraw`, the page is left alone if its inputs are unchanged. If they have changed,
+    the figures that an earlier report drew are out of date, and go.
     """
     envs = read_results(results)
     boards = [EnvLeaderboard(env) for env in envs]
-    stamp = reports / "figures" / ".inputs"
-    inputs = _digest(results)
+    remove_stale(reports, write_tables(boards, reports))
     page = reports / "index.html"
-    if not redraw and page.exists() and stamp.exists() and stamp.read_text() == inputs:
-        remove_stale(reports, written=write_tables(boards, reports))
-        return envs
+    stamp = f"\n<!-- {_digest(results)} -->\n"
+    is_current = page.exists() and page.read_bytes().endswith(stamp.encode())
+    if not is_current and (reports / "figures").is_dir():
+        remove_stale(reports / "figures", written=[])
+    if redraw or not is_current:
+        from bench.report.page import render_page  # Matplotlib is slow to import.
 
-    from bench.report.figures import writing_figures  # Matplotlib is slow to import.
-    from bench.report.page import render_page
-
-    with writing_figures(envs, stamp.parent):
-        remove_stale(reports, written=write_tables(boards, reports))
-        write_whole(page, render_page(results.name, boards))
-    write_whole(stamp, inputs)
+        write_whole(page, render_page(results.name, boards) + stamp)
     return envs
 
 
@@ -81,6 +78,7 @@ def _digest(results: Path) -> str:
     """Return a digest of the results, and of the code that sums them up and draws them."""
     package = Path(__file__).parents[1]
     code = [*package.glob("report/**/*.*"), *package.glob("statistics/*.py")]
+    code += package.glob("store/*.py")
     files = [*results.glob("[!.]*/*.*"), *(path for path in code if path.suffix != ".pyc")]
     digest = hashlib.sha256()
     for path in sorted(filter(Path.is_file, files)):

@@ -6,7 +6,7 @@ from bench.report import glossary, wording
 from bench.report.cells import FIT, SYMBOLS, Spread, Table, machine_letters
 from bench.report.evidence import SITUATIONS
 from bench.statistics.estimates import MIN_EPISODES
-from bench.statistics.leaderboard import Caution, Leaderboard
+from bench.statistics.leaderboard import Caution
 from bench.statistics.pooled import PooledLeaderboard, leaderboard_of
 from bench.statistics.scores import EnvScores
 from bench.store.columns import Column
@@ -28,6 +28,7 @@ MARKS: dict[Caution, str] = {
     "overshoot": "May be inflated, since this method's pixels make the agent surer than the state",
     "partial": "Is a mean over fewer games, as the row lacks one or has another version there",
 }
+BLANKS = {"n/a": "undefined on every state", "–": "not measured"}
 BOLD = (
     "Bold marks the best explainer and those that it does not beat (paired t-test over episodes, "
     "at 5% after Holm's correction for all pairs of the run's explainers, shown or not)."
@@ -36,8 +37,6 @@ CLOSE_TIMES = f"Times tie unless one is {CLEAR_TIME_RATIO} times the other."
 FITTED_ROW = "Fitted is a regression made for prediction, to show the room left. It is unranked."
 MASKED_GRADIENTS = "Masked gradients is our own method, and was designed with prediction in view."
 CONTROLS = "Controls are maps that never look at the agent."
-MOST_SIZES = 3
-"""With more numbers of states than this, a caption gives only their range."""
 MOST_NOTES = 4
 """A caption has about this many notes of one kind at most, so that it still fits its page."""
 
@@ -55,7 +54,7 @@ def stock_caption(name: str, table: Table) -> str:
         return f"{ABOUT[name]} {caption(table)}"
     # Its columns are grouped by test, and each is headed by its rule alone.
     overall = Table([column for column in table.columns if not column.rule], [])
-    explained = [f"Rule {rule}: {_lower(text)}" for rule, text in rules(table).items()]
+    explained = [f"Rule {rule}: {text}" for rule, text in rules(table).items()]
     return " ".join([ABOUT[name], *meanings(overall), *explained, *notes(table, "ci")])
 
 
@@ -82,8 +81,9 @@ def rules(table: Table) -> dict[str, str]:
 def notes(table: Table, spread: Spread) -> list[str]:
     """Return the sentences that say how to read a table's figures."""
     sentences = [*_sizes(table), *_spread(table, spread)]
-    sentences += [*bold(table), *marks(table), *_blanks(table), *timing(table), *fits(table)]
-    sentences += _truth(table)
+    sentences += [*bold(table), *marks(table), *timing(table), *fits(table)]
+    if any(column.table == "truth" for column in table.columns):
+        sentences += _few([note for env in table.envs for note in skipped_rules(env)])
     sentences += _few(wording.missing_seeds(_shown(table)))
     sentences += _few(problems(_shown(table)))
     return sentences + about_rows(table)
@@ -127,13 +127,14 @@ def fits(table: Table) -> list[str]:
 
 
 def marks(*tables: Table) -> list[str]:
-    """Return a sentence for each kind of mark that the tables have."""
+    """Return a sentence for each kind of mark or blank that the tables have."""
     cells = [cell for table in tables for cell in table.cells]
     used = {caution for cell in cells for caution in cell.cautions}
     found = [f"{SYMBOLS[caution]} {text}." for caution, text in MARKS.items() if caution in used]
     if any(cell.summary.status == "extrapolated" for cell in cells):
         found.append("* Extrapolated from the timed states.")
-    return found
+    texts = {cell.text() for cell in cells}
+    return found + [f"{text}: {meaning}." for text, meaning in BLANKS.items() if text in texts]
 
 
 def means_over(pooled: PooledLeaderboard, table: Table) -> str:
@@ -146,16 +147,6 @@ def means_over(pooled: PooledLeaderboard, table: Table) -> str:
     exceptions = f" (only {wording.listed(fewer)})" if fewer else ""
     noun = wording.env_noun(pooled.envs)
     return f"Mean over {len(pooled.envs)} {noun}{exceptions}"
-
-
-def references(board: Leaderboard) -> str:
-    """Say what the rankings under other references are, and on how many states they rest."""
-    names = board.column_names("references")
-    states = max(board.summary(label, name).n for label in board.labels for name in names)
-    return (
-        "A reference is the image that hidden pixels show. Here the same maps are scored again "
-        f"under other references, on {states:,} {wording.split(board.envs)} states."
-    )
 
 
 def timing(table: Table) -> list[str]:
@@ -220,106 +211,38 @@ def skipped_rules(env: EnvScores) -> list[str]:
 
 
 def _sizes(table: Table) -> Iterator[str]:
-    """State the commonest n, then the columns that have another, and then the seeds."""
+    """State each column's number of states, starting with the commonest, and then the seeds."""
     by_size: dict[str, list[str]] = {}
-    for index, column in enumerate(table.columns):
-        if column in _scores_or_costs(table) and (size := _column_size(table, index)):
+    for column in _scores_or_costs(table):
+        counts = [cell.summary.n for cell in table.cells if cell.column is column]
+        if size := wording.span([count for count in counts if count]):
             by_size.setdefault(size, []).append(column.title)
-    if len(by_size) > MOST_SIZES:
-        sizes = [cell.summary.n for cell in table.cells if cell.summary.n]
-        by_size = {f"{min(sizes):,} to {max(sizes):,}": []}
-    states = f"{wording.split(table.envs)} states"
-    if not by_size:
-        yield f"On {states}."
-        return
-    usual, *others = sorted(by_size, key=lambda size: -len(by_size[size]))
-    sentence = f"n = {usual} {states}"
-    if len(table.envs) > len(table.blocks):
-        sentence += " in all"
-    elif len(table.blocks) > 1:
-        sentence += " per game"
-    if others:
-        exceptions = "; ".join(
-            f"{size} for {wording.listed(by_size[size], MOST_NOTES)}" for size in others
-        )
-        sentence += f" ({exceptions})"
-    yield f"{sentence}."
+    usual, *others = sorted(by_size, key=lambda size: -len(by_size[size])) or ["0"]
+    sentence = f"n = {usual} {wording.split(table.envs)} states"
+    if len(table.envs) > 1:
+        sentence += " per game" if len(table.blocks) > 1 else " in all"
+    exceptions = [f"{size} for {wording.listed(by_size[size], MOST_NOTES)}" for size in others]
+    yield f"{sentence} ({'; '.join(exceptions)})." if exceptions else f"{sentence}."
     if (seeds := max(cell.summary.seeds for cell in table.cells)) > 1:
-        yield f"Stochastic methods are averaged over {seeds} seeds."
-
-
-def _column_size(table: Table, index: int) -> str:
-    """Write a column's number of states, or its range over the blocks, or nothing if it is 0."""
-    sizes = set()
-    for block in table.blocks:
-        sizes.add(max(row.cells[index].summary.n for row in block.rows))
-    sizes.discard(0)
-    if not sizes:
-        return ""
-    return f"{min(sizes):,}" if len(sizes) == 1 else f"{min(sizes):,} to {max(sizes):,}"
+        yield f"Stochastic methods are averaged over up to {seeds} seeds."
 
 
 def _spread(table: Table, spread: Spread) -> Iterator[str]:
     """Say what follows ±, and why a score may lack an interval."""
-    shown = [cell for cell in table.cells if cell.spread(spread)]
-    if shown and spread == "ci":
-        is_cut = any(cell.spread(spread).startswith("+") for cell in shown)
-        yield f"± gives the 95% interval{', as do + and − near a bound' if is_cut else ''}."
-    elif shown:
-        titles_by_kind: dict[str, list[str]] = {}
-        for cell in shown:
-            titles_by_kind.setdefault(cell.summary.std_over, []).append(cell.column.title)
-        clauses = []
-        for kind, titles in titles_by_kind.items():
-            clause = wording.env_noun(table.envs) if kind == "envs" else kind
-            if len(titles_by_kind) > 1:
-                clause += f" for {wording.listed(dict.fromkeys(titles))}"
-            clauses.append(clause)
-        yield f"± is the standard deviation over {', and over '.join(clauses)}."
+    over = {cell.summary.std_over for cell in table.cells if cell.spread(spread)}
+    if over and spread == "ci":
+        yield "± gives the 95% interval."
+    elif over:
+        kinds = over.pop() if len(over) == 1 else "seeds for fidelity, and otherwise over states"
+        yield f"± is the standard deviation over {kinds}."
     if lacks_intervals(table):
-        yield (
-            f"Fewer than {MIN_EPISODES} episodes are too few for an interval: there, means alone "
-            "are compared."
-        )
+        yield f"Under {MIN_EPISODES} episodes are too few for an interval, so means are compared."
 
 
 def lacks_intervals(table: Table) -> bool:
     """Say whether any score has too few episodes for an interval. Timings never have one."""
     sampled = [cell.summary for cell in table.cells if cell.column.aggregate != "timing"]
     return any(summary.known and not summary.has_interval for summary in sampled)
-
-
-def _blanks(table: Table) -> Iterator[str]:
-    """Explain the cells that have no score, and the rows that have fewer states."""
-    texts = {cell.text() for cell in table.cells}
-    if "n/a" in texts:
-        yield "n/a: undefined on every state."
-    if "–" in texts:
-        yield "–: not measured."
-    for block in table.blocks:
-        for cells in zip(*(row.cells for row in block.rows), strict=True):
-            sampled = [cell for cell in cells if cell.column.aggregate != "timing"]
-            if len({cell.summary.n for cell in sampled if cell.summary.known}) > 1:
-                yield "Some rows have fewer states, as an undefined score is left out."
-                return
-
-
-def _truth(table: Table) -> Iterator[str]:
-    """Say how many of the marked states were certified, and which rules were skipped."""
-    if not any(column.table == "truth" for column in table.columns):
-        return
-    is_detailed = any(column.rule for column in table.columns)
-    shares = []
-    skipped = []
-    for env in table.envs:
-        rules = env.details("truth").get("rules", {})
-        shares += [rule["certified"] for rule in rules.values() if not rule["skipped"]]
-        skipped += skipped_rules(env)
-    if shares and is_detailed:
-        least, most = f"{min(shares):.0%}", f"{max(shares):.0%}"
-        span = least if least == most else f"{least} to {most}"
-        yield f"A planted cause counts only where the agent was seen to obey it: {span} of states."
-    yield from _few(skipped)
 
 
 def _shown(table: Table) -> list[EnvScores]:
@@ -337,10 +260,6 @@ def _few(sentences: list[str]) -> list[str]:
     if len(sentences) <= MOST_NOTES + 1:
         return sentences
     return [*sentences[:MOST_NOTES], f"{len(sentences) - MOST_NOTES} more notes are like these."]
-
-
-def _lower(sentence: str) -> str:
-    return sentence[:1].lower() + sentence[1:]
 
 
 def _brief(reason: str) -> str:

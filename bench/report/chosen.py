@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, get_args
+from typing import TYPE_CHECKING, Any, TypeVar, get_args
 
 import pandas as pd
 
@@ -127,13 +127,20 @@ def draw_figure(
         raise InputError("--rules is for the figures `questions` and `truth`. Leave it out.")
     envs = _chosen_envs(envs, env)
 
+    figure: Figure | None
     with styled():
         if kind == ANSWER:
             figure = _draw_answer(leaderboard_of(envs), rows, titles, width)
         else:
             scores = _drawable_rows(envs, kind, rows)
             view = View(scores, width, _by_name(titles, scores.titles), numbers, rule_names)
-            figure = FIGURES[kind].draw(view) or _refuse_all_rows(scores, kind)
+            figure = FIGURES[kind].draw(view)
+            if figure is None:
+                first = scores.rows[0]
+                raise InputError(
+                    f"The figure `{kind}` can show none of the rows, such as {first.label}. "
+                    f"{FIGURES[kind].reason_to_omit(first)}"
+                )
         if to:
             write_whole(to, render(figure, to.suffix[1:].lower()))
     return figure
@@ -170,16 +177,6 @@ def _drawable_rows(envs: list[EnvScores], kind: str, rows: Names) -> EnvScores:
         if reason := FIGURES[kind].reason_to_omit(scores.row(label)):
             raise InputError(f"The figure `{kind}` cannot show {label}. {reason}")
     return EnvScores([scores.row(label) for label in labels]) if labels else scores
-
-
-def _refuse_all_rows(scores: EnvScores, kind: str) -> NoReturn:
-    from bench.report.figures import FIGURES
-
-    first = scores.rows[0]
-    raise InputError(
-        f"The figure `{kind}` can show none of the rows, such as {first.label}. "
-        f"{FIGURES[kind].reason_to_omit(first)}"
-    )
 
 
 def _chosen_envs(envs: list[EnvScores], env_names: Names) -> list[EnvScores]:

@@ -1,6 +1,6 @@
 """Evidence is a stored question of truth, with one explainer's map and a map that is right."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import ndimage
@@ -8,7 +8,7 @@ from scipy import ndimage
 from bench.files import Arrays
 from bench.statistics.leaderboard import EnvLeaderboard
 from bench.statistics.scores import RowScores
-from bench.store.roles import REAL, RIGHT
+from bench.store.roles import REAL
 
 PICTURED = ("truth", "real")
 """These metrics store pictures of their questions."""
@@ -115,14 +115,13 @@ def outlines(causes: np.ndarray, decoys: np.ndarray) -> list[Outline]:
     return found
 
 
-def stored_questions(row: RowScores) -> dict[str, Evidence]:
-    """Return a row's worst stored question under each rule."""
+def worst_questions(row: RowScores) -> dict[str, Evidence]:
+    """Return a row's worst question under each rule. Older results have none."""
     found = {}
     for metric in PICTURED:
         arrays = row.pictures(metric) or {}
-        read = _worst if "worst_heat" in arrays else _worse_of_first
-        for place, rule in enumerate(arrays.get("rules", [])):
-            found[str(rule)] = read(arrays, place, metric == "real")
+        for place, rule in enumerate(arrays["rules"] if "worst_heat" in arrays else []):
+            found[str(rule)] = _worst(arrays, place, metric == "real")
     return found
 
 
@@ -137,19 +136,15 @@ def first_questions(row: RowScores) -> dict[str, list[Evidence]]:
 
 
 def evidence_for(board: EnvLeaderboard, label: str, column_name: str) -> Evidence | None:
-    """Return the question that best shows why a row has a low score in a column of truth."""
-    column = board.columns[column_name]
-    if column.table != "truth":
-        return None
-    questions = stored_questions(board.env.row(label))
-    rule = column.rule
+    """Return a stored question that a row got wrong in a column of truth, if there is one."""
+    row = board.env.row(label)
+    wrong = [question for question in worst_questions(row).values() if question.score != 1]
+    for pair in first_questions(row).values():
+        wrong += [question for question in pair if question.margin(question.heat) < 0]
     if column_name == REAL:
-        real_rules = [name for name, question in questions.items() if question.is_real]
-        rule = min(real_rules, key=lambda r: board.summary(label, f"{REAL}@{r}").mean, default="")
-    question = questions.get(rule)
-    if question is not None and question.index is None:
-        return _with_another_rows_map(question, board, column_name)
-    return question
+        real = [question for question in wrong if question.is_real]
+        return min(real, key=lambda q: board.summary(label, f"{REAL}@{q.rule}").mean, default=None)
+    return next((each for each in wrong if each.rule == board.columns[column_name].rule), None)
 
 
 def _worst(arrays: Arrays, place: int, is_real: bool) -> Evidence:
@@ -176,21 +171,3 @@ def _first(arrays: Arrays, place: int, is_real: bool) -> list[Evidence]:
     return [
         Evidence(rule, is_real, frame, heats[twin], marks[twin], marks[1 - twin]) for twin in (0, 1)
     ]
-
-
-def _worse_of_first(arrays: Arrays, place: int, is_real: bool) -> Evidence:
-    """Choose from the first state, which is all that older results have pictures of."""
-    return min(_first(arrays, place, is_real), key=lambda each: each.margin(each.heat))
-
-
-def _with_another_rows_map(question: Evidence, board: EnvLeaderboard, column_name: str) -> Evidence:
-    """Add the map of the best row that passes the test and got this very question right."""
-    for label in board.best_first(board.explainers, column_name):
-        if not board.summary(label, column_name).ci_low >= RIGHT:
-            continue
-        for theirs in first_questions(board.env.row(label)).get(question.rule, []):
-            same_frame = np.array_equal(theirs.frame, question.frame)
-            is_same = same_frame and np.array_equal(theirs.causes, question.causes)
-            if is_same and question.margin(theirs.heat) > 0:
-                return replace(question, witness=board.titles[label], witness_heat=theirs.heat)
-    return question

@@ -9,7 +9,6 @@ from bench.report import typesetting as tex
 from bench.report.cells import (
     GROUPS,
     Cell,
-    Row,
     Spread,
     Table,
     build_table,
@@ -49,26 +48,15 @@ STACKED_LINES = 1.35
 
 
 def stock_table(name: str, boards: list[EnvLeaderboard]) -> str:
-    """Write one of a report's tables, laid out like the study's.
-
-    The study's Tables 2 and 5 have the explainers in columns, and its Table 3 has them in rows.
-    """
-    column_names = _stock_columns(name, boards)
+    """Write one of a report's tables, with a part for each env."""
+    pooled = PooledLeaderboard([board.env for board in boards])
+    column_names = [c for c in in_reading_order(pooled, name) if pooled.columns[c].role.in_latex]
     if not column_names:
         return ""
     table = build_table(boards, column_names)
-    if name in ("fidelity", "timing"):
-        grids = [_explainers_in_columns(table)]
-    else:
-        grids = [_explainers_in_rows(Table(table.columns, [block]), name) for block in table.blocks]
+    grids = [_explainers_in_rows(Table(table.columns, [block]), name) for block in table.blocks]
     parts = [part for grid in grids for part in across_pages(grid)]
     return document(floats(name, parts, captions.stock_caption(name, table)))
-
-
-def _stock_columns(table: str, boards: list[EnvLeaderboard]) -> list[str]:
-    """Name the columns of a report's table, with those that share a heading side by side."""
-    pooled = PooledLeaderboard([board.env for board in boards])
-    return [name for name in in_reading_order(pooled, table) if pooled.columns[name].role.in_latex]
 
 
 def chosen_table(
@@ -128,11 +116,7 @@ def _explainers_in_rows(table: Table, name: str) -> Grid:
             Line([heading_box, tex.box(row.title), *map(_score_box, row.cells)], ruled=opens)
         )
     groups, titles = zip(*(_grouped(column, name) for column in table.columns), strict=True)
-    head = [
-        tex.box("Env"),
-        tex.box("Method"),
-        *(tex.box(title, 8) for title in titles),
-    ]
+    head = [tex.box("Env"), tex.box("Method"), *(tex.box(title, 8) for title in titles)]
     return Grid(head, body, name_columns=2, groups=list(groups))
 
 
@@ -150,31 +134,6 @@ def _grouped(column: Column, table: str) -> tuple[str, str]:
         group = "planted" if kind == PLANTED else kind
         return f"{group.capitalize()} {arrow}", part or "all rules"
     return "", heading(column)
-
-
-def _explainers_in_columns(table: Table) -> Grid:
-    """Lay out a table with a line for each env and score, and a column for each explainer."""
-    everyone = {row.label: row for row in table.rows}.values()
-    rows: list[Row] = sorted(everyone, key=lambda row: list(GROUPS).index(row.kind))
-    body = []
-    for block in table.blocks:
-        cells = {row.label: row.cells for row in block.rows}
-        for index, column in enumerate(table.columns):
-            names = [
-                tex.box(block.title, 8) if index == 0 else Box(),
-                tex.box(heading(column)),
-            ]
-            figures = [
-                _score_box(cells[row.label][index]) if row.label in cells else tex.box("–")
-                for row in rows
-            ]
-            body.append(Line(names + figures, ruled=index == 0))
-    head = [
-        tex.box("Env"),
-        tex.box("Metric"),
-        *(tex.box(row.title, 8) for row in rows),
-    ]
-    return Grid(head, body, name_columns=2, groups=[GROUPS[row.kind] for row in rows])
 
 
 def _score_box(cell: Cell, spread: Spread = "ci", size: int = SMALLEST) -> Box:

@@ -2,22 +2,14 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from itertools import combinations
 
 from bench.report import wording
 from bench.report.cells import FIT
 from bench.report.recommendation import recommend
 from bench.report.verdicts import summarise_verdicts
-from bench.statistics.leaderboard import EnvLeaderboard, Leaderboard
+from bench.statistics.leaderboard import Leaderboard
 from bench.statistics.pooled import where_ranked
-from bench.statistics.rankings import (
-    agreement_of_tests,
-    kendall_tau,
-    mean_of_defined,
-    reference_rankings,
-    signed_means,
-)
-from bench.store.roles import PLANTED, PREDICTION, REAL, RIGHT
+from bench.store.roles import PLANTED, PREDICTION, REAL
 
 NO_TRUTH = (
     "Ground truth was not measured. To see which explainer is right, add --metrics real, or "
@@ -152,46 +144,6 @@ def missing_truth(board: Leaderboard) -> str:
     if any(env.rules for env in board.envs):
         return "Ground truth could not be measured, as every rule was skipped."
     return NO_TRUTH
-
-
-def agreement(board: Leaderboard) -> str:
-    """Say how well the two tests of truth agree, if both were taken."""
-    found = agreement_of_tests(board)
-    if found is None:
-        return ""
-    text = (
-        f"The planted and the real test put {found.same_side} of {found.explainers} explainers on "
-        f"the same side of {RIGHT}"
-    )
-    if not math.isnan(found.kendall_tau):
-        text += f", and their rankings agree at a Kendall's τ of {wording.tau(found.kendall_tau)}"
-    return f"{text}."
-
-
-def stability(board: Leaderboard) -> Iterator[str]:
-    """Say how far the order of the explainers survives a change of game, agent and reference."""
-    if len(board.explainers) < 3:
-        return
-    boards = [EnvLeaderboard(env) for env in board.envs]
-    for column_name, headline in board.headlines("ranking", "truth", "study").items():
-        taus = _taus_by_change(boards, column_name)
-        if figures := [f"{wording.tau(tau)} across {change}" for change, tau in taus.items()]:
-            yield f"{headline.title}: τ is {wording.listed(figures)}."
-
-
-def _taus_by_change(boards: list[EnvLeaderboard], column_name: str) -> dict[str, float]:
-    """Return a column's mean Kendall's τ across each kind of change that the results have."""
-    taus: dict[str, list[float]] = {"games": [], "agents of one game": [], "references": []}
-    for first, second in combinations(boards, 2):
-        change = "agents of one game" if first.env.game_name == second.env.game_name else "games"
-        rankings = signed_means(first, column_name), signed_means(second, column_name)
-        taus[change].append(kendall_tau(*rankings))
-    for board in boards:
-        for by_reference in reference_rankings(board):
-            if by_reference.column_name == column_name:
-                taus["references"].append(by_reference.agreement)
-    means = {change: mean_of_defined(values) for change, values in taus.items()}
-    return {change: mean for change, mean in means.items() if not math.isnan(mean)}
 
 
 def _names(board: Leaderboard, labels: Iterable[str]) -> str:

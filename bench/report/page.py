@@ -1,6 +1,5 @@
 """The page, `index.html`, is one file that opens offline."""
 
-from dataclasses import dataclass
 from urllib.parse import urlencode
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -13,7 +12,7 @@ from bench.report.methods import citations, methods_paragraph
 from bench.report.paper import claims, study
 from bench.statistics.leaderboard import EnvLeaderboard, Leaderboard
 from bench.statistics.pooled import PooledLeaderboard
-from bench.statistics.rankings import ranks, reference_rankings, signed_means
+from bench.statistics.rankings import reference_rankings
 from bench.store.records import distinct
 
 TABLES = {
@@ -51,7 +50,6 @@ def render_page(name: str, boards: list[EnvLeaderboard]) -> str:
         in_reading_order=cells.in_reading_order,
         outlines=evidence.outlines,
         overview=overview,
-        rank_tables=rank_tables,
         reference_rankings=reference_rankings,
         score_tables=score_tables,
         study=study,
@@ -86,7 +84,7 @@ def address(game: str, *sections: str) -> str:
 
 def first_table(board: Leaderboard) -> Table:
     """Build the first screen's table: the leading scores and the cost, with only one control."""
-    names = board.leading_columns + _costs(board)
+    names = [*board.leading_columns, *board.headlines("cost")]
     weaker_controls = board.in_order(board.controls)[1:]
     labels = [label for label in board.in_order() if label not in weaker_controls]
     return build_table([board], names, labels, _titles(board), PLAIN_CAUTIONS)
@@ -95,37 +93,12 @@ def first_table(board: Leaderboard) -> Table:
 def score_tables(board: Leaderboard) -> list[Table]:
     """Build the tables of the study's scores and the user's: one, or one a score over the envs."""
     names = [*board.headlines("study", "context"), *board.column_names("custom")]
-    names = [name for name in names if name not in _costs(board)]
     boards = board.boards if isinstance(board, PooledLeaderboard) else [board]
     groups = [[name] for name in names] if len(boards) > 1 else [names]
     titles = _titles(board)
     return [build_table(boards, g, board.in_order(), titles, PLAIN_CAUTIONS) for g in groups if g]
 
 
-@dataclass(frozen=True)
-class RankTable:
-    """A rank table gives each explainer's rank on each env, by one score."""
-
-    title: str
-    ranks: dict[str, list[int | None]]
-    """By label, with the best over all the envs first. None stands for a missing score."""
-
-
-def rank_tables(pooled: PooledLeaderboard) -> list[RankTable]:
-    """Rank the explainers on each env, by each headline score."""
-    found = []
-    for name, headline in pooled.headlines("ranking", "truth", "study").items():
-        by_env = [ranks(signed_means(board, name)) for board in pooled.boards]
-        labels = pooled.best_first(pooled.explainers, name)
-        by_label = {label: [each.get(label) for each in by_env] for label in labels}
-        found.append(RankTable(headline.title, by_label))
-    return found if len(pooled.explainers) > 1 else []
-
-
-def _costs(board: Leaderboard) -> list[str]:
-    return [name for name in board.headlines("context") if board.columns[name].role.cost_unit]
-
-
 def _titles(board: Leaderboard) -> dict[str, str]:
-    headlines = board.headlines("ranking", "truth", "study", "budget", "context")
+    headlines = board.headlines("ranking", "truth", "study", "budget", "context", "cost")
     return {name: headline.title for name, headline in headlines.items()}

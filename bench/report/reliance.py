@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from bench.report.wording import significant
+from bench.report.wording import listed, significant
 
 WIDTH = 100
 
@@ -46,9 +46,9 @@ def sentences(table: pd.DataFrame) -> list[str]:
     deciding = [line for line in lines if line["action_changes"] > 0]
     if deciding:
         parts = [f"{line['region']} ({_percent(line['action_changes'])})" for line in deciding[:3]]
-        found.append(f"The action changes most often with {_listed(parts)}.")
+        found.append(f"The action changes most often with {listed(parts)}.")
     if ignored := [line["region"] for line in lines if line["action_changes"] == 0]:
-        found.append(f"It never changed with {_listed(ignored)}.")
+        found.append(f"It never changed with {listed(ignored)}.")
 
     if not math.isnan(lines[0]["score"]):
         found.append(f"With nothing swapped, the agent scores {significant(lines[0]['score'])}.")
@@ -57,9 +57,11 @@ def sentences(table: pd.DataFrame) -> list[str]:
             by_effect.setdefault(_effect(line), []).append(line["region"])
         for effect in ("lowers", "raises"):
             if effect in by_effect:
-                found.append(f"Swapping {_listed(by_effect[effect], 'or')} {effect} that score.")
+                found.append(
+                    f"Swapping {listed(by_effect[effect], last='or')} {effect} that score."
+                )
         if "unclear" in by_effect:
-            found.append(f"The effect of {_listed(by_effect['unclear'])} on it is unclear.")
+            found.append(f"The effect of {listed(by_effect['unclear'])} on it is unclear.")
 
     for column in table:
         if column.startswith("share:") and table[column].notna().any():
@@ -152,8 +154,3 @@ def _percent(share: float) -> str:
     if math.isnan(share):
         return "–"
     return f"{share:.1%}" if 0 < share < 0.01 else f"{share:.0%}"
-
-
-def _listed(items: list[str], word: str = "and") -> str:
-    *others, last = items
-    return f"{', '.join(others)} {word} {last}" if others else last

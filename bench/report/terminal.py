@@ -1,7 +1,7 @@
 """A run ends with a summary: one table, a line for each explainer at fault, and the answer."""
 
 from collections.abc import Collection, Iterator
-from textwrap import fill
+from textwrap import fill, shorten
 
 from rich.box import SIMPLE_HEAD
 from rich.cells import cell_len
@@ -11,7 +11,16 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from bench.report import captions, overview, wording
-from bench.report.cells import GROUPS, PLAIN_CAUTIONS, Cell, Row, Spread, Table, build_table
+from bench.report.cells import (
+    GROUPS,
+    PLAIN_CAUTIONS,
+    Cell,
+    Row,
+    Spread,
+    Table,
+    build_table,
+    heading,
+)
 from bench.report.verdicts import summarise_verdicts
 from bench.statistics.leaderboard import Leaderboard
 from bench.statistics.pooled import PooledLeaderboard, leaderboard_of
@@ -35,10 +44,10 @@ def print_summary(
         return
     board = leaderboard_of(envs)
     width = min(WIDTH, max(console.width, 60)) if console.is_terminal else WIDTH
-    headlines = board.headlines("ranking", "truth", "study", "context") or board.headlines("budget")
+    headlines = board.headlines("ranking", "truth", "study", "context", "cost")
+    headlines = headlines or board.headlines("budget")
     titles = {name: headline.terminal_title for name, headline in headlines.items()}
-    costs = [name for name in headlines if board.columns[name].role.cost_unit]
-    first = [*board.leading_columns, *board.column_names("custom"), *costs]
+    first = [*board.leading_columns, *board.column_names("custom"), *board.headlines("cost")]
     column_names = list(dict.fromkeys([*first, *headlines]))
     table = build_table([board], column_names, board.in_order(), titles, PLAIN_CAUTIONS)
     columns, left_out = _fitted(table, width)
@@ -65,7 +74,7 @@ def _notes(table: Table, board: Leaderboard, left_out: list[str]) -> Iterator[st
     if board.headlines("ranking"):
         yield "Prediction is how well a map foretells the effect of hiding squares; 1 is best."
     if board.headlines("truth"):
-        yield f"{_truth_key(board)} {overview.agreement(board)}".strip()
+        yield f"Truth is how often a map prefers a known cause to a decoy; {CHANCE} is chance."
     for env in envs:
         yield from captions.skipped_rules(env)
     if key := captions.machine_key(table):
@@ -80,12 +89,6 @@ def _notes(table: Table, board: Leaderboard, left_out: list[str]) -> Iterator[st
     if captions.lacks_intervals(table):
         sentence += "; some have too few episodes for intervals"
     yield f"{sentence}."
-
-
-def _truth_key(board: Leaderboard) -> str:
-    """Say what the columns of truth measure."""
-    kinds = " or ".join(headline.terminal_title for headline in board.headlines("truth").values())
-    return f"Truth is how often a map prefers a {kinds} cause to a decoy; {CHANCE} is chance."
 
 
 def _fitted(table: Table, width: int) -> tuple[Columns, list[str]]:
@@ -108,19 +111,10 @@ def _fitted(table: Table, width: int) -> tuple[Columns, list[str]]:
 
 def _columns(table: Table, spreads: list[Spread]) -> Columns:
     """Return the texts of each column, by its heading."""
-    board = table.blocks[0].board
-    found = {}
-    for index, column in enumerate(table.columns):
-        heading = f"{column.title} {wording.ARROWS[column.sign]}".strip()
-        found[heading] = [_text(row.cells[index], spreads[index]) for row in table.rows]
-        if (
-            index == 0
-            and column.table not in ("prediction", "truth")
-            and isinstance(board, PooledLeaderboard)
-            and (ranks := board.ranks(column.name))
-        ):
-            found["its rank"] = [Text(wording.span(ranks.get(row.label, []))) for row in table.rows]
-    return found
+    return {
+        heading(column): [_text(row.cells[index], spreads[index]) for row in table.rows]
+        for index, column in enumerate(table.columns)
+    }
 
 
 def _text(cell: Cell, spread: Spread) -> Text:
@@ -130,8 +124,8 @@ def _text(cell: Cell, spread: Spread) -> Text:
 
 def _width(columns: Columns) -> int:
     return sum(
-        2 + max(cell_len(heading), *(text.cell_len for text in texts))
-        for heading, texts in columns.items()
+        2 + max(cell_len(title), *(text.cell_len for text in texts))
+        for title, texts in columns.items()
     )
 
 
@@ -142,8 +136,8 @@ def _name_width(rows: list[Row]) -> int:
 def _print_table(rows: list[Row], columns: Columns, console: Console, width: int) -> None:
     table = RichTable(box=SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
     table.add_column("explainer", overflow="fold", width=_name_width(rows))
-    for heading in columns:
-        table.add_column(Text(heading), no_wrap=True)
+    for title in columns:
+        table.add_column(Text(title), no_wrap=True)
     for index, row in enumerate(rows):
         if GROUPS[row.kind] and not (index and rows[index - 1].kind == row.kind):
             table.add_row(Text(f"{GROUPS[row.kind].lower()}:", "italic"))
@@ -164,11 +158,4 @@ def _line(board: Leaderboard, row: Row) -> str:
     verdicts = summarise_verdicts(board, row.label)
     if row.kind != "explainer" or not verdicts.faults:
         return ""
-    words = [fault.text for fault in verdicts.faults]
-    for shown in range(len(words), 0, -1):
-        line = f"{row.title}: {', '.join(words[:shown])}"
-        if shown < len(words):
-            line += f", and {len(words) - shown} more"
-        if cell_len(line) <= WIDTH:
-            break
-    return line
+    return shorten(f"{row.title}: {verdicts.text}", WIDTH, placeholder=" …")

@@ -13,7 +13,7 @@ from typing import Literal
 from bench.report import wording
 from bench.statistics.leaderboard import EnvLeaderboard, Leaderboard
 from bench.statistics.scores import Summary
-from bench.store.columns import headlines, with_roles
+from bench.store.columns import with_roles
 from bench.store.roles import PLANTED_TEST, REAL_TEST, Check, is_beyond
 
 CheckOutcome = Literal["passed", "unclear", "failed"]
@@ -168,39 +168,11 @@ def faults(board: EnvLeaderboard, label: str) -> list[str]:
 
 def remarks(board: EnvLeaderboard, label: str) -> Iterator[str]:
     """Yield what is worth knowing about a method's scores, but is no verdict on the method."""
-    yield from _leads(board, label)
     for column_name, remark in board.remarks(label).items():
         summary = board.summary(label, column_name)
-        text = remark.text.format(
+        yield remark.text.format(
             mean=summary.mean,
             n=summary.n,
             count=round(summary.mean * summary.n, 1),
             control=board.highest_control(column_name),
         )
-        yield text
-    for column in with_roles(board.columns):
-        summary = board.summary(label, column.name)
-        undefined = summary.status == "ok" and not summary.known
-        # A rule of truth that was skipped is explained once, for the whole env.
-        if undefined and column.role.check and column.table != "truth":
-            yield f"{column.role.check.subject} is undefined on every state."
-
-
-def _leads(board: EnvLeaderboard, label: str) -> Iterator[str]:
-    """Say on which headline scores a row beats the best control, and on which it does not."""
-    won = []
-    rest = []
-    for name in headlines(board.columns, "study", "budget"):
-        control = board.best(board.controls, name)
-        lead = board.lead(label, control, name) if control else None
-        if control is None or lead is None:
-            continue
-        size = wording.gap(lead, board.columns[name])
-        if board.beats(label, control, name):
-            won.append(f"{name} by {size}")
-        else:
-            rest.append(f"{name} ({'behind' if lead.difference < 0 else 'ahead'} by {size})")
-    if won:
-        yield f"Beats the best control on {wording.listed(won)}."
-    if rest:
-        yield f"Has no significant lead over the best control on {wording.listed(rest)}."

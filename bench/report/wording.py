@@ -2,9 +2,8 @@
 
 import math
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
-from bench.statistics.leaderboard import Comparison
 from bench.statistics.scores import EnvScores
 from bench.store.columns import Column
 from bench.store.records import Timing
@@ -45,14 +44,6 @@ def spread(value: float, column: Column) -> str:
     if _has_a_scale(column):
         return small(value)
     return significant(round(value, 12))
-
-
-def gap(comparison: Comparison, column: Column) -> str:
-    """Write a difference with its interval, such as `0.110 ± 0.016`."""
-    size = spread(abs(comparison.difference), column)
-    if math.isnan(comparison.ci_low):
-        return size
-    return f"{size} ± {spread(comparison.ci_high - comparison.difference, column)}"
 
 
 def span(counts: Sequence[int]) -> str:
@@ -123,25 +114,6 @@ def outside_the_mask(envs: list[EnvScores]) -> str:
     return f"Pixels outside the masked area change the action on {listed(shares)}."
 
 
-def about_agent(env: EnvScores) -> str:
-    """Describe the agent's score, its confidence and the actions that it takes."""
-    text = (
-        f"{agent_score(env)} An episode here stops at a limit of steps, or after a long time "
-        "without a reward. The agent's card counts whole games, so its score there can be far "
-        "higher."
-    )
-    if (states := env.states) is None:
-        return text
-    counts = states["action"].astype(int).value_counts(sort=False).sort_index()
-    names = env.record.agent.action_names
-    actions = ", ".join(f"{names[action]} {n}" for action, n in counts.items())
-    return (
-        f"{text} On {len(states):,} {split([env])} states from {states['episode'].nunique()} "
-        f"episodes its mean top probability is {states['confidence'].mean():.2f}. "
-        f"Actions: {actions}."
-    )
-
-
 def missing_seeds(envs: list[EnvScores]) -> list[str]:
     """Return a sentence for each stochastic explainer that lacks a seed which another has."""
     used = {}
@@ -156,23 +128,6 @@ def missing_seeds(envs: list[EnvScores]) -> list[str]:
         for (env_title, row_title), seeds in used.items()
         if set(seeds) != every
     ]
-
-
-def repayments(env: EnvScores) -> Iterator[str]:
-    """Say after how many states each learned explainer has cost less than the slower ones."""
-    timings = {env.titles[row.label]: row.timing for row in env.explainers if row.timing}
-    for title, own in timings.items():
-        counts = []
-        for other, theirs in timings.items():
-            saving = theirs.seconds_per_state - own.seconds_per_state
-            if own.fit_seconds > 0 and saving > 0 and theirs.hardware == own.hardware:
-                counts.append((math.ceil(own.fit_seconds / saving), other))
-        if counts:
-            after = listed(f"{count:,} against {other}" for count, other in sorted(counts)[:4])
-            fit = f"{own.fit_seconds:,.0f} s fit"
-            if machine := other_fit_machine(own):
-                fit += f" on {machine}"
-            yield f"States after which {title} repays its {fit}: {after}."
 
 
 def other_fit_machine(timing: Timing | None) -> str:

@@ -78,7 +78,14 @@ class Results:
     def maps(
         self, label: str, env: str | None = None, seed: int | None = None, *, frames: bool = False
     ) -> np.ndarray:
-        """Return an explainer's (n,H,W) maps as they were scored, or (n,F,H,W) with `frames`."""
+        """Return an explainer's (n,H,W) maps as they were scored.
+
+        Args:
+            label: The row's label.
+            env: The env, if the results have several.
+            seed: The seed, if the row has several.
+            frames: Whether to return an (n,F,H,W) array, with a map for each frame.
+        """
         record = self._record(label, env, seed)
         if "fidelity" not in record.measurements:
             raise InputError(
@@ -112,7 +119,11 @@ class Results:
     ) -> "Explainer":
         """Return an explainer as it was scored, with its agent, reference, options and fit.
 
-        An agent with a memory, or with its game's masks, is as it was in the scored `state`.
+        Args:
+            label: The row's label.
+            env: The env, if the results have several.
+            seed: The seed, if the row has several.
+            state: An agent with a memory, or with its game's masks, is as it was in this state.
         """
         from bench.maps.restoring import restored_explainer
 
@@ -133,7 +144,19 @@ class Results:
         spread: Spread = "ci",
         pooled: bool = False,
     ) -> None:
-        """Write a .tex, .csv or .md file, as `table` does. It warns if the table is too wide."""
+        """Write a table as the command `table` does, and warn if it is too wide.
+
+        Args:
+            to: A .tex, .csv or .md file.
+            rows: Labels or titles, as a list or with commas, in the order to show.
+            columns: Scores, likewise. By default they are the headline scores.
+            env: Envs, likewise. By default they are all.
+            titles: Other names for rows, columns and envs, as plain text.
+            latex_titles: The same, as raw LaTeX.
+            width: "column" or "page", of a two-column paper.
+            spread: What follows ±: "ci", "std" or "none".
+            pooled: Whether to give the mean over the envs.
+        """
         warning = chosen.write_table(
             self._games,
             Path(to).expanduser(),
@@ -161,7 +184,18 @@ class Results:
         titles: Mapping[str, str] | None = None,
         width: str = "column",
     ) -> "Figure":
-        """Return a Matplotlib figure, as `figure` draws it. With `to`, it is written too."""
+        """Return a Matplotlib figure, as the command `figure` draws it.
+
+        Args:
+            kind: One of the figures of docs/pictures.md, such as "answer" or "maps".
+            to: A .pdf, .png or .svg file to write it to.
+            rows: Labels or titles, as a list or with commas. By default, all that it can show.
+            env: The env, if the results have several. "answer" pools them by default.
+            states: For "maps", which of the stored states to show.
+            rules: For "questions" and "truth", which rules to show.
+            titles: Other names for rows, as plain text.
+            width: "column" or "page", of a two-column paper.
+        """
         return chosen.draw_figure(
             self._games,
             kind,
@@ -194,7 +228,12 @@ class Results:
 
 
 def load_results(folder: str | Path, *, cache: str | Path | None = None) -> Results:
-    """Read the results in `results/NAME`. Their maps and fits are there while `cache` has them."""
+    """Read stored results, and return them as `evaluate` does.
+
+    Args:
+        folder: A folder `results/NAME`. Without one, "standard" or "agents" is the published run.
+        cache: The cache that made them, which has their maps and fits. By default, the usual one.
+    """
     folder = Path(folder).expanduser()
     if not game_folders(folder):
         folder = published_instead(folder) or folder

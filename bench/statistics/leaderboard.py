@@ -119,7 +119,7 @@ class Leaderboard(ABC):
         """
         names = [*self.headlines("ranking"), *reversed(self.headlines("truth"))]
         names += [*self.headlines("study", "budget"), *self.column_names("custom")]
-        names += [name for name in self.headlines("context") if self.columns[name].sign > 0]
+        names += self.headlines("context")
         return [name for name in names if self.is_ranked(name) and self.has(name)]
 
     @property
@@ -207,11 +207,6 @@ class Leaderboard(ABC):
         pairs = [pair for pair in combinations(self.explainers, 2) if pair in tests]
         level = ALPHA / (1 + sum(tests[pair].p_holm >= ALPHA for pair in pairs))
         return float(np.median([gap.error * t_quantile(gap.episodes, level) for gap in gaps]))
-
-    def lead(self, label: str, other: str, column_name: str) -> Comparison | None:
-        """Compare two rows, with the sign that makes a positive difference a lead of `label`."""
-        pair = (label, other) if self.columns[column_name].sign > 0 else (other, label)
-        return self.comparisons(column_name).get(pair)
 
     def trails_controls(self, label: str, column_name: str) -> bool:
         """Say whether a score that should beat the best control's fails to do so."""

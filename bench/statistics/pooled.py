@@ -86,12 +86,12 @@ class PooledLeaderboard(Leaderboard):
             return ["controls", *found]
         return found
 
-    def ranks(self, column_name: str) -> dict[str, list[int]]:
-        """Return each explainer's rank on each env that has it. Controls are not ranked."""
-        found: dict[str, list[int]] = {}
+    def ranks(self, column_name: str) -> dict[str, dict[str, int]]:
+        """Return each explainer's rank on each env that has it, by label and then by env."""
+        found: dict[str, dict[str, int]] = {}
         for board in self.boards:
             for label, rank in ranks(signed_means(board, column_name)).items():
-                found.setdefault(label, []).append(rank)
+                found.setdefault(label, {})[board.name] = rank
         return found
 
     def agreement(self, column_name: str) -> float:

@@ -54,12 +54,8 @@ def kendall_tau(first: SignedMeans, second: SignedMeans) -> float:
 
 def mean_kendall_tau(pairs: Iterable[tuple[SignedMeans, SignedMeans]]) -> float:
     """Average Kendall's τ over the pairs of rankings on which it is defined."""
-    return mean_of_defined(kendall_tau(first, second) for first, second in pairs)
-
-
-def mean_of_defined(values: Iterable[float]) -> float:
-    """Average the values that are not NaN. The result is NaN if there are none."""
-    defined = [value for value in values if not math.isnan(value)]
+    taus = [kendall_tau(first, second) for first, second in pairs]
+    defined = [tau for tau in taus if not math.isnan(tau)]
     return float(np.mean(defined)) if defined else math.nan
 
 

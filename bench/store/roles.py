@@ -9,7 +9,7 @@ from typing import Literal
 
 Inflation = Literal["steering", "overshoot"]
 """These are the ways in which a map can raise a score without being a better explanation."""
-HeadlineKind = Literal["ranking", "truth", "study", "budget", "context"]
+HeadlineKind = Literal["ranking", "truth", "study", "budget", "context", "cost"]
 
 PREDICTION = "prediction"
 """This column ranks the explainers."""
@@ -136,7 +136,7 @@ ROLES = {
     ),
     "mask_area": Role(Headline("context", "area", "Area"), can_fail=False),
     "seconds_per_state": Role(
-        Headline("context", "s/state", "Seconds per state"), cost_unit="seconds"
+        Headline("cost", "s/state", "Seconds per state"), cost_unit="seconds"
     ),
     "queries_per_state": Role(cost_unit="queries"),
     **dict.fromkeys(["insertion@0.5", "insertion@1.0"], Role(inflated_by=_BOTH)),

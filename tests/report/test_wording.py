@@ -6,10 +6,10 @@ import bench
 from bench.cli.launch import ROOT
 from bench.errors import InputError
 from bench.files import write_whole
-from bench.report import captions, glossary, wording
+from bench.report import captions, glossary
 from bench.report.cells import Cell, build_table
 from bench.report.latex import stock_table
-from bench.statistics.leaderboard import Comparison, EnvLeaderboard
+from bench.statistics.leaderboard import EnvLeaderboard
 from bench.statistics.scores import Summary, read_results
 from bench.store.columns import Column, unit_column
 from bench.store.folders import StoredRow
@@ -39,10 +39,6 @@ def test_a_spread_has_sensible_digits_and_stays_within_its_bounds(column, low, m
     assert Cell(column, Summary(mean, ci_low=low, ci_high=high)).spread() == text
 
 
-def test_a_small_interval_of_a_gap_is_not_written_as_zero():
-    assert wording.gap(Comparison("a", "b", 0.003, 0.0026, 0.0034, 0, 9), SHARE) == "0.003 ± 0.0004"
-
-
 def test_a_constant_area_has_no_spread_but_a_perfect_accuracy_has(board):
     assert board.summary("ones", "mask_area").ci_low == pytest.approx(1)
     assert board.summary("ones", "accuracy").ci_low < 0.999
@@ -65,7 +61,6 @@ def test_every_built_in_column_is_explained(board, table):
 def test_captions_say_only_what_holds_of_their_table(board):
     assert "blind to" in stock_table("audit", [board])
     assert "interval" not in stock_table("timing", [board])
-    assert "on 100 test states" in captions.references(board)
 
 
 def test_a_chosen_tables_caption_is_short_and_plain(board):

@@ -1,19 +1,15 @@
 """Figures are for a paper, as PDF and PNG. None has a title: that is the caption's job."""
 
-import gc
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from copy import deepcopy
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain
 from pathlib import Path
 
-from joblib import Parallel, cpu_count, delayed
 from matplotlib.figure import Figure
 
 from bench.files import write_whole
+from bench.report.evidence import first_questions, worst_questions
 from bench.report.figures import answer, charts, screens
-from bench.report.figures.style import View, quick_font, render, styled
+from bench.report.figures.style import View, render, styled
 from bench.report.written import remove_stale
 from bench.statistics.pooled import leaderboard_of
 from bench.statistics.scores import EnvScores, RowScores
@@ -56,11 +52,11 @@ def _has_curves(row: RowScores) -> bool:
 
 
 def _has_truth_pictures(row: RowScores) -> bool:
-    return bool(row.pictures("truth") or row.pictures("real"))
+    return bool(first_questions(row))
 
 
 def _has_worst_questions(row: RowScores) -> bool:
-    return bool(screens.worst_stored(row))
+    return bool(worst_questions(row))
 
 
 def _has_predictions(row: RowScores) -> bool:
@@ -73,7 +69,7 @@ FIGURES = {
     "cost": FigureKind(charts.quality_against_cost, charts.has_quality_and_cost, ("auc", "timing")),
     "truth": FigureKind(screens.truth, _has_truth_pictures, ("truth",)),
     "questions": FigureKind(
-        screens.worst_questions, _has_worst_questions, ("truth",), shows_controls=False
+        screens.questions, _has_worst_questions, ("truth",), shows_controls=False
     ),
     "worst": FigureKind(screens.worst_cases, _has_curves, ("auc",), shows_controls=False),
     "reference": FigureKind(screens.state_and_reference, _has_gallery, ("auc",)),
@@ -86,41 +82,24 @@ ANSWER = "answer"
 """This one figure pools the envs. Each of the `FIGURES` shows a single env."""
 
 
-@contextmanager
-def writing_figures(envs: list[EnvScores], folder: Path) -> Iterator[None]:
-    """Draw every figure of every env, in place of those that an earlier report drew.
-
-    Several envs are drawn by other processes while the block runs. They get copies, since the
-    block may add to what the envs remember while those are being sent.
-    """
-    workers = Parallel(n_jobs=min(len(envs), cpu_count()), return_as="generator")
-    drawn = workers([delayed(_env_figures)(deepcopy(env)) for env in envs])
-    yield
-    with styled(), quick_font():
-        pooled = _as_files(ANSWER, answer.quality_against_cost(leaderboard_of(envs), "page"))
+def write_figures(envs: list[EnvScores], folder: Path, formats: Sequence[str]) -> None:
+    """Draw every figure of every env, in place of those that an earlier report drew."""
     written = []
-    for files in chain([pooled], drawn):
-        for name, content in files.items():
-            write_whole(folder / name, content)
-            written.append(folder / name)
+    with styled():
+        for name, figure in _every_figure(envs):
+            for suffix in formats:
+                written.append(folder / f"{name}.{suffix}")
+                write_whole(written[-1], render(figure, suffix))
     remove_stale(folder, written)
 
 
-def _env_figures(env: EnvScores) -> dict[str, bytes]:
-    """Return the content of each file of an env's figures, by its name."""
-    files: dict[str, bytes] = {}
-    # Figures make much garbage, and each collection would go through all the scores again.
-    gc.freeze()
-    try:
-        with styled(), quick_font():
-            for name, kind in FIGURES.items():
-                files |= _as_files(f"{env.name}-{name}", kind.draw(View(env)))
-    finally:
-        gc.unfreeze()
-    return files
+def _every_figure(envs: list[EnvScores]) -> Iterator[tuple[str, Figure]]:
+    if figure := answer.quality_against_cost(leaderboard_of(envs), "page"):
+        yield ANSWER, figure
+    for env in envs:
+        for name, kind in FIGURES.items():
+            if figure := kind.draw(View(env)):
+                yield f"{env.name}-{name}", figure
 
 
-def _as_files(name: str, figure: Figure | None) -> dict[str, bytes]:
-    if figure is None:
-        return {}
-    return {f"{name}.{suffix}": render(figure, suffix) for suffix in ("png", "pdf")}
+def writing_figures() -> None: ...

@@ -14,8 +14,9 @@ from bench.report.cells import heading
 from bench.report.figures.style import MARKERS, View, grid_shape, line_styles, show, wrapped
 from bench.statistics.confusion import confusion
 from bench.statistics.estimates import estimate_ratio
+from bench.statistics.leaderboard import EnvLeaderboard
 from bench.statistics.scores import RowScores
-from bench.store.columns import headlines, with_roles
+from bench.store.columns import headlines
 
 KINDS = ("insertion ↑", "deletion ↓")
 
@@ -105,12 +106,9 @@ def confusion_matrices(view: View) -> Figure | None:
 def quality_against_cost(view: View) -> Figure | None:
     """Plot the headline scores against seconds, or against queries if machines differ."""
     env = view.env
-    unit = "seconds" if len(env.machines) == 1 else "queries"
-    costs = [column.name for column in with_roles(env.columns) if column.role.cost_unit == unit]
-    if not costs:
+    if (cost := EnvLeaderboard(env).cost_column) is None:
         return None
-    (cost,) = costs
-    timed = [row for row in env.rows if row.summary(cost).known]
+    timed = [row for row in env.rows if row.summary(cost.name).known]
     column_names = []
     for name in headlines(env.columns, "ranking", "truth", "study"):
         if any(row.summary(name).known for row in timed):
@@ -124,12 +122,12 @@ def quality_against_cost(view: View) -> Figure | None:
     for axes, name in zip(panels, column_names, strict=True):
         for row, marker in zip(timed, cycle(MARKERS)):
             score = row.summary(name)
-            spent = row.summary(cost).mean
+            spent = row.summary(cost.name).mean
             colour = styles[row.label]["color"]
             axes.vlines(spent, score.ci_low, score.ci_high, color=colour, linewidth=0.8)
             axes.plot(spent, score.mean, marker, color=colour, markersize=4)
-        axes.set_xscale("log" if unit == "seconds" else "symlog")
-        axes.set(xlabel=f"{unit} per state", ylabel=heading(env.columns[name]))
+        axes.set_xscale("log" if cost.in_seconds else "symlog")
+        axes.set(xlabel=f"{cost.role.cost_unit} per state", ylabel=heading(env.columns[name]))
         axes.xaxis.set(major_formatter=PLAIN, minor_locator=NullLocator())
         axes.locator_params("x", numticks=4)
     _legend(figure, axes.lines, [view.title(row) for row in timed])

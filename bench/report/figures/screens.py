@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from PIL.ImageColor import getrgb
 
 from bench.errors import InputError
-from bench.report.evidence import Evidence, boxes, first_questions, stored_questions
+from bench.report.evidence import Evidence, boxes, first_questions, worst_questions
 from bench.report.figures.style import (
     CAUSE_COLOUR,
     DECOY_COLOUR,
@@ -21,7 +21,6 @@ from bench.report.figures.style import (
     overlaid,
     wrapped,
 )
-from bench.statistics.scores import RowScores
 from bench.store.folders import Gallery
 
 USUAL_STATES = 3
@@ -103,9 +102,9 @@ def truth(view: View) -> Figure | None:
     return sheet(columns, titles, view.inches, key=OUTLINE_KEY)
 
 
-def worst_questions(view: View) -> Figure | None:
+def questions(view: View) -> Figure | None:
     """Draw each explainer's worst question under each rule, with its number and its outcome."""
-    rows = [(row, found) for row in view.env.explainers if (found := worst_stored(row))]
+    rows = [(row, found) for row in view.env.explainers if (found := worst_questions(row))]
     if not rows:
         return None
     examples = {rule: question for _, found in rows for rule, question in found.items()}
@@ -117,12 +116,6 @@ def worst_questions(view: View) -> Figure | None:
         notes = tuple(_note(found[rule]) if rule in found else "" for rule in rules)
         columns.append(PictureColumn(view.title(row), pictures, notes))
     return sheet(columns, rules, view.inches, key=OUTLINE_KEY)
-
-
-def worst_stored(row: RowScores) -> dict[str, Evidence]:
-    """Return a row's worst question under each rule. Older results have none."""
-    found = stored_questions(row)
-    return {rule: question for rule, question in found.items() if question.index is not None}
 
 
 def _note(question: Evidence) -> str:

@@ -7,18 +7,14 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import matplotlib
 import numpy as np
-from fontTools.ttLib import TTFont
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure, SubFigure
-from matplotlib.font_manager import FontEntry, fontManager
 from PIL import Image
 from rich.cells import chop_cells
 
@@ -67,27 +63,6 @@ def styled() -> Iterator[None]:
     with matplotlib.rc_context(SETTINGS), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         yield
-
-
-@contextmanager
-def quick_font() -> Iterator[None]:
-    """Use a copy of the usual font without its tables of ligatures, which our labels do not need.
-
-    Each PDF embeds its own part of the font, and reading those tables is a third of its work.
-    """
-    with TemporaryDirectory() as folder:
-        entry = FontEntry(fname=f"{folder}/plain.ttf", name=Path(folder).name)
-        with TTFont(fontManager.findfont("DejaVu Sans"), recalcTimestamp=False) as font:
-            for table in ("GPOS", "GSUB", "GDEF", "MATH"):
-                if table in font:
-                    del font[table]
-            font.save(entry.fname)
-        fontManager.ttflist.append(entry)
-        try:
-            with matplotlib.rc_context({"font.family": entry.name}):
-                yield
-        finally:
-            fontManager.ttflist.remove(entry)
 
 
 def render(figure: Figure, kind: str) -> bytes:
