@@ -35,6 +35,12 @@ BOLD = (
 )
 CLOSE_TIMES = f"Times tie unless one is {CLEAR_TIME_RATIO} times the other."
 FITTED_ROW = "Fitted is a regression made for prediction, to show the room left. It is unranked."
+STOCK = "Stock LIME is the package as it comes, as in the study. Plain LIME has our finer segments."
+COMPACT = "Compact VisionMask has our small network in place of the study's ResNet-50."
+STRONG = (
+    "Bundled agents are our defaults. Strong ones play whole games far better, which the capped "
+    "episodes here can hide."
+)
 MASKED_GRADIENTS = "Masked gradients is our own method, and was designed with prediction in view."
 CONTROLS = "Controls are maps that never look at the agent."
 MOST_NOTES = 4
@@ -99,13 +105,19 @@ def bold(*tables: Table) -> list[str]:
 
 
 def about_rows(table: Table) -> list[str]:
-    """Say what a reader must know of the table's rows that are not ordinary explainers."""
+    """Say what a reader must know of the table's rows and agents, beyond their names."""
     rows = [row for env in _shown(table) for row in env.rows]
     methods = [row.record.identity.explainer for row in rows]
     found = []
     has_ours = any(method.built_in and method.name == "masked-gradients" for method in methods)
     if has_ours and any(column.table == PREDICTION for column in table.columns):
         found.append(MASKED_GRADIENTS)
+    if any(method.built_in and method.name == "lime-stock" for method in methods):
+        found.append(STOCK)
+    if any(method.built_in and method.options.get("backbone") == "compact" for method in methods):
+        found.append(COMPACT)
+    if any(env.record.agent.name == "strong" for env in table.envs):
+        found.append(STRONG)
     if any(row.kind == "reference" for row in rows):
         found.append(FITTED_ROW)
     if any(row.kind == "control" for row in rows):

@@ -12,6 +12,8 @@ from bench.store.roles import REAL
 
 PICTURED = ("truth", "real")
 """These metrics store pictures of their questions."""
+LEGIBLE = 0.01
+"""A smaller gap between two strengths shows neither in a picture nor in two decimals."""
 SITUATIONS = {
     "one": "One planted mark causes the action, and the other is a decoy that the agent ignores.",
     "both": "Two planted marks cause the action only together, and the other two are decoys.",
@@ -63,19 +65,34 @@ class Evidence:
         """Say whether one picture can part the cause from the decoy. Under `when` it cannot."""
         return not np.array_equal(self.causes, self.decoys)
 
+    @property
+    def is_visibly_wrong(self) -> bool:
+        """Say whether the answer is wrong, and no picture of it would suggest otherwise."""
+        if self.score is None:
+            return self.is_visible and self.margin(self.heat) < 0
+        return self.score < 1 and self.margin(self.heat) < LEGIBLE
+
+    @property
+    def has_clear_witness(self) -> bool:
+        """Say whether the picture of the explainer that is right shows that it is."""
+        return self.witness_heat is not None and self.margin(self.witness_heat) >= LEGIBLE
+
     def what_to_see(self, title: str) -> str:
-        """Describe the question, and what the explainer with that title made of it."""
+        """Describe the question, and how the explainer with that title got it wrong."""
         text = SITUATIONS[self.rule]
         if not self.is_visible:
             return text
         cause, decoy = self.strengths(self.heat)
         which = "the weaker cause" if len(boxes(self.causes)) > 1 else "the cause"
-        verb = "averages" if self.is_real else "peaks at"
-        text += (
-            f" On a scale from 0 to 1, the map by {title} {verb} {cause:.2f} on {which} and "
-            f"{decoy:.2f} on the decoy."
-        )
-        if self.witness_heat is not None:
+        if decoy - cause < LEGIBLE:
+            text += f" The map by {title} marks the decoy as strongly as {which}."
+        else:
+            verb = "averages" if self.is_real else "peaks at"
+            text += (
+                f" On a scale from 0 to 1, the map by {title} {verb} {cause:.2f} on {which} and "
+                f"{decoy:.2f} on the decoy."
+            )
+        if self.witness_heat is not None and self.has_clear_witness:
             cause, decoy = self.strengths(self.witness_heat)
             text += f" {self.witness} gets it right, with {cause:.2f} and {decoy:.2f}."
         return text
@@ -138,9 +155,9 @@ def first_questions(row: RowScores) -> dict[str, list[Evidence]]:
 def evidence_for(board: EnvLeaderboard, label: str, column_name: str) -> Evidence | None:
     """Return a stored question that a row got wrong in a column of truth, if there is one."""
     row = board.env.row(label)
-    wrong = [question for question in worst_questions(row).values() if question.score != 1]
-    for pair in first_questions(row).values():
-        wrong += [question for question in pair if question.margin(question.heat) < 0]
+    stored = list(worst_questions(row).values())
+    stored += [question for pair in first_questions(row).values() for question in pair]
+    wrong = [question for question in stored if question.is_visibly_wrong]
     if column_name == REAL:
         real = [question for question in wrong if question.is_real]
         return min(real, key=lambda q: board.summary(label, f"{REAL}@{q.rule}").mean, default=None)

@@ -1,6 +1,7 @@
 """This module writes a methods paragraph and its BibTeX, for pasting into a paper."""
 
 import re
+from collections.abc import Iterator
 
 from bench.report import wording
 from bench.report.typesetting import escape
@@ -14,6 +15,15 @@ STUDY = """@misc{zuo2024why,
     Vision Masks},
   author={Zuo, Rui and others},
   year={2024}, eprint={2411.16120v1}, archivePrefix={arXiv}}"""
+SAMPLED = {
+    PREDICTION: "Prediction was",
+    PLANTED: "Planted causes were",
+    REAL: "Real causes were",
+    "accuracy": "Fidelity was",
+    "insertion@0.25": "Insertion and deletion were",
+    "seconds_per_state": "Time was",
+}
+"""Each of these columns gives the sample of one kind of score."""
 
 
 def methods_paragraph(envs: list[EnvScores]) -> str:
@@ -24,22 +34,21 @@ def methods_paragraph(envs: list[EnvScores]) -> str:
     titles = row_titles(envs)
     explainers = _cited([row for row in rows.values() if row.kind == "explainer"], titles)
     controls = _cited([row for row in rows.values() if row.record.control], titles)
-    seeds: set[int] = set()
-    for row in rows.values():
-        seeds.update(each.record.seed for each in row.results if each.record.seed is not None)
     played = ", ".join(escape(_game_and_agent(env)) for env in envs)
 
     sentences = [
         f"We compared {explainers or 'the controls'} with rl-saliency-bench {version}, whose "
         f"protocol follows Zuo et al.{_cite(STUDY)}, on {played}.",
-        f"Each game has {conditions.states} {wording.split(envs)} states, from episodes that no "
-        f"explainer was trained on. Masked pixels show the {conditions.reference} reference.",
+        f"The {wording.split(envs)} states are from episodes that no explainer was trained on. "
+        f"Masked pixels show the {conditions.reference} reference.",
+        *_samples(envs),
+        *map(escape, wording.missing_seeds(envs)),
     ]
+    seeds = {result.record.seed for row in rows.values() for result in row.results}
+    if drawn := sorted(seed for seed in seeds if seed is not None):
+        sentences.append(f"Stochastic explainers drew on the {wording.seed_list(drawn)}.")
     if controls:
         sentences.append(f"The controls ({controls}) never look at the agent.")
-    if seeds:
-        sentences.append(f"Stochastic explainers used the {wording.seed_list(sorted(seeds))}.")
-        sentences += map(escape, wording.missing_seeds(envs))
     if conditions.max_points and any(env.column_names("auc") for env in envs):
         sentences.append(
             f"Insertion and deletion curves are exact for up to {conditions.max_points} pixels "
@@ -68,6 +77,23 @@ def methods_paragraph(envs: list[EnvScores]) -> str:
         "game and metric."
     )
     return " ".join(sentences)
+
+
+def _samples(envs: list[EnvScores]) -> Iterator[str]:
+    """Say on how many states, envs and seeds each kind of score was measured."""
+    for column_name, subject in SAMPLED.items():
+        rows = [row for env in envs for row in env.rows if row.summary(column_name).known]
+        if not rows:
+            continue
+        states = wording.span([row.summary(column_name).n for row in rows]).replace("–", " to ")
+        count = len({row.record.env for row in rows})
+        places = ""
+        if len(envs) > 1:
+            some = f"{count} of " if count < len(envs) else ""
+            places = f" for each of {some}the {len(envs)} {wording.env_noun(envs)}"
+        seeds = max(row.summary(column_name).seeds for row in rows)
+        drawn = f"up to {seeds} seeds" if seeds > 1 else "one seed"
+        yield f"{subject} measured on {states} states{places}, with {drawn}."
 
 
 def _game_and_agent(env: EnvScores) -> str:

@@ -54,7 +54,8 @@ def to_beat(whole: Leaderboard) -> str:
     if not math.isnan(lead := board.lead_needed(top, PREDICTION)):
         text += f" by about {wording.small(lead, 2)}"
     if fitted := board.best(board.of_kind("reference"), PREDICTION):
-        text += f". There is room up to about {_score(board, fitted)} ({board.titles[fitted]})"
+        text += f". The reference row {board.titles[fitted]} shows that a map can reach "
+        text += _score(board, fitted)
     if control := board.best(board.controls, PREDICTION):
         text += f". A map that ignores the agent gets {_score(board, control)}"
     return f"{text}."

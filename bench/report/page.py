@@ -1,5 +1,6 @@
 """The page, `index.html`, is one file that opens offline."""
 
+from pathlib import Path
 from urllib.parse import urlencode
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -10,10 +11,12 @@ from bench.report.dataframes import validity_frame
 from bench.report.figures import style
 from bench.report.methods import citations, methods_paragraph
 from bench.report.paper import claims, study
+from bench.report.paper.tables import study_tables
 from bench.statistics.leaderboard import EnvLeaderboard, Leaderboard
 from bench.statistics.pooled import PooledLeaderboard
 from bench.statistics.rankings import reference_rankings
-from bench.store.records import distinct
+from bench.store.published import RUNS, published_folder
+from bench.store.records import Provenance, distinct
 
 TABLES = {
     "prediction": "Prediction, by size and amount",
@@ -53,6 +56,7 @@ def render_page(name: str, boards: list[EnvLeaderboard]) -> str:
         reference_rankings=reference_rankings,
         score_tables=score_tables,
         study=study,
+        study_tables=study_tables,
         validity=lambda env: validity_frame([env]).to_dict("records"),
         verdicts=verdicts,
         wording=wording,
@@ -62,6 +66,9 @@ def render_page(name: str, boards: list[EnvLeaderboard]) -> str:
     records = [result.record for env in envs for result in env.results]
     beside = study.comparable(envs)
     findings = claims.findings(beside)
+    origins = distinct(origin for record in records for origin in record.provenances)
+    published = name if _is_published(envs[0].rows[0].folder.path.parent) else ""
+    has_only_the_study = not pooled.headlines("ranking", "truth")
     return templates.get_template("index.html").render(
         name=name,
         boards=boards,
@@ -71,10 +78,26 @@ def render_page(name: str, boards: list[EnvLeaderboard]) -> str:
         beside=beside,
         findings=findings,
         style=style,
-        origins=distinct(origin for record in records for origin in record.provenances),
+        published=published,
+        leads_with_study=bool(findings) and (published == "standard" or has_only_the_study),
+        origins=origins,
+        packages=_versions(origins),
         methods=methods_paragraph(envs),
         citations=citations(records),
     )
+
+
+def _is_published(results: Path) -> bool:
+    return results.resolve() in [published_folder(name).resolve() for name in RUNS.values()]
+
+
+def _versions(origins: list[Provenance]) -> dict[str, list[str]]:
+    """Return each package once, with every version of it that was used."""
+    found: dict[str, set[str]] = {}
+    for origin in origins:
+        for package, version in origin.packages.items():
+            found.setdefault(package, set()).add(version)
+    return {package: sorted(versions) for package, versions in found.items()}
 
 
 def address(game: str, *sections: str) -> str:

@@ -1,7 +1,7 @@
 """A run ends with a summary: one table, a line for each explainer at fault, and the answer."""
 
 from collections.abc import Collection, Iterator
-from textwrap import fill, shorten
+from textwrap import fill
 
 from rich.box import SIMPLE_HEAD
 from rich.cells import cell_len
@@ -29,6 +29,7 @@ from bench.store.roles import CHANCE
 
 WIDTH = 100
 NAME_WIDTH = 32
+MOST_FAULTS = 2
 
 
 Columns = dict[str, list[Text]]
@@ -85,7 +86,7 @@ def _notes(table: Table, board: Leaderboard, left_out: list[str]) -> Iterator[st
     means = captions.means_over(board, table) if isinstance(board, PooledLeaderboard) else "Means"
     sentence = f"{means} on {wording.split(envs)} states"
     if any(cell.interval for cell in table.cells):
-        sentence += ", with their 95% intervals"
+        sentence += ", with their 95% intervals where there is room"
     if captions.lacks_intervals(table):
         sentence += "; some have too few episodes for intervals"
     yield f"{sentence}."
@@ -158,4 +159,8 @@ def _line(board: Leaderboard, row: Row) -> str:
     verdicts = summarise_verdicts(board, row.label)
     if row.kind != "explainer" or not verdicts.faults:
         return ""
-    return shorten(f"{row.title}: {verdicts.text}", WIDTH, placeholder=" …")
+    words = [fault.text for fault in verdicts.faults]
+    more = f", and {len(words) - MOST_FAULTS} more" if len(words) > MOST_FAULTS else ""
+    return fill(
+        f"{row.title}: {', '.join(words[:MOST_FAULTS])}{more}", WIDTH, subsequent_indent="  "
+    )

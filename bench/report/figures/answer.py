@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 from matplotlib.textpath import text_to_path
-from matplotlib.ticker import NullLocator
+from matplotlib.ticker import LogLocator, NullLocator
 from matplotlib.transforms import Bbox
 
 from bench.report import wording
@@ -79,6 +79,8 @@ def quality_against_cost(
 
     axes.set_xscale("log" if cost.in_seconds else "symlog")
     axes.xaxis.set(major_formatter=PLAIN, minor_locator=NullLocator())
+    if cost.in_seconds:
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 3), numticks=20))
     axes.set_xlabel(f"{cost.role.cost_unit} per state")
     title = column.role.headline.title.lower() if column.role.headline else column.title
     covered = "" if board is whole else f" (on {len(board.envs)} of {len(whole.envs)})"

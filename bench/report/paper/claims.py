@@ -16,9 +16,9 @@ from bench.statistics.scores import EnvScores, row_titles
 from bench.store.roles import CLEAR_TIME_RATIO
 
 ABOUT = (
-    "The study's claims about VisionMask, tested with each pair of rows that can stand for it and "
-    "for LIME, the nearest to the study first. Then each claim, with the nearest rows that were "
-    "measured. A lead holds if VisionMask beats every rival, and fails if any rival beats it "
+    "The claims are counted for each pair of rows that can stand for VisionMask and LIME, the "
+    "nearest to the study first. A single claim is shown with the nearest rows that measured it. "
+    "A lead holds if VisionMask beats every rival, and fails if any rival beats it "
     "(paired t-test over episodes, at 5% after Holm's correction for the ten pairs of the five); "
     "the difference is from the best rival, with half its 95% interval. A margin is over the mean "
     "of LIME and RISE on all four games, and holds or fails if its whole interval does. Speed is "
@@ -109,16 +109,21 @@ def outcome(envs: list[EnvScores], found: list[Finding]) -> str:
     lineup, own = next(iter(_by_lineup(found).items()))
     having = lineup.on(envs)
     rows = [describe(having[0].row(label)) for label in (lineup.subject, lineup.lime)]
-    text = f"The rows nearest to the study's are {rows[0]} and {rows[1]}."
+    sentences = []
     if leads := _lead_outcomes(own):
-        text += (
-            f" With them, on {wording.listed(env.title for env in having)}, {leads.count('holds')} "
-            f"of the {len(leads)} leads in score that the study claims for VisionMask hold, "
-            f"{leads.count('fails')} fail and {leads.count('undecided')} are undecided."
+        sentences.append(
+            f"Of the {len(leads)} leads in score that the study claims for VisionMask, "
+            f"{leads.count('holds')} hold, {leads.count('fails')} fail and "
+            f"{leads.count('undecided')} are undecided."
         )
     if margins := [finding.outcome for finding in own if finding.claim == "margin"]:
-        text += f" It reaches {margins.count('holds')} of its {len(margins)} stated margins."
-    return text
+        reached = margins.count("holds") or "none"
+        sentences.append(f"It reaches {reached} of its {len(margins)} stated margins.")
+    sentences.append(
+        f"The claims are judged on {wording.listed(env.title for env in having)}, with the rows "
+        f"nearest to the study's: {rows[0]} and {rows[1]}."
+    )
+    return " ".join(sentences)
 
 
 def tally(found: list[Finding]) -> TextTable:
