@@ -1,4 +1,5 @@
 import io
+import re
 import shutil
 import subprocess
 import zlib
@@ -18,7 +19,7 @@ from bench.metrics.timing import Timing
 from bench.metrics.truth import Planted, Real
 from bench.report.build import build_report
 from bench.report.terminal import print_summary
-from bench.run.results import Results
+from bench.run.results import Results, load_results
 from bench.statistics.pooled import leaderboard_of
 from bench.statistics.scores import EnvScores, RowScores
 from bench.store.folders import GameFolder, Result, StoredRow, read_record
@@ -57,7 +58,7 @@ def copy_published(results, *labels, metrics=None, **changes):
     for label in labels:
         seeds = []
         for path in sorted(PUBLISHED.path.glob(f"{label}.seed-*.json")):
-            whole = PUBLISHED.result(read_record(path))
+            whole = PUBLISHED.result(_published_record(path.stem))
             kept = whole.record.measurements
             if metrics is not None:
                 kept = {name: kept[name] for name in metrics}
@@ -70,6 +71,30 @@ def copy_published(results, *labels, metrics=None, **changes):
         pictures = {name: arrays for name, arrays in pictures.items() if arrays}
         for name, content in StoredRow(seeds, pictures).files().items():
             write_whole(results / "seaquest" / name, content)
+
+
+def published_files(results, games, labels):
+    """Copy the files of some published rows, which is far quicker than reading them all."""
+    for game in games:
+        (results / game).mkdir(parents=True)
+        for label in labels:
+            for path in (PUBLISHED.path.parent / game).glob(f"{label}.*"):
+                if not re.search(r"seed-(13|62)", path.name):
+                    shutil.copy(path, results / game)
+
+
+@pytest.fixture(scope="session")
+def two_games(tmp_path_factory):
+    """The folder `results/mine`, with one seed of some published rows on two games."""
+    folder = tmp_path_factory.mktemp("two games") / "results/mine"
+    rows = "visionmask", "lime", "rise", "greydanus", "sarfa", "integrated-gradients", "gradcam"
+    published_files(folder, ["mario", "seaquest"], [*rows, "ones", "contrast"])
+    return folder
+
+
+@pytest.fixture(scope="session")
+def results(two_games):
+    return load_results(two_games)
 
 
 def made_up(label, means, *, env="toy", episodes=10, noise=0.02, **more):
@@ -123,10 +148,10 @@ def reported(new_bench, plugins):
     cli = new_bench()
     simple = plugins / "simple.py"
     rows = f"{HOSTILE}={simple}:Bright,{FORMULA}={simple}:Oracle,{plugins}/broken.py:Raises"
-    flags = "--metrics", "prediction,fidelity,auc,timing,audit", "--set", "curve.max_points=8"
+    metrics = "prediction,fidelity,auc,timing,references"
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("bench.report.figures.FIGURES", {})  # They are drawn once, below.
-        cli.run(rows, *flags, status=1)
+        patch.setattr("bench.report.page.render_page", lambda *_: "")  # It is made once, below.
+        cli.run(rows, "--metrics", metrics, "--set", "curve.max_points=8", status=1)
     copy_published(cli.results(), "gradcam", "contrast")
     copy_published(cli.results(), "gradient", explainer=HOSTILE, title="")
     copy_published(cli.results(), "sarfa", metrics=[], status="failed", reason="It raised.")

@@ -12,16 +12,13 @@ import pytest
 from rich.console import Console
 
 import bench
-from bench.cli.launch import ROOT
 from bench.errors import InputError
 from bench.report.figures import FIGURES
 from bench.report.figures.style import overlaid, render, styled
 from bench.report.latex import stock_table
 from bench.report.terminal import print_summary
 from bench.statistics.leaderboard import EnvLeaderboard
-from bench.statistics.scores import EnvScores, RowScores, read_results
-from bench.store.folders import Result
-from tests.report.conftest import copy_published
+from tests.report.conftest import copy_published, made_up, published_files, scored
 
 COLUMNS = "accuracy,insertion@0.25,seconds_per_state"
 
@@ -29,14 +26,9 @@ COLUMNS = "accuracy,insertion@0.25,seconds_per_state"
 @pytest.fixture(scope="module")
 def out(tmp_path_factory):
     folder = tmp_path_factory.mktemp("chosen")
-    rows = "rise", "lime", "visionmask", "integrated-gradients", "gradcam", "sarfa", "ones"
-    copy_published(folder / "results/mine", *rows)
+    rows = "rise", "lime", "visionmask", "integrated-gradients", "gradcam"
+    published_files(folder / "results/mine", ["seaquest"], rows)
     return folder
-
-
-@pytest.fixture(scope="module")
-def results():
-    return bench.load_results(ROOT / "results/standard")
 
 
 def test_rows_and_columns_come_as_given_and_bold_is_among_them(cli, out, tmp_path):
@@ -58,7 +50,7 @@ def test_bold_is_the_best_and_those_that_it_does_not_beat(results, tmp_path):
     table = pd.read_csv(tmp_path / "t.csv", index_col="explainer")
     tests = results.comparisons()
     for (env, lines), column in product(table.groupby("env"), columns):
-        explainers = lines.drop(["random", "ones", "foreground", "contrast"])
+        explainers = lines.drop(["ones", "contrast"])
         best = explainers[column].idxmax()
         close = tests[tests["env"] == env].query("metric == @column and p_holm >= 0.05")
         pairs = [{pair.explainer, pair.other} for pair in close.itertuples()]
@@ -140,10 +132,9 @@ def test_all_rows_with_a_long_title_stay_inside_a_column(results, kind):
     assert figure.axes[0].get_position().height * figure.get_figheight() > 1
 
 
-def test_marios_long_action_names_do_not_run_into_each_other():
-    results = bench.load_results(ROOT / "results/standard")
+def test_marios_long_action_names_do_not_run_into_each_other(results):
     with styled():
-        figure = results.figure("maps", env="mario", rows=["lime", "rise", "sarfa", "deeplift"])
+        figure = results.figure("maps", env="mario", rows=["lime", "rise", "sarfa", "gradcam"])
         figure.set_dpi(150)
         figure.draw_without_rendering()
         texts = [text for text in figure.axes[0].texts if text.get_rotation() == 90]
@@ -159,26 +150,24 @@ def test_one_hot_pixel_stands_out_from_a_yellow_sprite_and_zero_is_clear():
     assert colourfulness[0, 0] > 150 and not colourfulness.ravel()[1:].any()
 
 
-def test_a_table_of_110_rows_breaks_across_pages_and_loses_none(out, pdflatex):
-    (game,) = read_results(out / "results/mine")
-    model, rows = game.row("sarfa").results[0], []
-    for number in range(110):
-        label = f"方法方法方法 row{number}x" if number == 7 else f"row{number}x"
-        record = model.record.model_copy(update={"explainer": label, "title": ""})
-        rows.append(RowScores([Result(record, model.table)], game.rows[0].folder))
-    latex = stock_table("auc", [EnvLeaderboard(EnvScores(rows))])
+def test_a_table_of_110_rows_breaks_across_pages_and_loses_none(pdflatex):
+    labels = [f"方法方法方法 row{n}x" if n == 7 else f"row{n}x" for n in range(110)]
+    (env,) = scored(made_up(label, {"insertion@0.25": 0.5}) for label in labels)
+    latex = stock_table("auc", [EnvLeaderboard(env)])
     log = pdflatex(latex)
     assert "too large" not in log and "Overfull" not in log
     assert len(set(re.findall(r"row\d+x", latex))) == 110
 
 
-def test_the_terminal_has_one_table_of_100_columns_and_a_line_at_most_for_each_explainer(results):
+def test_the_terminal_has_one_table_of_100_columns_and_one_entry_at_most_for_each_explainer(
+    results,
+):
     print_summary(results._games, Console(file=(out := io.StringIO()), width=200))
     lines = out.getvalue().splitlines()
     assert max(map(len, lines)) <= 100
     assert sum(line.startswith("explainer") for line in lines) == 1
-    after = lines[next(i for i, line in enumerate(lines) if line.startswith("controls:")) + 5 :]
-    named = [line.partition(":")[0] for line in after[: after.index("")]]
+    after = lines[next(i for i, line in enumerate(lines) if line.startswith("controls:")) + 3 :]
+    named = [line.partition(":")[0] for line in after[: after.index("")] if line[0] != " "]
     assert named and len(set(named)) == len(named)
 
 

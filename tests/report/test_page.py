@@ -2,28 +2,48 @@
 
 import pytest
 
-from bench.cli.launch import ROOT
 from bench.report.page import render_page
 from bench.statistics.leaderboard import EnvLeaderboard
-from bench.statistics.scores import read_results
+from bench.statistics.scores import EnvScores
+from tests.report.conftest import made_up, scored
+
+LAPTOP, PHONE = (1280, 800), (390, 844)
+
+
+def written(folder, name, envs):
+    path = folder / f"{name}.html"
+    path.write_text(render_page(name, list(map(EnvLeaderboard, envs))), encoding="utf-8")
+    return path.as_uri()
 
 
 @pytest.fixture(scope="module")
-def addresses(tmp_path_factory):
-    """The addresses of the pages of the published results."""
-    folder = tmp_path_factory.mktemp("pages")
-    found = {}
-    for name in ("standard", "agents"):
-        boards = [EnvLeaderboard(env) for env in read_results(ROOT / "results" / name)]
-        path = folder / f"{name}.html"
-        path.write_text(render_page(name, boards), encoding="utf-8")
-        found[name] = path.as_uri()
-    return found
+def address(results, tmp_path_factory):
+    """The address of a page of published rows."""
+    return written(tmp_path_factory.mktemp("page"), "mine", results._games)
 
 
-@pytest.fixture(params=[(1280, 800), (390, 844)], ids=["laptop", "phone"])
-def page(request, open_page, addresses):
-    return open_page(addresses["standard"], *request.param)
+@pytest.fixture(scope="module")
+def leaderboard(tmp_path_factory):
+    """The address of a page of 15 made-up explainers, on two agents that rank them otherwise."""
+    results = []
+    for env, sign in (("toy@weak", 1), ("toy@strong", -0.5)):
+        for number in range(15):
+            means = {"prediction": 0.5 + sign * number / 50, "real": 0.745 if number == 3 else 0.9}
+            means |= {"pointing": 0.9, "pointing@one": 0.9}
+            results.append(made_up(f"method {number}", means, env=env, seconds=2.0**number / 1e4))
+        results.append(made_up("fitted", {"prediction": 0.9}, env=env))
+        results.append(made_up("contrast", {"prediction": 0.2}, env=env, control=True))
+    return written(tmp_path_factory.mktemp("page"), "ranked", scored(results))
+
+
+@pytest.fixture
+def page(open_page, address):
+    return open_page(address, *LAPTOP)
+
+
+@pytest.fixture
+def phone(open_page, address):
+    return open_page(address, *PHONE)
 
 
 def shown(page):
@@ -53,15 +73,48 @@ def is_on_screen(page, locator):
     return fits_across and box["y"] >= 0 and box["y"] + box["height"] <= size["height"]
 
 
-def test_the_first_screen_has_the_answer_the_plot_and_the_table(page):
-    answer, plot, table = (shown(page).locator(part) for part in (".answer", ".plot", ".ranking"))
-    assert all(words in answer.inner_text() for words in ("fail no test", "leads on", "a tenth"))
-    assert is_on_screen(page, answer) and is_on_screen(page, plot)
+@pytest.mark.parametrize("size", [LAPTOP, PHONE], ids=["laptop", "phone"])
+def test_the_first_screen_has_the_answer_the_score_to_beat_and_the_plot(
+    open_page, leaderboard, size
+):
+    page = open_page(leaderboard, *size)
+    parts = ".answer", ".to-beat", ".plot", ".ranking"
+    answer, to_beat, plot, table = (shown(page).locator(part) for part in parts)
+    assert "method 14 leads on prediction" in answer.inner_text()
+    assert all(words in to_beat.inner_text() for words in ("beat 0.57", "by about 0.0", "0.90"))
+    assert all(is_on_screen(page, part) for part in (answer, to_beat, plot))
     assert plot.evaluate("image => image.naturalWidth") > 0
-    assert is_on_screen(page, table.locator("tbody tr").first)
-    assert is_on_screen(page, table) or page.viewport_size["width"] < 800
-    assert table.locator("thead th").count() <= 6
-    assert "Mean over 4 games" in shown(page).locator(".key").inner_text()
+    assert is_on_screen(page, table if size == LAPTOP else table.locator("tbody tr").first)
+    heads = [text.split()[0] for text in table.locator("thead th").all_inner_texts()]
+    assert heads == ["Explainer", "Prediction", "Planted", "Real", "What", "Seconds"]
+    assert table.get_by_text("unclear on real causes").is_visible()
+    assert "Mean over 2 agents" in shown(page).locator(".key").inner_text()
+
+    toggle(page, "rank moves between agents")
+    ranks = page.get_by_role("region", name="Rank by prediction").locator(
+        "tr", has_text="method 12"
+    )
+    assert ranks.locator("td").all_inner_texts() == ["3–13", "3", "13"]
+    assert page.evaluate("document.documentElement.scrollWidth") <= size[0]
+
+
+def test_the_published_pages_link_to_each_other_and_only_one_recommends(results, monkeypatch):
+    monkeypatch.setattr("bench.report.page.published_folder", lambda name: results.folder)
+    monkeypatch.setattr("bench.report.embedded.curves", lambda env: "")
+    monkeypatch.setattr("bench.report.embedded.answer_plot", lambda board: "")
+    five = EnvLeaderboard(EnvScores(results._games[0].rows[:5]))
+    standard, agents = (render_page(name, [five]) for name in ("standard", "agents"))
+    assert 'href="../agents/index.html"' in standard and 'href="../standard/index.html"' in agents
+    assert "that fail no test" in agents and "that fail no test" not in standard
+    assert standard.index("leads in score") < standard.index('class="ranking"')
+
+
+def test_the_data_is_linked_and_each_package_is_listed_once(page):
+    assert shown(page).get_by_role("link", name="summary.csv").is_visible()
+    toggle(page, "How these results were made")
+    text = page.locator("details[open]").inner_text()
+    commands = [line for line in text.splitlines() if line.startswith("python -m bench")]
+    assert text.count("torchvision") == 1 and len(set(commands)) == len(commands) > 1
 
 
 def test_marks_of_inflation_are_in_the_detailed_tables_alone_with_their_sentences(page):
@@ -74,33 +127,35 @@ def test_marks_of_inflation_are_in_the_detailed_tables_alone_with_their_sentence
 
 
 def test_the_view_is_in_the_address_for_links_reload_and_back(page, open_page):
-    pick(page, "Enduro")
+    pick(page, "Seaquest")
     toggle(page, "Fidelity")
-    assert state(open_page(page.url)) == ("Enduro", ["fidelity"])
+    assert state(open_page(page.url)) == ("Seaquest", ["fidelity"])
     page.reload()
-    assert state(page) == ("Enduro", ["fidelity"])
-    assert page.get_by_role("combobox").input_value() == "enduro"
+    assert state(page) == ("Seaquest", ["fidelity"])
+    assert page.get_by_role("combobox").input_value() == "seaquest"
     page.go_back()
-    assert state(page) == ("Enduro", [])
+    assert state(page) == ("Seaquest", [])
     page.go_back()
     assert state(page) == ("All games", [])
     page.go_forward()
-    assert state(page) == ("Enduro", [])
+    assert state(page) == ("Seaquest", [])
 
 
-def test_an_unknown_game_in_the_address_shows_all_games(open_page, addresses):
-    assert state(open_page(addresses["standard"] + "#game=pong&open=x")) == ("All games", [])
+def test_an_unknown_game_in_the_address_shows_all_games(open_page, address):
+    assert state(open_page(address + "#game=pong&open=x")) == ("All games", [])
 
 
-def test_a_failed_test_leads_to_its_picture_in_one_click_and_back(page):
-    row = shown(page).locator(".ranking tr", has_text="Occlusion")
-    row.get_by_role("link", name="misses redundant causes").click()
+@pytest.mark.parametrize("size", [LAPTOP, PHONE], ids=["laptop", "phone"])
+def test_a_failed_test_leads_to_its_picture_in_one_click_and_back(open_page, address, size):
+    page = open_page(address, *size)
+    row = shown(page).locator(".ranking tr", has_text="VisionMask")
+    row.get_by_role("link", name="cannot tell a cause").click()
     evidence = page.locator("li.failed:focus")
-    assert evidence.inner_text().startswith("Misses redundant causes.")
+    assert evidence.inner_text().startswith("Cannot tell a cause from a decoy.")
     state_only, own, right = evidence.locator("figure").all()
     assert is_on_screen(page, state_only) and own.bounding_box()["width"] > 320
-    assert own.locator("figcaption").inner_text() == "Occlusion"
-    assert own.locator("text").all_text_contents() == ["decoy", "decoy", "cause", "cause"]
+    assert own.locator("figcaption").inner_text() == "VisionMask (compact)"
+    assert own.locator("text").all_text_contents() == ["decoy", "cause"]
     assert "which is right" in right.inner_text()
     assert is_on_screen(page, page.get_by_role("combobox"))
     page.go_back()
@@ -113,7 +168,7 @@ def test_the_chosen_explainers_carry_across_games_and_a_reload(page):
         assert shown(page).locator(".maps figcaption").all_inner_texts() == ["Frame", *ticked]
         return set(ticked)
 
-    pick(page, "Enduro")
+    pick(page, "Seaquest")
     toggle(page, "Maps")
     at_first = captions()
     shown(page).get_by_label("Grad-CAM", exact=True).check()
@@ -121,14 +176,12 @@ def test_the_chosen_explainers_carry_across_games_and_a_reload(page):
     assert captions() == at_first | {"Grad-CAM"} != at_first
     page.reload()
     assert captions() == at_first | {"Grad-CAM"}
-    for title in captions():
-        shown(page).get_by_role("checkbox", name=title, exact=True).uncheck()
+    shown(page).locator(":checked").evaluate_all("boxes => boxes.forEach(box => box.click())")
     page.reload()
     assert captions() == set()
 
 
-def test_every_table_sorts(page):
-    assert page.locator("thead th:not(:has(button))").count() == 0
+def test_tables_sort_by_their_numbers(page):
     table = shown(page).locator(".ranking")
     table.get_by_role("button", name="Seconds per state").click()
     cells = table.locator("tbody.explainers td:last-child").all()
@@ -137,6 +190,7 @@ def test_every_table_sorts(page):
     assert timed == sorted(timed) and "nan" not in seconds[: len(timed)]
 
     toggle(page, "The study’s claims")
+    toggle(page, "Each claim")
     table = page.get_by_role("region", name="one by one")
     table.get_by_role("button", name="Difference").first.click()
     texts = table.locator("tbody td:nth-child(5)").all_inner_texts()
@@ -153,26 +207,10 @@ def test_the_methods_and_the_bibtex_are_copied(page):
         assert page.evaluate("navigator.clipboard.readText()").startswith(opening)
 
 
-def test_nothing_is_wider_than_the_screen_with_everything_open(page):
-    page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
-    page.wait_for_url("**open=methods**")
+def test_nothing_is_wider_than_a_phone_with_everything_open(phone):
+    phone.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
+    phone.wait_for_url("**open=methods**")
     for game in ("Seaquest", "All games"):
-        pick(page, game)
-        assert len(state(page)[1]) > 4
-        assert page.evaluate("document.documentElement.scrollWidth") <= page.viewport_size["width"]
-
-
-@pytest.mark.parametrize("width", [1280, 390])
-def test_the_agents_page_shows_how_each_rank_moves(open_page, addresses, width):
-    page = open_page(addresses["agents"], width)
-    envs = read_results(ROOT / "results/agents")
-    expected = []
-    for env in envs:
-        means = {row.label: row.summary("insertion@0.25").mean for row in env.explainers}
-        expected.append(1 + sum(mean > means["lime"] for mean in means.values()))
-    table = page.get_by_role("region", name="Rank by insertion")
-    span, *ranks = table.locator("tr", has_text="LIME").locator("td").all_inner_texts()
-    assert ranks == list(map(str, expected))
-    assert span == f"{min(expected)}–{max(expected)}"
-    assert page.evaluate("document.documentElement.scrollWidth") <= width
-    assert "(bundled) (bundled" not in page.content()
+        pick(phone, game)
+        assert phone.locator("details[open]:visible").count() > 4
+        assert phone.evaluate("document.documentElement.scrollWidth") <= PHONE[0]

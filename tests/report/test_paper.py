@@ -152,12 +152,13 @@ def test_the_claims_are_judged_for_each_visionmask_against_each_lime():
     assert set(zip(speed["subject"], speed["lime"], strict=True)) == {("visionmask", "lime")}
 
     assert [line[:2] for line in tally(found)[1]] == list(expected)[::-1]
+    assert tally(found)[1][0][-1].startswith("−0.400")  # The page sorts by the number in front.
     lines = {line[1:3]: (line[3], line[5]) for line in table(envs, found)[1]}
     assert lines["mario", "deletion@0.5"] == ("holds", "visionmask-paper, lime-stock")
     assert lines["mario", "total_seconds"] == ("holds", "visionmask, lime")
     # On each game, three leads on deletion hold, three on insertion fail, and fidelity is close.
-    assert outcome(envs, found).endswith(
-        "12 of the 32 leads in score that the study claims for VisionMask hold, 12 fail and 8 are "
+    assert outcome(envs, found).startswith(
+        "Of the 32 leads in score that the study claims for VisionMask, 12 hold, 12 fail and 8 are "
         "undecided. It reaches 1 of its 3 stated margins."
     )
 
@@ -249,6 +250,8 @@ def test_latex_and_the_page_show_both_figures(four):
     latex, page = (folder / "paper.tex").read_text(), render_page("made up", games)
     for text in ("0.909 / 0.917", "92,702 / 970", "margin of +0.149"):
         assert text in latex and text in page
+    assert "Do the study’s claims hold?" in page and 'href="paper/table5.csv"' in page
+    assert "agents/index.html" not in page
 
 
 def test_one_game_on_two_machines_has_no_margin_and_no_verdict_on_speed():

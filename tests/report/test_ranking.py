@@ -135,7 +135,9 @@ def test_the_lead_that_a_new_method_needs_parts_wins_from_ties():
         assert board.beats("new", "rival0", "prediction") == wins
     text = overview.to_beat(board_of(rows()))
     assert text.startswith("A new method must beat 0.80 (wrong) by about 0.0")
-    assert text.endswith("up to about 0.90 (fitted). A map that ignores the agent gets 0.35.")
+    assert text.endswith(
+        "fitted shows that a map can reach 0.90. A map that ignores the agent gets 0.35."
+    )
 
 
 def test_a_ranking_on_some_envs_names_them_and_heeds_a_failure_on_any():

@@ -8,11 +8,19 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import kendalltau
 
+from bench.files import write_whole
 from bench.report import figures
-from bench.report.build import build_report
+from bench.report.build import build_report, write_tables
 from bench.report.figures import FIGURES
 from bench.statistics.rankings import ReferenceRankings, kendall_tau
-from tests.report.conftest import FORMULA, HOSTILE, copy_published
+from tests.report.conftest import (
+    FORMULA,
+    HOSTILE,
+    board_of,
+    copy_published,
+    made_up,
+    published_files,
+)
 
 COLUMNS = "env,explainer,metric,mean,std,std_over,ci_low,ci_high,n,seeds,status"
 
@@ -24,7 +32,7 @@ def read(reported, name):
 @pytest.mark.parametrize(
     ("name", "columns"),
     [
-        *((name, COLUMNS) for name in ("prediction", "fidelity", "auc", "timing", "audit")),
+        *((name, COLUMNS) for name in ("prediction", "fidelity", "auc", "timing")),
         ("references", f"{COLUMNS},scoring_reference"),
         ("comparisons", "env,metric,explainer,other,difference,ci_low,ci_high,p_holm,n"),
     ],
@@ -77,10 +85,10 @@ def test_bold_and_daggers(reported):
     assert (twin.count(r"\textbf"), twin.count(r"\dagger")) == (0, 6)
 
 
-def test_too_few_episodes_give_no_interval_and_say_so(cli):
-    cli.run("gradient", "--states", 3)
-    assert cli.table("auc", "ci_low").isna().all(axis=None)
-    assert "too few for an interval" in (cli.reports() / "auc.tex").read_text()
+def test_too_few_episodes_give_no_interval_and_say_so(tmp_path):
+    write_tables([board_of([made_up("mine", {"insertion@0.25": 0.5}, episodes=4)])], tmp_path)
+    assert pd.read_csv(tmp_path / "auc.csv")["ci_low"].isna().all()
+    assert "too few for an interval" in (tmp_path / "auc.tex").read_text()
 
 
 def test_the_tables_compile_and_fit_the_page(reported, pdflatex):
@@ -90,34 +98,55 @@ def test_the_tables_compile_and_fit_the_page(reported, pdflatex):
     assert "Float too large" not in log and "Overfull" not in log
 
 
-def test_every_figure_is_drawn_as_pdf_and_png(reported):
-    found = {path.name for path in reported.reports().glob("figures/seaquest-*")}
-    expected = {f"seaquest-{name}.{kind}" for name in FIGURES for kind in ("pdf", "png")}
-    # Older results hold no worst questions.
-    assert found | {"seaquest-questions.pdf", "seaquest-questions.png"} == expected
-    assert b"/FontFile2" in (reported.reports() / "figures/seaquest-maps.pdf").read_bytes()
+def test_report_draws_every_figure_and_a_run_draws_none(reported, tmp_path, monkeypatch):
+    assert not (reported.reports() / "figures").exists()
+    monkeypatch.setattr("bench.report.page.render_page", lambda *_: "")
+    published_files(tmp_path / "results/mine", ["seaquest"], ["visionmask"])
+    assert reported("report", "mine", "--out", tmp_path, "--figures", "png").status == 0
+    found = {path.name for path in tmp_path.glob("reports/mine/figures/[!.]*")}
+    assert found == {"answer.png", *(f"seaquest-{name}.png" for name in FIGURES)}
 
 
-def test_a_report_deletes_only_files_that_it_wrote_itself(tmp_path, monkeypatch):
+def test_a_report_deletes_only_files_that_it_wrote_itself(new_bench, monkeypatch):
     monkeypatch.setattr(figures, "FIGURES", {"maps": FIGURES["maps"]})
-    results, reports = tmp_path / "results", tmp_path / "reports"
+    monkeypatch.setattr("bench.report.page.render_page", lambda *_: "")
+    cli = new_bench()
+    results, reports = cli.results(), cli.reports()
     copy_published(results, "gradient", metrics=["fidelity", "auc", "gallery"])
     own = [reports / name for name in ("figures/x-maps.pdf", "custom.csv", "paper.tex")]
     own[0].parent.mkdir(parents=True)
     for path in own:
         path.write_text("mine")
-    build_report(results, reports)
-    stale = [reports / "auc.csv", reports / "figures/seaquest-maps.pdf"]
+    cli("report", "smoke", "--out", cli.folder)
+    stale = [reports / "auc.csv", *(reports / f"figures/seaquest-maps.{x}" for x in ("pdf", "png"))]
+    build_report(results, reports, redraw=False)
     assert all(path.exists() for path in stale)
+    assert b"/FontFile2" in stale[1].read_bytes()
     own.append(reports / "auc.tex")
     own[-1].write_text("mine")
 
     shutil.rmtree(results)
     copy_published(results, "gradient", metrics=["fidelity"])
-    build_report(results, reports)
+    build_report(results, reports, redraw=False)
 
     assert [path.read_text() for path in own] == ["mine"] * 4
     assert not any(path.exists() for path in stale)
+
+
+def test_a_run_keeps_the_page_until_the_roles_are_edited(tmp_path, monkeypatch):
+    roles = tmp_path / "bench/store/roles.py"
+    write_whole(roles, "RIGHT = 0.75")
+    monkeypatch.setattr("bench.report.build.__file__", str(tmp_path / "bench/report/build.py"))
+    copy_published(tmp_path / "results", "gradient", metrics=["timing"])
+
+    def page_after_a_run(text):
+        monkeypatch.setattr("bench.report.page.render_page", lambda *_: text)
+        build_report(tmp_path / "results", tmp_path / "reports", redraw=False)
+        return (tmp_path / "reports/index.html").read_text().split()[0]
+
+    assert page_after_a_run("first") == page_after_a_run("second") == "first"
+    roles.write_text("RIGHT = 0.8")
+    assert page_after_a_run("third") == "third"
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """The two tests of truth in reports, on made-up scores whose answers are known."""
 
-import shutil
+import re
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -12,9 +13,10 @@ from bench.errors import InputError
 from bench.report.build import write_tables
 from bench.report.evidence import evidence_for, outlines
 from bench.report.verdicts import summarise_verdicts
+from bench.statistics.leaderboard import EnvLeaderboard
 from bench.statistics.pooled import leaderboard_of
 from bench.statistics.scores import read_results
-from tests.report.conftest import board_of, loaded, made_up, printed
+from tests.report.conftest import board_of, loaded, made_up, printed, published_files
 
 # Planted, real, insertion and seconds. By planted alone, or by real alone, the order differs.
 SCORES = {
@@ -143,50 +145,48 @@ def test_the_names_of_two_windows_side_by_side_go_one_above_and_one_below():
     assert decoy.y < 50 and cause.y > 55
 
 
-@pytest.fixture(scope="module")
-def asked(new_bench):
-    """The folder of a real run of both tests, which stores each row's worst questions."""
-    cli = new_bench()
-    flags = {"preset": "smoke", "metrics": "truth", "out": cli.folder, "cache": cli.cache}
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("bench.report.figures.FIGURES", {})
-        bench.evaluate("seaquest", "gradient", name="smoke", jobs=1, **flags)
-    return cli
-
-
-def test_the_figure_of_worst_questions_has_the_chosen_rules(asked, tmp_path):
-    figure = bench.load_results(asked.results()).figure("questions", rules="Either,one")
+def test_the_figure_of_worst_questions_has_the_chosen_rules(results):
+    figure = results.figure("questions", env="seaquest", rows="visionmask", rules="Either,one")
     texts = [text.get_text() for text in figure.axes[0].texts]
-    stored = np.load(asked.results() / "seaquest/gradient.truth.npz")
+    stored = np.load(results.folder / "seaquest/visionmask.truth.npz")
     worst = dict(zip(stored["rules"], stored["worst_index"], strict=True))
-    assert texts[:3] == ["either", "one", "Gradient"]
+    assert texts[:2] == ["either", "one"] and texts[2].startswith("VisionMask")
     assert [text.split()[1] for text in texts[3:5]] == [str(worst["either"]), str(worst["one"])]
-
-    flags = "--out", asked.folder, "--to", tmp_path / "f.png", "--rules"
-    assert "Choose --rules from one, both" in asked("figure", "smoke", "questions", *flags, "x").err
-    assert "Leave it out" in asked("figure", "smoke", "maps", *flags, "one").err
-
-
-def test_the_evidence_is_the_rows_own_worst_question_beside_a_right_map(asked):
-    board = leaderboard_of(read_results(asked.results()))
-    stored = np.load(asked.results() / "seaquest/gradient.truth.npz")
-    place = stored["rules"].tolist().index("one")
-    question = evidence_for(board, "gradient", "pointing@one")
-    assert question.index == stored["worst_index"][place]
-    assert question.margin(question.heat) < 0 < question.margin(question.witness_heat)
-    peak = stored["worst_heat"][place][stored["worst_causes"][place]].max() / 255
-    assert f"Gradient peaks at {peak:.2f} on the cause" in question.what_to_see("Gradient")
-    assert evidence_for(board, "gradient", "real").rule in ("object", "fine")
+    for kind, rule, words in (("questions", "x", "--rules from one, both"), ("maps", "one", "out")):
+        with pytest.raises(InputError, match=words):
+            results.figure(kind, env="seaquest", rules=rule)
 
 
-def test_results_without_worst_questions_show_their_first_state(asked, tmp_path):
-    shutil.copytree(asked.results(), tmp_path / "old")
-    path = tmp_path / "old/seaquest/gradient.truth.npz"
-    old = {name: np.load(path)[name] for name in ("rules", "frames", "heat", "truth")}
-    np.savez(path, **old)
-    path.with_name("gradient.real.npz").unlink()
-    board = leaderboard_of(read_results(tmp_path / "old"))
-    question = evidence_for(board, "gradient", "pointing@one")
-    assert question.index is None and np.array_equal(question.frame, old["frames"][0])
+def test_all_evidence_is_of_a_wrong_answer_and_its_numbers_show_that(results):
+    texts = []
+    for board in map(EnvLeaderboard, results._games):
+        for label, column in product(board.explainers, board.column_names("truth")):
+            if question := evidence_for(board, label, column):
+                assert question.margin(question.heat) < 0.01 and question.score != 1
+                texts.append(question.what_to_see(label))
+    text = " ".join(texts)
+    own = re.findall(r"(\d\.\d\d) on the [a-z ]*cause and (\d\.\d\d) on the decoy", text)
+    right = re.findall(r"gets it right, with (\d\.\d\d) and (\d\.\d\d)", text)
+    assert own and all(cause < decoy for cause, decoy in own)
+    assert right and all(cause > decoy for cause, decoy in right)
+    assert "marks the decoy as strongly as the cause" in text
+
+
+def test_the_evidence_is_the_rows_own_worst_question_or_else_a_wrong_first_one(tmp_path):
+    published_files(tmp_path, ["seaquest"], ["visionmask"])
+    path = tmp_path / "seaquest/visionmask.truth.npz"
+    stored = dict(np.load(path))
+
+    def evidence(column):
+        return evidence_for(leaderboard_of(read_results(tmp_path)), "visionmask", column)
+
+    assert evidence("pointing@one").index == stored["worst_index"][0]
+    assert evidence("real").rule in ("object", "fine")
+    path.with_name("visionmask.real.npz").unlink()
+    older = {name: stored[name] for name in ("rules", "frames", "truth")}
+    np.savez(path, **older, heat=255 * stored["truth"].astype(np.uint8))
+    assert evidence("pointing@one") is None
+    np.savez(path, **older, heat=255 * stored["truth"][:, ::-1].astype(np.uint8))
+    assert np.array_equal(evidence("pointing@one").frame, stored["frames"][0])
     with pytest.raises(InputError, match="--metrics truth"):
-        bench.load_results(tmp_path / "old").figure("questions")
+        bench.load_results(tmp_path).figure("questions")

@@ -3,26 +3,25 @@
 import pytest
 
 import bench
-from bench.cli.launch import ROOT
 from bench.errors import InputError
 from bench.files import write_whole
 from bench.report import captions, glossary
 from bench.report.cells import Cell, build_table
 from bench.report.latex import stock_table
+from bench.report.methods import methods_paragraph
 from bench.statistics.leaderboard import EnvLeaderboard
-from bench.statistics.scores import Summary, read_results
+from bench.statistics.scores import Summary
 from bench.store.columns import Column, unit_column
 from bench.store.folders import StoredRow
-from tests.report.conftest import made_up
+from tests.report.conftest import made_up, printed, scored
 
 SHARE = unit_column("auc", "share", "share", "higher")
 UNSCALED = Column(name="mine", title="mine", direction="none", table="custom")
 
 
 @pytest.fixture(scope="module")
-def board():
-    envs = read_results(ROOT / "results/standard")
-    return next(EnvLeaderboard(env) for env in envs if env.name == "seaquest")
+def board(results):
+    return EnvLeaderboard(results._games[1])
 
 
 @pytest.mark.parametrize(
@@ -64,7 +63,7 @@ def test_captions_say_only_what_holds_of_their_table(board):
 
 
 def test_a_chosen_tables_caption_is_short_and_plain(board):
-    table = build_table([board], ["insertion@0.25"], ["deeplift", "occlusion"], cautions=[])
+    table = build_table([board], ["insertion@0.25"], ["sarfa", "greydanus"], cautions=[])
     assert captions.caption(table) == (
         "Ins@0.25: the action's mean probability as the map's top 25% of pixels is revealed. "
         "n = 1,000 test states. ± gives the 95% interval. Bold marks the best explainer and those "
@@ -87,3 +86,25 @@ def test_a_table_saved_with_semicolons_gives_the_same_numbers(tmp_path, decimal)
     path.write_text(f"{head}\n{body.replace('.', ',', 1)}")
     with pytest.raises(InputError, match="one decimal mark"):
         bench.load_results(tmp_path)
+
+
+def test_the_methods_paragraph_gives_each_score_its_own_sample():
+    first = made_up("mine", {"insertion@0.25": 0.5, "real": 0.9}, env="a", episodes=50)
+    first.table.loc[30:, "real"] = float("nan")
+    seed = made_up("mine", {"insertion@0.25": 0.5}, env="b", episodes=40)
+    text = methods_paragraph(scored([first, seed, seed]))
+    assert "Real causes were measured on 30 states for each of 1 of the 2 games, with one" in text
+    assert (
+        "deletion were measured on 80 to 100 states for each of the 2 games, with up to 2" in text
+    )
+
+
+def test_stock_compact_and_strong_are_explained_where_they_appear(results):
+    stock = made_up("lime-stock", {"real": 0.9})
+    assert "Stock LIME is" in printed([stock]) and "Strong ones" not in printed([stock])
+    stock.record.agent.name = "strong"
+    assert "Strong ones play whole games far better, which the capped" in printed([stock])
+    board = EnvLeaderboard(results._games[0])
+    for rows, is_said in ((["visionmask"], True), (["rise"], False)):
+        caption = captions.caption(build_table([board], ["accuracy"], rows))
+        assert ("Compact VisionMask has our small network" in caption) == is_said

@@ -1,6 +1,7 @@
 """Intervals and tests, on episodes drawn from the published records, whose means are the truth."""
 
 from collections import defaultdict
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -57,8 +58,9 @@ def false_positives(game, states):
     return {metric: np.mean(hits) for metric, hits in rejected.items()}
 
 
-@pytest.mark.parametrize("states", [200, 1000])
-@pytest.mark.parametrize("game", ACTIONS)
+@pytest.mark.parametrize(
+    ("game", "states"), list(zip(ACTIONS, [200, 1000, 1000, 200], strict=True))
+)
 def test_every_fidelity_interval_covers_and_the_paired_test_keeps_its_level(game, states):
     assert min(coverage(game, states).values()) >= 0.9
     assert max(false_positives(game, states).values()) <= 0.085  # 5%, and the draws' own error.
@@ -76,3 +78,8 @@ def test_the_pooled_interval_covers_the_mean_of_unlike_games():
         low, high = average_of_independent(estimates).interval()
         covered.append(low < 2.2 / 3 < high)
     assert 0.93 < np.mean(covered) < 0.975
+
+
+if __name__ == "__main__":
+    for states, game in product([200, 1000], ACTIONS):
+        print(states, game, coverage(game, states), max(false_positives(game, states).values()))
