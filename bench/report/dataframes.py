@@ -58,7 +58,7 @@ def summary_frame(envs: list[EnvScores]) -> pd.DataFrame:
     for label in pooled.labels:
         for name in column_names:
             summary = pooled.summary(label, name)
-            own_ranks = list(ranks[name].get(label, {}).values()) or [math.nan]
+            own_ranks = [*map(float, ranks[name].get(label, {}).values())] or [math.nan]
             lines.append(
                 {
                     "explainer": label,

@@ -121,7 +121,7 @@ def _table5(envs: list[EnvScores]) -> StudyTable | None:
 
 def _nearest_five(envs: list[EnvScores], column_names: list[str]) -> dict[EnvScores, list[Row]]:
     """Return the five nearest rows' scores, for each env on which all five have the columns."""
-    found = {}
+    found: dict[EnvScores, list[Row]] = {}
     for env in envs:
         five = [row for method in METHODS if (row := nearest(env, method, column_names[0]))]
         if len(five) < len(METHODS):
