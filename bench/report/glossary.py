@@ -20,6 +20,7 @@ MEANINGS = {
     "real": "how often a map prefers the more important of two parts of a real frame",
     "pointing@": "the planted test under one rule",
     "pointing@when": "how often a map for each frame blames the right frame",
+    "real@constant": "1 if every map of the row is the same at every pixel",
     "real@": "the real test under one rule",
     "localization": "how fully a map's top pixels cover a planted mark, which ranks nothing",
     "localization@": "localization under one rule",

@@ -120,8 +120,24 @@ ROLES = {
     REAL: Role(
         Headline("truth", "real", "Real"),
         Check(
-            REAL_TEST, "Preferring a real cause to a decoy", "below", RIGHT, "misses real causes"
+            REAL_TEST,
+            "Preferring a real cause to a decoy",
+            "below",
+            RIGHT,
+            "misses real causes",
+            implied_by="real@constant",
         ),
+    ),
+    "real@constant": Role(
+        check=Check(
+            REAL_TEST,
+            "The share of constant maps",
+            "above",
+            0.5,
+            "constant maps",
+            implied_by="degenerate",
+            passing_counts=False,
+        )
     ),
     "insertion@0.25": Role(
         Headline("study", "ins@.25", "Insertion"), inflated_by=_BOTH, judged=True
