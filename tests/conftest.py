@@ -76,7 +76,7 @@ def new_bench(tmp_path_factory, shared_cache):
 @pytest.fixture
 def cli(new_bench, monkeypatch):
     """Leaves out the figures and the page, which are slow and have tests of their own."""
-    monkeypatch.setattr("bench.report.figures.writing_figures", lambda *_: contextlib.nullcontext())
+    monkeypatch.setattr("bench.report.figures.write_figures", lambda *_: None)
     monkeypatch.setattr("bench.report.page.render_page", lambda name, games: "")
     return new_bench()
 

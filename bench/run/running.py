@@ -137,7 +137,7 @@ def run(setup: Setup) -> Results:
     _print_work(scheduler, time.perf_counter() - start)
     if arguments.name:
         console.print(f"Per-state records: {setup.results}")
-        console.print(f"Tables, figures and index.html: {setup.reports}")
+        console.print(f"Tables and index.html: {setup.reports}. `report` adds the figures.")
     return Results(setup.results, scores, setup.cache, this.problems, this.trials, setup.scratch)
 
 

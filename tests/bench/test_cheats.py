@@ -2,7 +2,7 @@
 
 import pytest
 
-from bench.report.verdicts import faults
+from bench.report.verdicts import summarise_verdicts
 from bench.statistics.leaderboard import EnvLeaderboard
 from bench.statistics.scores import read_results
 
@@ -21,7 +21,8 @@ def exposures(cli):
     """Each explainer's failed tests, and the cautions on its insertion."""
     (standings,) = map(EnvLeaderboard, read_results(cli.results()))
     return {
-        label: {*faults(standings, label), *standings.cautions(label, "insertion@0.25")}
+        label: {fault.text for fault in summarise_verdicts(standings, label).faults}
+        | set(standings.cautions(label, "insertion@0.25"))
         for label in standings.explainers
     }
 

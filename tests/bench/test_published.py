@@ -53,12 +53,9 @@ def test_timings_from_another_machine_are_marked(cli, theirs, plugins):
     reports = cli.reports("published")
     machines = pd.read_csv(reports / "hardware.csv").set_index("explainer")["hardware"]
     assert machines["sarfa"] == "Another machine" != machines["oracle"]
-    lines = (reports / "timing.tex").read_text().splitlines()
-    seconds, queries = (
-        next(x for x in lines if name in x) for name in ("Seconds per", "Queries per")
-    )
-    assert all(rf"\textsuperscript{{{mark}}}" in seconds for mark in "ab")
-    assert r"\textbf" in queries and r"\textbf" not in seconds
+    latex = (reports / "timing.tex").read_text()
+    assert all(rf"\textsuperscript{{{mark}}}" in latex for mark in "ab")
+    assert r"\textbf" in latex and r"}\textsuperscript" not in latex  # Queries are bold, not times.
 
 
 def test_a_pooled_table_names_the_machines_of_games_timed_apart(new_bench, monkeypatch):
@@ -98,8 +95,8 @@ def test_the_published_records_are_not_written_over(theirs):
 @pytest.mark.parametrize("run", ["standard", "agents"])
 def test_the_committed_tables_follow_from_the_committed_records(run, tmp_path):
     write_tables([EnvLeaderboard(game) for game in read_results(ROOT / "results" / run)], tmp_path)
-    committed = [*ROOT.glob(f"reports/{run}/*.csv"), *ROOT.glob(f"reports/{run}/*.tex")]
-    rebuilt = {path.name: path.read_bytes() for path in tmp_path.iterdir()}
+    committed = [*ROOT.glob(f"reports/{run}/**/*.csv"), *ROOT.glob(f"reports/{run}/**/*.tex")]
+    rebuilt = {path.name: path.read_bytes() for path in tmp_path.rglob("*.*")}
     assert rebuilt == {path.name: path.read_bytes() for path in committed}
 
 

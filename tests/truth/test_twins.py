@@ -17,7 +17,7 @@ from bench.cli.launch import ROOT
 from bench.datasets.preparing import prepared
 from bench.datasets.trace import SHIPPED as TRACES
 from bench.datasets.trace import read_trace
-from bench.report.verdicts import faults
+from bench.report.verdicts import summarise_verdicts
 from bench.settings import resolve_settings
 from bench.statistics.leaderboard import EnvLeaderboard
 from bench.statistics.scores import read_results
@@ -60,7 +60,7 @@ def test_an_oracle_of_the_marks_scores_1_and_its_inverse_0(scored):
     )
     assert set(truth.loc["oracle"]) == {1} and set(truth.loc["inverse"]) == {0}
     (standings,) = map(EnvLeaderboard, read_results(scored.results()))
-    assert faults(standings, "oracle") == ["misses real causes"]  # It knows only the marks.
+    assert summarise_verdicts(standings, "oracle").text == "misses real causes"  # It knows marks.
     assert "oracle" in standings.leaders("pointing")
     assert standings.summary("inverse", "pointing").ci_high < 0.5
 
