@@ -14,7 +14,6 @@ from bench.files import require_writable
 
 PRESETS = Path(__file__).with_name("presets")
 MAX_STATES = 10_000
-TYPICAL_ACTIONS = 8
 UNSTATED: dict[str, Any] = {"typical_actions": 8, "temperature": 1, "image": ""}
 """A test set that does not state one of these settings has this value, which is in no digest."""
 USUAL_METRICS = ["fidelity", "auc", "timing", "audit"]

@@ -24,6 +24,7 @@ class ProbeExplainer(Explainer):
     """
 
     stochastic = False
+    scales_with_frame = True
 
     @dataclass(frozen=True)
     class Options:

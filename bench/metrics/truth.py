@@ -18,6 +18,7 @@ from bench.metrics.audit import Budgets
 from bench.metrics.base import Case, Measured, Metric, Score
 from bench.metrics.curves import Auc
 from bench.metrics.fidelity import Fidelity
+from bench.metrics.ranking import is_constant
 from bench.settings import Settings
 from bench.store.columns import Column, unit_column
 from bench.truth.certificate import localization
@@ -27,6 +28,8 @@ from bench.truth.rules import PLANTED_RULES, RULES, WHEN
 
 JUDGED = ("accuracy", "insertion@0.25", "deletion@0.25", "agreement@25", "distance@25")
 """The columns whose validity is measured, on the same marked states and maps."""
+CONSTANT = "real@constant"
+"""Only a row whose every map is constant has this column, which explains its score of 0.5."""
 
 
 @dataclass(frozen=True)
@@ -167,7 +170,11 @@ class Real(TruthMetric):
 
     name = "real"
     rules = REAL_RULES
-    columns = (_truth_column("real"), *(_truth_column(f"real@{rule}") for rule in REAL_RULES))
+    columns = (
+        _truth_column("real"),
+        *(_truth_column(f"real@{rule}") for rule in REAL_RULES),
+        unit_column("truth", CONSTANT, "constant", "none"),
+    )
     sections = ("truth",)
 
     @dataclass(frozen=True)
@@ -175,7 +182,18 @@ class Real(TruthMetric):
         states: int
 
     def score(self, answers: list[Answer], trial: Trial, cache: Cache) -> list[dict[str, float]]:
-        return [{"real": each.score, f"real@{each.question.rule}": each.score} for each in answers]
+        return [
+            {
+                "real": each.score,
+                f"real@{each.question.rule}": each.score,
+                CONSTANT: is_constant(each.saliency) and not trial.spec.is_control,
+            }
+            for each in answers
+        ]
 
     def with_sources(self, measured: Measured, sources: list[Any], cache: Cache) -> Measured:
-        return replace(measured, inputs=digest([source.found_digest(cache) for source in sources]))
+        table = measured.table
+        if CONSTANT in table and not (table[CONSTANT] == 1).all():
+            table = table.drop(columns=CONSTANT)
+        inputs = digest([source.found_digest(cache) for source in sources])
+        return replace(measured, table=table, inputs=inputs)

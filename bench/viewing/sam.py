@@ -41,9 +41,10 @@ class Sam:
         try:
             generate = pipeline("mask-generation", options.model, device=self.device)
         except Exception as error:  # Each format of weights has its own for a file cut short.
+            lines = f"{type(error).__name__}: {error}".strip().splitlines()
             raise RunError(
-                f"Could not load {options.model} ({type(error).__name__}), which is missing or "
-                "damaged. Download it again, and pass --set sam.model=FOLDER."
+                f"Could not load {options.model} ({lines[-1][:200]}). If it is missing or damaged, "
+                "download it again, and pass --set sam.model=FOLDER."
             ) from error
         generate.model.register_forward_hook(_Progress(options.points_per_side**2))
         found = generate(

@@ -25,6 +25,7 @@ class Occlusion(Explainer):
     version = 2
     stochastic = False
     signed = True
+    scales_with_frame = True
     citation = """@inproceedings{zeiler2014visualizing,
   title={Visualizing and Understanding Convolutional Networks},
   author={Zeiler, Matthew D. and Fergus, Rob},

@@ -15,6 +15,7 @@ from agents.play import action_probabilities, at_random, play, replay_steps, sam
 from agents.policies.digests import agent_digest
 from agents.references import to_float
 from explainers.targets import is_masked
+from explainers.wrappers import LowPrecision
 
 PIXELS = torch.randint(0, 256, (6, 2, 48, 48), generator=torch.Generator().manual_seed(0))
 STATES = PIXELS / 255
@@ -146,3 +147,13 @@ def test_a_module_is_tied_to_the_games_masks_only_if_it_asks(contrib, tmp_path):
     assert is_masked(restrict(free, legal)(STATES)).sum() == 0
     assert is_masked(restrict(tied, legal)(STATES)).sum() == 6 * 3
     assert agent_digest(free) != agent_digest(tied)
+
+
+def test_a_masked_agent_answers_in_half_precision():
+    policy = nn.Sequential(nn.Flatten(), nn.Linear(4, 3))
+    policy.uses_action_masks = True
+    bound = bind(policy, Context(legal=torch.tensor([True, False, True])))
+    states = torch.rand(2, 1, 2, 2)
+    torch.testing.assert_close(
+        LowPrecision(bound, "float16")(states), bound(states), atol=2e-3, rtol=0
+    )

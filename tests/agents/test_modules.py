@@ -9,6 +9,7 @@ from torch import nn
 
 from agents import AgentError, load_agent
 from agents.policies.digests import agent_digest
+from agents.policies.user import allow_cudnn_backward
 from explainers import UnsupportedAgentError
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
@@ -129,3 +130,12 @@ def test_modules_with_the_same_weights_and_other_code_have_other_digests():
 def test_a_loaded_agent_passed_back_keeps_its_digest():
     for policy in (load_agent("toy"), load_agent("toy", Net())):
         assert agent_digest(load_agent("toy", policy)) == agent_digest(policy)
+
+
+def test_an_lstm_is_made_ready_for_cudnns_gradients_and_stays_the_same_function():
+    module = nn.ModuleList([nn.LSTM(3, 4, num_layers=2, dropout=0.5), nn.Dropout()]).eval()
+    inputs = torch.rand(1, 2, 3)
+    before, _ = module[0](inputs)
+    allow_cudnn_backward(module)
+    assert [layer.training for layer in module] == [True, False]
+    assert torch.equal(module[0](inputs)[0], before)

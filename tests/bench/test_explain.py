@@ -6,8 +6,9 @@ import pytest
 
 import agents
 import bench
+from bench.errors import RunError
 from bench.report.figures.style import overlaid
-from bench.viewing.sam import as_objects
+from bench.viewing.sam import Sam, as_objects
 
 
 @pytest.fixture
@@ -156,3 +157,19 @@ def test_removing_what_the_reference_leaves_alone_uses_the_median_frame(cli, tmp
         != bench.load_states("seaquest", preset="smoke", cache=cli.cache).references[0]
     ).any(0)
     assert f"{1 - live.double().mean():.0%} of the map lies on no object" in ran.out
+
+
+def test_sam_says_how_far_it_is_and_names_a_download_that_was_cut_short(tmp_path, capsys):
+    transformers = pytest.importorskip("transformers")
+    vision = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "mlp_dim": 8}
+    transformers.SamModel(transformers.SamConfig(vision_config=vision)).save_pretrained(tmp_path)
+    transformers.SamImageProcessor().save_pretrained(tmp_path)
+    sam = Sam(Sam.Options(model=str(tmp_path), points_per_side=2), "cpu")
+    screen = np.zeros((8, 8, 3), np.uint8)
+    assert sam.masks(screen).shape[1:] == (8, 8)
+    assert "Segment Anything: 100%" in capsys.readouterr().out
+
+    weights = tmp_path / "model.safetensors"
+    weights.write_bytes(weights.read_bytes()[:1000])
+    with pytest.raises(RunError, match="missing or damaged"):
+        sam.masks(screen)

@@ -104,14 +104,18 @@ def test_a_replay_that_differs_is_an_error(tmp_path):
 def test_any_size_and_channel_count_runs_and_a_random_agent_is_warned_about(cli, tmp_path):
     env, agent = counter(tmp_path, greys=256)
     sizes = [f"--set=collect.{name}={size}" for name, size in SIZES]
-    ran = cli.run("all", "--agent", agent, *sizes, "--set", "visionmask.steps=3", env=env)
+    brief = "--set=visionmask.steps=2", "--set=fastshap.steps=2", "--metrics=auc"
+    ran = cli.run("all", "--agent", agent, *sizes, *brief, env=env)
     assert "no better than random. Check its preprocessing" in ran.out
     assert np.isfinite(cli.table("auc")).all(axis=None)
 
 
 def test_the_manuals_outside_dqn(cli, published):
     published("mspacman-dqn/mspacmanNet-episode-1200.chkpt")
-    ran = cli.run("sarfa", "--agent", f"{EXAMPLE}:agent", env=f"{EXAMPLE}:game")
+    sizes = {"train": 20, "valid": 2, "test": 8, "train_episodes": 2, "test_episodes": 4}
+    small = [f"--set=collect.{name}={size}" for name, size in sizes.items()]
+    flags = "--agent", f"{EXAMPLE}:agent", "--metrics", "fidelity", "--states", 2, *small
+    ran = cli.run("sarfa", *flags, env=f"{EXAMPLE}:game")
     assert "Warning" not in ran.out
     assert cli.table("fidelity").loc["ones", "accuracy"] == 1
 

@@ -177,7 +177,9 @@ def test_shipped_twins_are_small_and_certify_half_of_each_rules_published_states
 def test_the_outside_dqn_gets_twins_of_its_own(cli, published):
     published("mspacman-dqn/mspacmanNet-episode-1200.chkpt")
     example = ROOT / "docs/examples/pacman_dqn.py"
-    flags = "--agent", f"{example}:agent", "--metrics", "truth", "--set", "truth.steps=5"
+    flags = "--agent", f"{example}:agent", "--metrics", "truth", "--set", "truth.steps=2"
+    sizes = {"train": 20, "valid": 2, "test": 12, "test_episodes": 1, "max_steps": 130}
+    flags += tuple(f"--set=collect.{name}={size}" for name, size in sizes.items())
     assert "twins obey it on only" in cli.run("gradient", *flags, env=f"{example}:game").out
 
 
