@@ -10,7 +10,7 @@ from agents import Game
 from agents.choices import Choice
 from agents.compound import parts_of_action
 from agents.contexts import bind
-from agents.play import at_random, play, with_contexts
+from agents.play import Step, at_random, play, with_contexts
 from agents.references import to_float
 
 
@@ -21,7 +21,8 @@ def in_random_play(game: Game, policy: nn.Module, size: int) -> tuple[nn.Module,
     """
     with game.make() as env:
         actions = game.actions(env)
-    steps, contexts = [], []
+    steps: list[Step] = []
+    contexts = []
     for seed in count():
         episode = play(game, at_random(actions, seed), seed, max_steps=size - len(steps))
         for step, context in with_contexts(policy, episode):

@@ -113,7 +113,7 @@ class Trace(Choice):
     @cached_property
     def digest(self) -> str:
         episodes = [(e.split, e.digest, e.labels, e.kept) for e in self.episodes]
-        parts = [self.game, self.agent, self.collect.model_dump(), episodes]
+        parts: list[Any] = [self.game, self.agent, self.collect.model_dump(), episodes]
         parts += self.model_dump(include=set(Choice.model_fields)).values()
         if any(episode.forgot for episode in self.episodes):
             parts.append([episode.forgot for episode in self.episodes])
