@@ -161,11 +161,6 @@ def _checks(board: Leaderboard) -> dict[str, Check]:
     return {column.name: column.role.check for column in columns if column.role.check}
 
 
-def faults(board: EnvLeaderboard, label: str) -> list[str]:
-    """Name each check that a row fails, leaving out those that another failure explains."""
-    return [fault.check.fault for fault in summarise_verdicts(board, label).faults]
-
-
 def remarks(board: EnvLeaderboard, label: str) -> Iterator[str]:
     """Yield what is worth knowing about a method's scores, but is no verdict on the method."""
     for column_name, remark in board.remarks(label).items():

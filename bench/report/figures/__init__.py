@@ -100,6 +100,3 @@ def _every_figure(envs: list[EnvScores]) -> Iterator[tuple[str, Figure]]:
         for name, kind in FIGURES.items():
             if figure := kind.draw(View(env)):
                 yield f"{env.name}-{name}", figure
-
-
-def writing_figures() -> None: ...
