@@ -137,7 +137,8 @@ ROLES = {
             "constant maps",
             implied_by="degenerate",
             passing_counts=False,
-        )
+        ),
+        optional=True,
     ),
     "insertion@0.25": Role(
         Headline("study", "ins@.25", "Insertion"), inflated_by=_BOTH, judged=True

@@ -117,11 +117,11 @@ def test_a_fault_is_counted_on_every_game_where_it_is_found():
 
 
 def test_columns_for_single_frames_show_only_where_they_belong(tmp_path):
-    scores = {"pointing": 0.9, "insertion@0.25": 0.5, "frame_insertion@0.25": 0.123}
+    scores = {"pointing": 0.9, "real": 0.9, "insertion@0.25": 0.5, "frame_insertion@0.25": 0.123}
     write_tables([board_of([made_up("mine", scores)])], tmp_path)
     assert "0.123" in (tmp_path / "auc.csv").read_text()
     assert "0.123" not in (tmp_path / "auc.tex").read_text()
-    assert "when" not in (tmp_path / "truth.csv").read_text()
+    assert not re.search("when|constant", (tmp_path / "truth.csv").read_text())
 
 
 def test_a_fit_from_another_machine_names_it(tmp_path):
