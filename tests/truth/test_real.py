@@ -273,3 +273,9 @@ def test_too_few_real_causes_are_cured_by_the_split_that_the_message_asks_for(sh
         bench.load_questions("toy", "object", agent, options=small, **given)
     cure = dict(re.findall(r"--set (\S+)=(\d+)", str(refusal.value)))
     assert bench.load_questions("toy", "object", agent, options=small | cure, **given)
+
+
+def test_a_row_of_constant_maps_is_called_that(cli):
+    whole_frame = "--set", "occlusion.window=84", "--set", "truth.states=8"
+    ran = cli.run("occlusion", "--metrics", "real", *whole_frame, env="seaquest")
+    assert "constant maps" in ran.out and "misses real causes" not in ran.out
