@@ -92,8 +92,8 @@ class VisionMask(NetworkExplainer):
         """Return the paper's loss on (B,C,H,W) states, given their (B,) actions and references."""
         actions = actions.to(states.device, non_blocking=True)
         own, rival = self._own_and_rival_masks(states, actions, references)
-        # One mask is broadcast, which is quicker than repeating it.
-        shown = own if self.maps_per_action == 1 else to_channels(own, states)
+        broadcasts = self.maps_per_action in (1, states.shape[1])
+        shown = own if broadcasts else to_channels(own, states)
         kept = self.policy(torch.lerp(references, states, shown))
         removed = self.policy(torch.lerp(references, states, 1 - shown))
         terms = loss_terms(own, rival, kept, removed, actions)
