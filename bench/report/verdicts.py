@@ -12,6 +12,7 @@ from typing import Literal
 
 from bench.report import wording
 from bench.statistics.leaderboard import EnvLeaderboard, Leaderboard
+from bench.statistics.pooled import PooledLeaderboard
 from bench.statistics.scores import Summary
 from bench.store.columns import with_roles
 from bench.store.roles import PLANTED_TEST, REAL_TEST, Check, is_beyond
@@ -121,7 +122,7 @@ class VerdictSummary:
 
 
 def summarise_verdicts(board: Leaderboard, label: str) -> VerdictSummary:
-    """Gather one row's verdicts from every env of a leaderboard.
+    """Gather one row's verdicts from every env that has its latest revision.
 
     A fault is left out only if a plainer one explains it on every env where it was found.
     """
@@ -129,13 +130,15 @@ def summarise_verdicts(board: Leaderboard, label: str) -> VerdictSummary:
     taken_on: dict[str, set[str]] = {}
     tested: Counter[str] = Counter()
     failed_on: dict[str, list[EnvLeaderboard]] = {}
-    for env_board in map(EnvLeaderboard, board.envs):
-        for verdict in verdicts(env_board, label):
+    pooled = board if isinstance(board, PooledLeaderboard) else PooledLeaderboard(board.envs)
+    for env_board in pooled.boards:
+        current = [name for name in _checks(board) if env_board in pooled.envs_of(label, name)]
+        tested.update(current)
+        for verdict in (each for each in verdicts(env_board, label) if each.column_name in current):
             outcomes.setdefault(verdict.check.test, set()).add(verdict.outcome)
             taken_on.setdefault(verdict.check.test, set()).add(env_board.name)
             if verdict.outcome == "failed":
                 failed_on.setdefault(verdict.column_name, []).append(env_board)
-        tested.update(name for name in _checks(board) if env_board.summary(label, name).known)
 
     found = []
     for name, check in _checks(board).items():

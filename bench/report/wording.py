@@ -104,14 +104,12 @@ def agent_score(env: EnvScores) -> str:
 
 def outside_the_mask(envs: list[EnvScores]) -> str:
     """Say how often the action changes with what no mask covers, if it ever does."""
-    shares = []
-    for env in envs:
-        if share := env.outside_changes:
-            percent = f"{share:.0%}" if share >= 0.01 else "under 1%"
-            shares.append(f"{percent} of {env.title}'s states")
-    if not shares:
+    shares = [env.outside_changes or 0 for env in envs]
+    if not any(shares):
         return ""
-    return f"Pixels outside the masked area change the action on {listed(shares)}."
+    ends = sorted({min(shares), max(shares)})
+    percents = dict.fromkeys("under 1%" if 0 < end < 0.01 else f"{end:.0%}" for end in ends)
+    return f"Pixels outside the masked area change the action on {' to '.join(percents)} of states."
 
 
 def missing_seeds(envs: list[EnvScores]) -> list[str]:

@@ -116,6 +116,15 @@ def test_a_fault_is_counted_on_every_game_where_it_is_found():
     assert found == "cannot tell a cause from a decoy (2 of 4), ignores the action (3 of 4)"
 
 
+@pytest.mark.parametrize("earlier", [0.5, 0.99])
+def test_an_earlier_version_of_a_row_neither_fails_nor_passes_for_the_latest(earlier):
+    old, new = made_up("mine", {"real": earlier}, env="a"), made_up("mine", {"real": 0.9}, env="b")
+    identity = new.record.identity
+    identity.explainer = identity.explainer.model_copy(update={"version": 99})
+    found = summarise_verdicts(board_of([old, new]), "mine")
+    assert (found.faults, found.passed) == ([], ["real causes (taken on 1 of 2)"])
+
+
 def test_columns_for_single_frames_show_only_where_they_belong(tmp_path):
     scores = {"pointing": 0.9, "real": 0.9, "insertion@0.25": 0.5, "frame_insertion@0.25": 0.123}
     write_tables([board_of([made_up("mine", scores)])], tmp_path)

@@ -72,7 +72,7 @@ def quality_against_cost(
             name += " + fit"
         if not board.competes(label, column.name):
             name += " (in part)"
-        names.append(wrapped(name, 24, 2))
+        names.append(wrapped(name, 26, 2))
     if list(markers) != ["not tested"]:
         spacing = {"borderaxespad": 0, "handletextpad": 0, "columnspacing": 1}
         figure.legend(markers.values(), markers, loc="upper right", ncols=3, **spacing)
