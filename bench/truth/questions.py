@@ -143,10 +143,7 @@ class RealCauses(Job):
         growth = 2 * MIN_EPISODES / max(episodes, 1)
         states = min(math.ceil(getattr(collect, split) * growth), MAX_STATES)
         games = min(math.ceil(len(self.data.trace.episodes_of(split)) * growth), 1000)
-        return (
-            f"under another --name, ask for --set collect.{split}={states} "
-            f"--set collect.{split}_episodes={games}"
-        )
+        return f"add --set collect.{split}={states} --set collect.{split}_episodes={games}"
 
     def questions(self, cache: Cache, shard: range) -> list[Question]:
         """Return both questions about each of some certified states. A skipped rule has none."""

@@ -1,4 +1,5 @@
 import copy
+import re
 import zlib
 
 import numpy as np
@@ -180,7 +181,10 @@ def test_the_outside_dqn_gets_twins_of_its_own(cli, published):
     flags = "--agent", f"{example}:agent", "--metrics", "truth", "--set", "truth.steps=2"
     sizes = {"train": 20, "valid": 2, "test": 12, "test_episodes": 1, "max_steps": 130}
     flags += tuple(f"--set=collect.{name}={size}" for name, size in sizes.items())
-    assert "twins obey it on only" in cli.run("gradient", *flags, env=f"{example}:game").out
+    ran = cli.run("gradient", *flags, env=f"{example}:game", status=1)  # Every rule is skipped.
+    printed = " ".join(ran.out.split())
+    assert "twins obey it on only" in printed
+    assert re.search(r"--set collect\.test_episodes=\d+\.", printed)  # The cure is shown whole.
 
 
 def test_planted_questions_in_python_have_their_twin_and_cause(shared_cache):
