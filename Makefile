@@ -1,15 +1,21 @@
 PYTHON ?= python3
 GAMES ?= seaquest enduro mspacman mario
 RUN = .venv/bin/python -m bench run
-AGENTS = $(RUN) --name agents --explainers paper,integrated-gradients,occlusion,fastshap
+AGENTS = $(RUN) --name agents --explainers all
 
-.PHONY: bench test tables standard agents twins questions fits baseline speed
+.PHONY: bench test paper tables standard agents twins questions fits baseline speed
 
 bench: .venv/user
 	$(RUN) --explainers all --env seaquest
 
 test: .venv/developer
 	.venv/bin/tox run-parallel --parallel 2 --parallel-no-spinner
+
+paper: .venv/user
+	set -e; for game in $(GAMES); do \
+		$(RUN) --preset standard --name paper-tables --env $$game --metrics fidelity,auc,timing \
+			--explainers visionmask-paper,lime-stock,rise,greydanus,sarfa; \
+	done
 
 tables: standard agents
 
@@ -25,6 +31,9 @@ standard: .venv/user
 agents: .venv/user
 	$(AGENTS) --env seaquest,enduro,mspacman --agent bundled,strong
 	$(AGENTS) --env mario,mario-1-2,mario-2-1
+	$(RUN) --name agents --explainers fitted --metrics prediction --env seaquest,enduro,mspacman \
+		--agent bundled,strong
+	$(RUN) --name agents --explainers fitted --metrics prediction --env mario,mario-1-2,mario-2-1
 	find results/agents/*/ -name '*.csv' -exec gzip -9nf {} +
 	rm results/agents/*/*.npz
 	.venv/bin/python -m bench report agents

@@ -26,6 +26,8 @@ def write_whole(path: Path, content: bytes | str) -> None:
     try:
         partial.write_bytes(content.encode() if isinstance(content, str) else content)
         partial.replace(path)
+    except OSError as error:  # A full disk's error names no file.
+        raise OSError(error.errno, error.strerror, str(path.parent)) from error
     finally:
         partial.unlink(missing_ok=True)
 

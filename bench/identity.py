@@ -7,6 +7,7 @@ because no digest of source can see a file of weights, a variable or a library's
 import hashlib
 import json
 import math
+import os
 import re
 from collections.abc import Iterator
 from itertools import islice
@@ -14,7 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 if TYPE_CHECKING:
     from bench.jobs.cache import Cache
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 MAX_FOLDER_FILES = 1000
 REMEMBERED_FINGERPRINTS = 50
 PROJECTIONS = 8
+PATH_START = r"""(?:^|(?<=[\s=,'"(]))(?:[A-Z]:|~)?[/\\]"""
 SAME_MACHINE, OTHER_MACHINE = 1e-5, 2e-3
 """The share of its size by which rounding may move an answer."""
 FLOAT_ERROR = 1e-6
@@ -42,7 +44,10 @@ class Fingerprint(BaseModel):
     common: tuple[Answer, ...] = ()
     """The answers to questions that are the same for every env."""
     on_env: tuple[Answer, ...] = ()
-    """The answers on the env's own states."""
+    """The answers on the env's own first states."""
+    by_action: tuple[Answer, ...] | None = Field(None, exclude_if=lambda answers: answers is None)
+    """An explainer's answers on a state of each action taken, after a short fit if it is learned.
+    An agent and a metric have none, and nor do some records."""
     hardware: str = ""
 
     def matches(self, other: "Fingerprint", across_envs: bool = False) -> bool:
@@ -50,7 +55,15 @@ class Fingerprint(BaseModel):
         tolerance = SAME_MACHINE if self.hardware == other.hardware else OTHER_MACHINE
         if self.modules != other.modules or not _all_close(self.common, other.common, tolerance):
             return False
-        return across_envs or _all_close(self.on_env, other.on_env, tolerance)
+        if across_envs:
+            return True
+        if self.by_action is None or other.by_action is None:
+            return _all_close(self.on_env, other.on_env, tolerance)
+        return _all_close(self.on_env + self.by_action, other.on_env + other.by_action, tolerance)
+
+    def on_first_states(self) -> "Fingerprint":
+        """Return the part that is quick to take again."""
+        return Fingerprint(on_env=self.on_env, hardware=self.hardware)
 
     def as_known(self, cache: "Cache", *subject: Any) -> "Fingerprint":
         """Return the matching fingerprint that a cache has seen of `subject`, or else this one.
@@ -80,12 +93,10 @@ class Identity(BaseModel):
     """A digest of the files that its options name."""
     source: str = ""
     """A digest of a user's code and of the local modules that it imports, or of a file of maps."""
-    earlier_source: str = ""
-    """What an earlier format of records had as the `source` of this very code."""
     fingerprint: Fingerprint | None = None
     """Our own code has none, and nor has a record of format 1 or 2."""
     recomputed: str = ""
-    """When a user's code was last found, or said with `--recompute`, to have changed unseen."""
+    """When a run last discarded the work of a user's code. Results from before do not join it."""
 
     @classmethod
     def of(cls, options: dict[str, Any], **fields: Any) -> Self:
@@ -100,58 +111,17 @@ class Identity(BaseModel):
         """Make the identity of a class that has been imported, without its fingerprint."""
         if entry.built_in:
             return cls.of(options, name=entry.name, version=version, built_in=True)
-        return cls.of(
-            options,
-            name=entry.name,
-            version=version,
-            source=entry.source.digest(),
-            earlier_source=entry.source.earlier_digest(),
-        )
+        return cls.of(options, name=entry.name, version=version, source=entry.source.digest())
 
     @property
     def digest(self) -> str:
-        """A digest of all of it, for cache keys."""
-        return digest(self.model_dump(exclude={"earlier_source"}))
+        """A digest of all that decides its answers, for cache keys."""
+        return digest(self.model_dump(exclude={"recomputed"}))
 
     @property
     def code_digest(self) -> str:
         """A digest of what is known without running the code."""
         return digest(self.name, self.version, self.options, self.inputs, self.source)
-
-    def has_code_of(self, other: "Identity") -> bool:
-        """Tell whether both are one revision of one class, whatever their options."""
-        if (self.name, self.version, self.built_in) != (other.name, other.version, other.built_in):
-            return False
-        if self.built_in or self.source == other.source:
-            return True
-        if not (self.source and other.source):
-            return False
-        if self.earlier_source and other.earlier_source:  # Both are of today's format.
-            return False
-        return self.earlier_source == other.source or other.earlier_source == self.source
-
-    def behaves_as(self, other: "Identity", across_envs: bool = False) -> bool:
-        """Tell whether nothing but the code and the options could part the two."""
-        if self.recomputed != other.recomputed:
-            return False
-        if self.fingerprint is None or other.fingerprint is None:
-            return True
-        return self.fingerprint.matches(other.fingerprint, across_envs)
-
-    def is_same_as(self, other: "Identity") -> bool:
-        """Tell whether results of the two on one env may be joined."""
-        same_settings = (self.options, self.inputs) == (other.options, other.inputs)
-        return same_settings and self.has_code_of(other) and self.behaves_as(other)
-
-
-def last_recomputed(identity: Identity, cache: "Cache") -> str:
-    """Return the time from which a cache's work for some code counts, or "" if all of it does."""
-    return cache.read_note(digest("recomputed", identity.code_digest)) or ""
-
-
-def note_recomputed(identity: Identity, cache: "Cache", time: str) -> None:
-    """Have a cache disregard the work that it did for some code before this time."""
-    cache.write_note(digest("recomputed", identity.code_digest), time)
 
 
 def summarise(values: Any) -> Answer:
@@ -194,8 +164,17 @@ def without_folders(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [without_folders(item) for item in value]
     if isinstance(value, str):
-        return re.sub(r"""(?:^|(?<=[\s=,'"(]))(?:[A-Z]:|~)?[/\\]\w[^=,'":]*[/\\]""", "", value)
+        value = re.sub(f"{PATH_START}.*", lambda found: _without_real_folders(found[0]), value)
+        return re.sub(rf"""{PATH_START}\w[^=,'":]*[/\\]""", "", value)
     return value
+
+
+def _without_real_folders(text: str) -> str:
+    """Cut off the longest start of a text that is a folder here, whatever its name holds."""
+    for separator in reversed(list(re.finditer(r"[/\\](?=.)", text))[1:]):
+        if os.path.isdir(os.path.expanduser(text[: separator.start()])):  # noqa: PTH111, PTH112
+            return without_folders(text[separator.end() :])
+    return text
 
 
 def _all_close(ours: tuple[Answer, ...], theirs: tuple[Answer, ...], tolerance: float) -> bool:

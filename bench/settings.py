@@ -114,6 +114,8 @@ class Settings(Section):
     timing: Timing = Timing()
     truth: Truth = Truth()
     prediction: Prediction = Prediction()
+    stand_ins: dict[str, str] = {}
+    """The built-in explainers that run in place of others, by the names of those."""
     explainers: Options = {}
     """The options of each explainer or label."""
     games: dict[str, Options] = {}
@@ -146,11 +148,6 @@ SECTIONS: dict[str, type[Section]] = {
     "truth": Truth,
     "prediction": Prediction,
 }
-
-
-def default_split(is_sweep: bool) -> str | None:
-    """Return the validation split for a sweep, since test states must not decide options."""
-    return "valid" if is_sweep else None
 
 
 def preset_names() -> list[str]:

@@ -245,6 +245,21 @@ def outcomes(
             return
 
 
+def remarks(cls: type[Explainer], case: Case, options: Mapping[str, Any]) -> list[str]:
+    """Return what is allowed, but worth knowing, of an explainer that keeps the contract."""
+    candidate = Candidate(cls, case, options)
+    explainer = candidate.fresh()
+    actions = range(candidate.logits.shape[1])
+    for state, _ in candidate.questions:
+        first, *others = candidate.maps(explainer, [(state, action) for action in actions])
+        if not all(_same(first, other) for other in others):
+            return []
+    return [
+        "The map is the same for every action, so it scores 0.5 on real causes, as chance does. "
+        "If that is not meant, use the argument `action` of explain."
+    ]
+
+
 def check(cls: type[Explainer], case: Case | None = None, **options: Any) -> None:
     """Raise a `ContractError` that lists every check which `cls` fails."""
     results = outcomes(cls, case or Case.synthetic(), options)

@@ -1,8 +1,8 @@
 """Testing an explainer or a metric against its contract, with any game and agent."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -25,9 +25,15 @@ from explainers import ExplainerError, contract, registry
 from explainers.diagnosis import describe_error
 from explainers.loading.sources import Entry, SourceError, find_entry
 
-Finding = tuple[str, str | None]
-"""A check's name, with its failure or None."""
 STATES = 60
+
+
+class Outcome(NamedTuple):
+    """This is what `check` found."""
+
+    checks: list[tuple[str, str | None]]
+    """Each check's name, with its failure or None."""
+    remarks: Sequence[str] = ()
 
 
 def check_plugin(
@@ -37,7 +43,7 @@ def check_plugin(
     agent: str | None = None,
     weights: Path | None = None,
     cache: Path | None = None,
-) -> list[Finding]:
+) -> Outcome:
     """Run every check in a process of its own, which the plugin may crash."""
     installed = {name: entry for name, entry in metrics.entries().items() if not entry.built_in}
     entry = find_entry("explainer or metric", spec, installed | registry.entries())
@@ -46,9 +52,10 @@ def check_plugin(
     image = assigned.get("collect", {}).get("image", "")
     with weights_variable(weights), Workers(jobs=1) as workers:
         try:
-            return workers.call_afresh(_outcomes, entry, values, env, image, agent, weights, cache)
+            given = entry, values, env, image, agent, weights, cache
+            return workers.call_afresh(_outcomes, *given, users_code=entry.name)
         except ProcessDiedError as error:
-            return [("runs", str(error))]
+            return Outcome([("runs", str(error))])
 
 
 def _outcomes(
@@ -59,7 +66,7 @@ def _outcomes(
     agent: str | None,
     weights: Path | None,
     cache: Path | None,
-) -> list[Finding]:
+) -> Outcome:
     game = find_game(env).showing(image)
     played = load_agent(game, agent, weights=weights, cache=cache)
     policy, states = in_random_play(game, played, STATES)
@@ -68,17 +75,19 @@ def _outcomes(
         if isinstance(cls, type) and issubclass(cls, Metric):
             return _metric_outcomes(PluginMetric(entry, values), policy, states[0])
         case = contract.Case(policy, torch.zeros_like, to_float(states))
-        return list(contract.outcomes(registry.load(entry.source), case, values))
+        checks = list(contract.outcomes(registry.load(entry.source), case, values))
+        has_failed = any(failure for _, failure in checks)
+        return Outcome(checks, [] if has_failed else contract.remarks(cls, case, values))
     except (ExplainerError, InputError, SourceError):
         raise
     except (Exception, SystemExit) as error:
-        return [("loads", f"{describe_error(error)} Mend that first.")]
+        return Outcome([("loads", f"{describe_error(error)} Mend that first.")])
 
 
-def _metric_outcomes(metric: PluginMetric, policy: nn.Module, state: np.ndarray) -> list[Finding]:
+def _metric_outcomes(metric: PluginMetric, policy: nn.Module, state: np.ndarray) -> Outcome:
     def new_case(name: str) -> Case:
         if name == "gradient" and not getattr(policy, "has_gradients", True):
             name = "occlusion"
         return case_of(name, policy, state, black_reference(state))
 
-    return list(metric_plugin.outcomes(metric, new_case))
+    return Outcome(list(metric_plugin.outcomes(metric, new_case)))

@@ -12,10 +12,11 @@ from typing import Literal
 from xml.etree import ElementTree
 
 from bench.errors import InputError
+from bench.identity import Identity
 from bench.report.wording import escape_markdown
 from bench.statistics.scores import EnvScores, RowScores
 from bench.store.columns import Column
-from bench.store.records import Measurement
+from bench.store.sameness import differences, same_across_envs, same_definition
 
 DEFAULT_TOLERANCE = 0.01
 
@@ -123,7 +124,7 @@ def _require_same_conditions(env: EnvScores, candidate: list[EnvScores]) -> None
     for other in candidate:
         if other.name != env.name:
             continue
-        if unlike := other.record.identity.conditions.differences(env.record.identity.conditions):
+        if unlike := differences(other.record.identity.conditions, env.record.identity.conditions):
             raise InputError(
                 f"Not comparable: on {env.name}, the candidate has another {' and '.join(unlike)}."
                 " Run it with the baseline's settings, or refresh the baseline."
@@ -137,7 +138,7 @@ def _require_same_metrics(old: RowScores, new: RowScores, column_names: list[str
             continue
         _, before = old.measurement(name)
         _, after = new.measurement(name)
-        if not _is_same_metric(before, after):
+        if not _is_same_metric(before.identity, after.identity):
             raise InputError(
                 f"Not comparable: on {old.record.env}, the metric {before.identity.name} has "
                 "another definition in the candidate (version, code, options or input files), so "
@@ -146,13 +147,9 @@ def _require_same_metrics(old: RowScores, new: RowScores, column_names: list[str
             )
 
 
-def _is_same_metric(old: Measurement, new: Measurement) -> bool:
-    """Say whether two metrics give scores that can be compared.
-
-    A `--recompute` on one of the two machines is no sign that they differ.
-    """
-    identity = new.identity.model_copy(update={"recomputed": old.identity.recomputed})
-    return old.compares_with(new.model_copy(update={"identity": identity}))
+def _is_same_metric(old: Identity, new: Identity) -> bool:
+    """Say whether two metrics' scores can be compared. An old record may have no fingerprint."""
+    return same_across_envs(old, new) or (not old.fingerprint and same_definition(old, new))
 
 
 def _row_changes(

@@ -44,22 +44,24 @@ def run_command(arguments: Sequence[str]) -> int:
     except SystemExit as stop:
         if stop.code == INTERRUPTED:
             resume = "Finished work is kept. Run the same command again to resume."
-            complain(" ".join([*_notes(stop), resume]), "Interrupted")
+            complain(" ".join([resume, *_notes(stop)]), "Interrupted")
         return int(stop.code or 0)
     except (InputError, AgentError, ExplainerError, SourceError) as error:
         complain(error)
         return 2
     except RunError as error:
-        complain(error)
+        complain(" ".join([str(error), *_notes(error)]))
         return 1
     except OSError as error:
-        complain(f"{error}. Mend that, then run the same command again: finished work is kept.")
+        cause = f"{error.filename}: {error.strerror}" if error.filename else error
+        complain(f"{cause}. Mend that, then run the same command again: finished work is kept.")
         return 1
     return 0
 
 
 def _notes(error: BaseException | None) -> list[str]:
-    """Return the notes of an exception and of what led to it, which say what was running."""
+    """Return the notes of an exception and of what led to it, but not a worker's traceback."""
     if error is None:
         return []
-    return [*getattr(error, "__notes__", ()), *_notes(error.__context__)]
+    notes = [note for note in getattr(error, "__notes__", ()) if "\n" not in note]
+    return [*notes, *_notes(error.__context__)]

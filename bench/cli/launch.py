@@ -33,6 +33,7 @@ def main() -> None:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)
     from bench.cli.commands import run_command
+    from bench.output import plain_output
 
-    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
-    sys.exit(run_command(sys.argv[1:]))
+    with plain_output():
+        sys.exit(run_command(sys.argv[1:]))

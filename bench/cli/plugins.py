@@ -19,7 +19,7 @@ def new_explainer(
     name: Annotated[str, Argument(help="Such as my-method.")],
     out: Annotated[Path, Option(help="The folder in which to make the package's own.")] = Path(),
 ) -> None:
-    """Write an installable package with a working explainer and its test."""
+    """Write an installable package with a working explainer, its test and a CI workflow."""
     from string import Template
 
     from bench.files import require_writable, write_whole
@@ -40,6 +40,7 @@ def new_explainer(
         "pyproject.toml": "pyproject.toml",
         "explainer.py": f"{module}.py",
         "test.py": f"test_{module}.py",
+        "workflow.yml": ".github/workflows/saliency.yml",
     }
     for template, file in files.items():
         text = Template((SCAFFOLD / f"{template}.template").read_text(encoding="utf-8"))
@@ -48,7 +49,7 @@ def new_explainer(
         f"Wrote {folder}. Put your method in {module}.py, then:\n"
         f"  pip install -e {folder if folder.is_absolute() else f'./{folder}'}\n"
         f"  python -m bench check {name}\n"
-        f"  python -m bench run --explainers paper,{name} --env seaquest"
+        f"  python -m bench run --leaderboard --explainers {name} --env seaquest"
     )
 
 
@@ -69,7 +70,9 @@ def check(
 
     from bench.checks.checking import check_plugin
 
-    outcomes = check_plugin(spec, options, env, agent, *folders)
+    outcomes, remarks = check_plugin(spec, options, env, agent, *folders)
     for name, failure in outcomes:
         print(f"FAIL  {name}: {failure}" if failure else f"ok    {name}")
+    for remark in remarks:
+        print(f"note  {remark}")
     raise Exit(1 if any(failure for _, failure in outcomes) else 0)

@@ -11,7 +11,7 @@ from agents.play import action_probabilities
 from agents.policies.names import Agent
 from agents.userfiles import UserFunction
 from bench.datasets.agent import AgentSpec, weights_variable
-from bench.datasets.collect import Play, collect_trace
+from bench.datasets.collect import collect_trace
 from bench.datasets.dataset import Dataset
 from bench.datasets.trace import SHIPPED, SplitName, Trace, read_trace
 from bench.errors import InputError
@@ -23,7 +23,7 @@ from bench.jobs.workers import Workers
 from bench.settings import Collect, Settings, cache_folder, weights_folder
 from bench.store.provenance import stamped_cache
 from explainers.loading import format1
-from explainers.loading.digests import formula_digest
+from explainers.loading.digests import our_digest
 from explainers.loading.files import forget_files
 
 MAX_NEAR_TIES = 0.01
@@ -120,8 +120,7 @@ def as_format_1_named_it(trace: Trace, agent: AgentSpec) -> Trace:
 
 
 def _address(agent: AgentSpec, collect: Collect) -> str:
-    formula = formula_digest(Play.__module__)
-    return digest("Trace", formula, agent.cache_identity, agent.applied(collect).model_dump())
+    return digest("Trace", our_digest(), agent.cache_identity, agent.applied(collect).model_dump())
 
 
 def _acts_as_recorded(data: Dataset, cache: Cache) -> bool:

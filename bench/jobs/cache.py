@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +15,7 @@ import numpy as np
 from bench.errors import RunError
 from bench.files import Arrays, from_npz, to_npz, write_whole
 from bench.identity import digest
-from bench.jobs.job import Job
+from bench.jobs.job import TAG, Job
 
 CHECKSUM_BYTES = 32
 HEX = "[0-9a-f]"
@@ -35,11 +35,12 @@ class Cache:
         """Return the job's key, bound to the results of the unrepeatable jobs that it rests on."""
         if not job.unrepeatable_needs:
             return job.key
-        return digest(job.key, [self._checksum(need) for need in job.unrepeatable_needs.values()])
+        checksums = [self._checksum(need) for need in job.unrepeatable_needs.values()]
+        return job.tagged(digest(job.key, checksums))
 
     def checkpoint_of(self, job: Job) -> str:
         """Return the address at which a long job keeps its unfinished work."""
-        return digest("checkpoint", self.address(job))
+        return job.tagged(digest("checkpoint", self.address(job)))
 
     def has(self, job: Job | str) -> bool:
         """Tell whether a result is there. A truncated or altered file does not count."""
@@ -104,6 +105,12 @@ class Cache:
                 with suppress(OSError):  # It is not there, or it is another user's.
                     path = self.path(self._address(job))
                     os.utime(path, ns=(time.time_ns(), path.stat().st_mtime_ns))
+
+    def discard(self, tags: Collection[str]) -> None:
+        """Delete all work that has one of these tags, whichever run it was done for."""
+        for path in self.files():
+            if path.name[:TAG] in tags or path.name[TAG : 2 * TAG] in tags:
+                path.unlink(missing_ok=True)
 
     def path(self, address: str) -> Path:
         return self.folder / "units" / address[:2] / address

@@ -10,12 +10,15 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from bench.files import Arrays
 from bench.identity import digest
 from explainers.errors import UnsupportedAgentError
-from explainers.loading.digests import formula_digest
+from explainers.loading.digests import our_digest
 
 if TYPE_CHECKING:
     from bench.jobs.cache import Cache
 
 STAGES = ("collect", "fit", "explain", "score", "time")
+TAG = 12
+"""An address starts with two tags of this length, by which a row's or a metric's work is found."""
+NO_TAG = "0" * TAG
 
 
 class Job(ABC):
@@ -54,9 +57,14 @@ class Job(ABC):
         return 1
 
     @property
-    def runs_plugin(self) -> bool:
-        """Whether it runs code that may crash, and so never runs in the main process."""
-        return False
+    def users_code(self) -> str:
+        """The name of the user's explainer or metric that it runs, which must then run apart."""
+        return ""
+
+    @property
+    def tags(self) -> tuple[str, str]:
+        """Short digests of the explainer and of the user's metric that it works for, on its env."""
+        return NO_TAG, NO_TAG
 
     @property
     def order(self) -> int:
@@ -65,7 +73,7 @@ class Job(ABC):
 
     @abstractmethod
     def identity(self) -> Any:
-        """Return JSON of all that the result depends on, besides its formula and its needs."""
+        """Return JSON of all that the result depends on, besides our code and its needs."""
 
     @abstractmethod
     def compute(self, cache: "Cache") -> Arrays:
@@ -78,6 +86,10 @@ class Job(ABC):
         """Estimate the seconds of a job that trains, without doing it. NaN means not known."""
         return float("nan")
 
+    def cut_down(self) -> "Job":
+        """Return a job of the same work on one item, whose time says how long this one takes."""
+        return self
+
     def report(self, cache: "Cache", text: str) -> None:
         """Say how a long job is going, for the progress line of whichever process shows it."""
         cache.write_note(digest("report", self.key), text)
@@ -85,15 +97,19 @@ class Job(ABC):
     def last_report(self, cache: "Cache") -> str:
         return cache.read_note(digest("report", self.key)) or ""
 
-    @cached_property
-    def formula(self) -> str:
-        """A digest of the code that computes the result."""
-        return formula_digest(type(self).__module__)
+    @property
+    def keyed_needs(self) -> Sequence["Job"]:
+        """The needs whose keys are part of its own."""
+        return self.needs
 
     @cached_property
     def key(self) -> str:
-        needs = [need.key for need in self.needs]
-        return digest(type(self).__name__, self.formula, self.identity(), needs)
+        needs = [need.key for need in self.keyed_needs]
+        return self.tagged(digest(type(self).__name__, our_digest(), self.identity(), needs))
+
+    def tagged(self, address: str) -> str:
+        """Return an address with the job's tags in place of its first digits."""
+        return "".join(self.tags) + address[2 * TAG :]
 
     @cached_property
     def unrepeatable_needs(self) -> dict[str, "Job"]:

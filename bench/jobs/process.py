@@ -6,16 +6,18 @@ packages, and a fork of it does the work.
 """
 
 import ctypes
+import multiprocessing
 import os
 import pickle
 import platform
+import random
 import signal
 import sys
 import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import chdir, contextmanager, suppress
+from contextlib import ExitStack, chdir, contextmanager, suppress
 from functools import cache, partial
 from importlib import import_module
 from multiprocessing.connection import Connection
@@ -23,29 +25,36 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import cloudpickle
+import numpy as np
 import torch
 from loky.backend import get_context
 from threadpoolctl import ThreadpoolController
 
-from explainers.loading.digests import parse_our_code
+from explainers.loading.digests import our_digest
 
 
 @contextmanager
 def isolated() -> Iterator[None]:
-    """Run on one thread with torch's defaults, and then restore those and the working folder."""
+    """Run on one thread with torch's defaults, and then restore all that a job sets."""
     _reuse_freed_memory()
-    threads = torch.get_num_threads()
-    dtype = torch.get_default_dtype()
-    torch.set_num_threads(1)
-    torch.set_default_dtype(torch.float32)
-    torch.backends.cudnn.allow_tf32 = False
-    torch.backends.cudnn.deterministic = True
-    try:
-        with chdir(Path.cwd()), torch.enable_grad(), _thread_pools().limit(limits=1):
-            yield
-    finally:
-        torch.set_default_dtype(dtype)
-        torch.set_num_threads(threads)
+    cudnn = torch.backends.cudnn
+    with ExitStack() as stack:
+        stack.callback(torch.set_num_threads, torch.get_num_threads())
+        stack.callback(torch.set_default_dtype, torch.get_default_dtype())
+        stack.callback(setattr, cudnn, "allow_tf32", cudnn.allow_tf32)
+        stack.callback(setattr, cudnn, "deterministic", cudnn.deterministic)
+        stack.callback(random.setstate, random.getstate())
+        stack.callback(np.random.set_state, np.random.get_state())
+        stack.callback(torch.set_rng_state, torch.get_rng_state())
+        torch.set_num_threads(1)
+        torch.set_default_dtype(torch.float32)
+        cudnn.allow_tf32 = False
+        cudnn.deterministic = True
+        stack.enter_context(chdir(Path.cwd()))
+        stack.enter_context(torch.enable_grad())
+        stack.enter_context(torch.autocast("cpu", enabled=False))
+        stack.enter_context(_thread_pools().limit(limits=1))
+        yield
 
 
 @cache
@@ -91,6 +100,8 @@ class WorkerProcess:
         self._process = context.Process(target=_start, args=(theirs, os.getpid()), env=ONE_THREAD)
         self._process.start()
         self._is_new = True
+        self.users_code = ""
+        """The name of the user's code that it has run, if it has run any."""
         theirs.close()
 
     @property
@@ -116,6 +127,7 @@ class WorkerProcess:
 
     def renew(self) -> None:
         """Make it forget all that it has run. Where that needs a new process, stop this one."""
+        self.users_code = ""
         if self._is_new:
             return
         self._is_new = True
@@ -148,6 +160,8 @@ def _cause_of_death(exit_code: int) -> str:
 def _start(pipe: Connection, parent: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the main process.
     _exit_with(parent)
+    # A user's DataLoader needs the platform's own way of starting processes, and not loky's.
+    multiprocessing.set_start_method("fork" if FORKS else "spawn", force=True)
     if FORKS:
         _keep_a_fork_serving(pipe)
     _serve(pipe)
@@ -157,7 +171,7 @@ def _keep_a_fork_serving(pipe: Connection) -> NoReturn:
     """Fork again whenever the fork asks for it with SIGUSR2. Any other end is the worker's too."""
     for module in PRELOADED:
         import_module(module)
-    parse_our_code()
+    our_digest()  # It must be of the code that has just been imported.
     own_id = os.getpid()
     while True:
         fork = os.fork()

@@ -4,8 +4,8 @@ import sys
 import threading
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterable
-from contextlib import AbstractContextManager
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from statistics import mean
 from typing import Self
 
@@ -37,6 +37,26 @@ def duration(seconds: float) -> str:
     if seconds < 100:
         return f"{seconds:.0f} s"
     return f"{seconds / 60:.1f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
+
+
+@contextmanager
+def waiting_for(name: str) -> Iterator[None]:
+    """Say now and then what a long wait outside any job is for, and say it on Ctrl-C too."""
+    start = time.monotonic()
+    over = threading.Event()
+
+    def report() -> None:
+        while not over.wait(LINE_SECONDS):
+            plain_console().print(f"Waiting for {name} ({duration(time.monotonic() - start)}).")
+
+    threading.Thread(target=report, daemon=True).start()
+    try:
+        yield
+    except KeyboardInterrupt as error:
+        error.add_note(f"It was running {name}.")
+        raise
+    finally:
+        over.set()
 
 
 class ProgressReport(AbstractContextManager):

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from graphlib import TopologicalSorter
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from rich.console import Console
 
@@ -17,7 +17,7 @@ from bench.jobs.job import STAGES, Failure, Job, with_needs
 from bench.jobs.process import ProcessDiedError, isolated
 from bench.jobs.progress import ProgressReport
 from bench.jobs.workers import Workers
-from explainers.loading.digests import formula_digest
+from explainers.loading.digests import our_digest
 
 MAX_AT_ONCE = 4096
 Failures = dict[str, Failure]
@@ -98,9 +98,9 @@ class Scheduler:
         return queue.failures
 
     def _start(self, job: Job, threads: ThreadPoolExecutor) -> Future[Attempt]:
-        if self.workers.is_serial and not job.runs_plugin:
+        if self.workers.is_serial and not job.users_code:
             future = Future[Attempt]()
-            future.set_result(execute(job, self.cache))
+            future.set_result(execute(job, self.cache, our_digest()))
             return future
         return threads.submit(self._execute_in_worker, job)
 
@@ -108,7 +108,7 @@ class Scheduler:
         call = self.workers.call_locally if job.runs_alone else self.workers.call
         start = time.perf_counter()
         try:
-            return call(execute, job, self.cache)
+            return call(execute, job, self.cache, our_digest(), users_code=job.users_code)
         except ProcessDiedError as error:
             if job.row is None:
                 raise RunError(
@@ -130,9 +130,9 @@ class Scheduler:
         queue.finish(job, attempt.failure)
 
 
-def execute(job: Job, cache: Cache) -> Attempt:
+def execute(job: Job, cache: Cache, runs_digest: str) -> Attempt:
     """Compute a job and cache it. The error of a row's job is returned, and is never cached."""
-    if formula_digest(type(job).__module__) != job.formula:
+    if our_digest() != runs_digest:
         raise RunError(
             "A worker has other source code than the run. Run the same command again, after "
             "restarting Python and any cluster."
@@ -159,12 +159,25 @@ class _Priority(NamedTuple):
 
     runs_alone: bool
     stage: int
+    is_later_shard: bool
+    is_ours: bool
+    users_code: str
     order: int
     number: int
 
+    @classmethod
+    def of(cls, job: Job, number: int) -> Self:
+        """Let every row start early, so that a broken one shows at once and the time left is known.
+
+        After that, each user's code runs at a stretch, since a worker is renewed after it.
+        """
+        stage = min(STAGES.index(job.stage), STAGES.index("explain"))
+        code = job.users_code
+        return cls(job.runs_alone, stage, job.order > 0, not code, code, job.order, number)
+
 
 class _Queue:
-    """Hands out jobs whose needs are met. Rows take turns, so a broken one shows at once."""
+    """Hands out jobs whose needs are met."""
 
     def __init__(self, jobs: list[Job]) -> None:
         self.failures: Failures = {}
@@ -185,10 +198,7 @@ class _Queue:
     def pop(self, others_are_running: bool) -> Job | None:
         """Return the next job that can start now, if there is one."""
         for number in self._graph.get_ready():
-            job = self._jobs[number]
-            # Scoring keeps pace with explaining, so that the time left is known early.
-            stage = min(STAGES.index(job.stage), STAGES.index("explain"))
-            heapq.heappush(self._ready, _Priority(job.runs_alone, stage, job.order, number))
+            heapq.heappush(self._ready, _Priority.of(self._jobs[number], number))
         if not self._ready or (self._ready[0].runs_alone and others_are_running):
             return None
         return self._jobs[heapq.heappop(self._ready).number]

@@ -1,21 +1,27 @@
 """Where jobs run: in local processes, or on a Dask cluster."""
 
 import atexit
+import multiprocessing
 import os
+import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any, Self
+from uuid import uuid4
 
+import torch
 from loky import cpu_count
 
 from bench.errors import InputError, RunError
 from bench.jobs.process import ProcessDiedError, WorkerProcess
+from bench.jobs.progress import waiting_for
 
 MAX_JOBS = 256
 CLUSTER_WAIT_MINUTES = 60
 
 _idle: list[WorkerProcess] = []
 """They outlive a run, since a notebook's next one would wait seconds for new ones."""
+_taking = threading.Lock()
 
 
 def job_count(given: int | None) -> int:
@@ -28,15 +34,16 @@ def job_count(given: int | None) -> int:
 class Workers(AbstractContextManager):
     """`jobs` local processes, started as they are needed, or the cluster at `address`.
 
-    No local worker carries a user's code from one `with` block into the next.
+    A worker that has run one user's explainer or metric is renewed before it runs anything else,
+    and none carries a user's code from one `with` block into the next.
     """
 
     def __init__(self, jobs: int | None = None, address: str | None = None) -> None:
         self.jobs = job_count(jobs)
         self.address = address
         self.every_job_runs_users_code = False
-        """True once the agent or the game is the user's."""
-        self._has_run_users_code = False
+        """True once the agent or the game is the user's, or this process holds a plugin's class."""
+        self._token = uuid4().hex
         self._busy: set[WorkerProcess] = set()
         self._cluster: Any = None
 
@@ -49,10 +56,16 @@ class Workers(AbstractContextManager):
         self.interrupt()
         if self._cluster:
             self._cluster.close()
+        _idle[:] = [worker for worker in _idle if worker.is_alive]
         while len(_idle) > self.jobs:
             _idle.pop().stop()
-        if self._has_run_users_code:
-            for worker in _idle:
+        self.forget_users_code()
+
+    def forget_users_code(self) -> None:
+        """Have no later call run where a user's code has run, be it an agent or a game."""
+        self._token = uuid4().hex
+        for worker in _idle:
+            if worker.users_code or self.every_job_runs_users_code:
                 worker.renew()
 
     @property
@@ -74,29 +87,39 @@ class Workers(AbstractContextManager):
     @property
     def is_serial(self) -> bool:
         """Whether jobs that run only our own code may run in the main process."""
-        return self.jobs == 1 and not self._cluster and not self.every_job_runs_users_code
+        is_hooked = torch.nn.modules.module._has_any_global_hook()
+        return self.jobs == 1 and not (self._cluster or self.every_job_runs_users_code or is_hooked)
 
-    def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        """Call a function on any worker. It blocks, so call it from a thread for each."""
+    def call(self, function: Callable[..., Any], *arguments: Any, users_code: str = "") -> Any:
+        """Call a function on any worker. It blocks, so call it from a thread for each.
+
+        `users_code` names the explainer or metric of the user's that the function runs, if any.
+        """
         if not self._cluster:
-            return self.call_locally(function, *arguments)
-        return self._call_on_cluster(function, arguments)
+            return self.call_locally(function, *arguments, users_code=users_code)
+        from distributed import KilledWorker
 
-    def call_locally(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        is_apart = users_code or self.every_job_runs_users_code
+        apart_as = f"{self._token} {users_code}" if is_apart else ""
+        weights = os.environ.get("BENCH_WEIGHTS", "")
+        task = _call_in_cluster, weights, apart_as, function, *arguments
+        try:
+            return self._cluster.submit(*task, pure=False).result()
+        except KilledWorker:
+            raise ProcessDiedError("It ended the process of every worker that tried it.") from None
+
+    def call_locally(
+        self, function: Callable[..., Any], *arguments: Any, users_code: str = ""
+    ) -> Any:
         """Call a function on a worker of this machine."""
-        return self._call_on(_take_worker(), function, arguments)
+        return self._call_on(_take_worker(users_code), function, arguments)
 
-    def call_afresh(self, function: Callable[..., Any], *arguments: Any) -> Any:
+    def call_afresh(
+        self, function: Callable[..., Any], *arguments: Any, users_code: str = "your agent or game"
+    ) -> Any:
         """Call a user's code on a worker of this machine that has run nothing before."""
-        self._has_run_users_code = True
-        worker = _take_worker()
-        worker.renew()
-        return self._call_on(worker if worker.is_alive else WorkerProcess(), function, arguments)
-
-    def call_on_each_cluster_worker(self, function: Callable[..., Any], *arguments: Any) -> list:
-        """Return what each worker of the cluster answers. Without a cluster, there are none."""
-        addresses = self._cluster.nthreads() if self._cluster else ()
-        return [self._call_on_cluster(function, arguments, [address]) for address in addresses]
+        with waiting_for(users_code):
+            return self._call_on(_take_worker(users_code, afresh=True), function, arguments)
 
     def interrupt(self) -> None:
         """End the calls that are under way in local processes."""
@@ -112,45 +135,33 @@ class Workers(AbstractContextManager):
             raise
         finally:
             self._busy.discard(worker)
-            if worker.is_alive:
+            with _taking:
                 _idle.append(worker)
 
-    def _call_on_cluster(
-        self, function: Callable[..., Any], arguments: Any, addresses: list[str] | None = None
-    ) -> Any:
-        from distributed import KilledWorker
 
-        future = self._cluster.submit(
-            _call_with_weights,
-            os.environ.get("BENCH_WEIGHTS", ""),
-            function,
-            *arguments,
-            pure=False,
-            workers=addresses,
-            allow_other_workers=bool(addresses),
-        )
-        try:
-            return future.result()
-        except KilledWorker:
-            raise ProcessDiedError("It ended the process of every worker that tried it.") from None
+def _take_worker(users_code: str, afresh: bool = False) -> WorkerProcess:
+    """Return a worker that has run no other code of a user's, renewing one if need be."""
+    with _taking:
+        _idle.sort(key=lambda one: (one.is_alive, one.users_code == users_code, not one.users_code))
+        worker = _idle.pop() if _idle else WorkerProcess()
+    if worker.is_alive and (afresh or worker.users_code not in ("", users_code)):
+        worker.renew()
+    if not worker.is_alive:
+        worker = WorkerProcess()
+    worker.users_code = users_code
+    return worker
 
 
-def _take_worker() -> WorkerProcess:
-    """Return an idle worker, or else a new one. Several threads may ask at once."""
-    while True:
-        try:
-            worker = _idle.pop()
-        except IndexError:
-            return WorkerProcess()
-        if worker.is_alive:
-            return worker
-
-
-def _call_with_weights(folder: str, function: Callable[..., Any], *arguments: Any) -> Any:
-    """Call a function on a cluster's worker, which does not share the run's variables."""
-    if folder:
-        os.environ["BENCH_WEIGHTS"] = folder
-    return function(*arguments)
+def _call_in_cluster(
+    weights: str, apart_as: str, function: Callable[..., Any], *arguments: Any
+) -> Any:
+    """Call a function on a cluster's worker, or in a process of that worker's if it is a user's."""
+    if weights:  # The worker does not share the run's variables.
+        os.environ["BENCH_WEIGHTS"] = weights
+    if not apart_as:
+        return function(*arguments)
+    multiprocessing.current_process().daemon = False  # Or it could start no process.
+    return Workers(1).call_locally(function, *arguments, users_code=apart_as)
 
 
 @atexit.register

@@ -1,8 +1,8 @@
 """The job that makes maps."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
@@ -42,6 +42,9 @@ class Explain(TrialJob):
 
     def identity(self) -> Any:
         return self.trial.digest, self.shard.start, self.shard.stop
+
+    def cut_down(self) -> Self:
+        return replace(self, shard=self.shard[:1])
 
     def questions(self, cache: Cache) -> tuple[np.ndarray, np.ndarray]:
         """Return the uint8 states, and the action to explain on each."""

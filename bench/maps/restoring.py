@@ -7,7 +7,6 @@ from bench.datasets.agent import AgentSpec
 from bench.datasets.dataset import Dataset
 from bench.datasets.trace import read_trace
 from bench.errors import InputError
-from bench.identity import last_recomputed
 from bench.jobs.cache import Cache
 from bench.jobs.scheduler import Scheduler
 from bench.jobs.workers import Workers
@@ -18,6 +17,7 @@ from bench.settings import Settings
 from bench.store.folders import TRACE
 from bench.store.provenance import stamped_cache
 from bench.store.records import Record
+from bench.store.sameness import same
 from explainers import Explainer, registry
 from explainers.loading.files import forget_files
 
@@ -35,7 +35,7 @@ def restored_explainer(
     trial = own[0] if own else _trial_from(record, results, cache)
     if trial.spec.imported:
         raise InputError(f"{label} is a file of maps, and cannot be called. Use `maps`.")
-    if not trial.spec.stored_identity(trial.precision).is_same_as(record.identity.explainer):
+    if not same(trial.spec.stored_identity(trial.precision), record.identity.explainer):
         raise InputError(f"{label} has changed since it was scored. Evaluate it again.")
     if trial.fit and not record.fit:
         raise InputError(f"No score of {label} rests on a fit. Evaluate `fidelity` too.")
@@ -75,6 +75,5 @@ def _trial_from(record: Record, results: Path, cache: Cache) -> Trial:
     with Workers(1) as workers:
         row = RequestedRow(record.explainer, entry)
         spec = specify(row, game.name, Settings(), options, workers)
-    recomputed = max(stored.recomputed, last_recomputed(spec.identity, cache))
-    spec = spec.with_identity(fingerprint=stored.fingerprint, recomputed=recomputed)
+    spec = spec.with_identity(fingerprint=stored.fingerprint, recomputed=stored.recomputed)
     return Trial(data, spec, record.seed or 0, precision=stored.precision)

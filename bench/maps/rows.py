@@ -39,11 +39,13 @@ class RequestedRow:
         return self.name + self.suffix
 
 
-def requested_rows(explainers: Any, with_controls: bool = True) -> list[RequestedRow]:
+def requested_rows(
+    explainers: Any, with_controls: bool = True, stand_ins: Mapping[str, str] | None = None
+) -> list[RequestedRow]:
     """Read text with commas, a list of names and classes, or a dict from labels to those."""
     rows: list[RequestedRow] = []
     for item in [explainers] if isinstance(explainers, Mapping) else as_list(explainers):
-        rows += _expand(item)
+        rows += [_with_stand_in(row, stand_ins or {}) for row in _expand(item)]
     if not rows:
         raise InputError("--explainers is empty. Give names, `paper` or `all`.")
     if with_controls:
@@ -73,6 +75,13 @@ def with_sweeps(rows: list[RequestedRow], sweeps: Options) -> list[RequestedRow]
         if labels.count(label) > 1:
             raise InputError(f"Two rows would be called {label!r}. Sweep values that differ.")
     return swept
+
+
+def _with_stand_in(row: RequestedRow, stand_ins: Mapping[str, str]) -> RequestedRow:
+    if row.source.name not in stand_ins or not getattr(row.source, "built_in", False):
+        return row
+    entry = registry.find(stand_ins[row.source.name])
+    return replace(row, source=entry, name=entry.name if row.name == row.source.name else row.name)
 
 
 def _sweep(row: RequestedRow, sweep: Mapping[str, Any]) -> list[RequestedRow]:

@@ -6,7 +6,7 @@ from typing import Any
 from torch import nn
 
 from bench.errors import InputError, RunError
-from bench.identity import Identity, digest
+from bench.identity import Identity
 from bench.jobs.job import Failure
 from bench.jobs.process import ProcessDiedError
 from bench.jobs.workers import Workers
@@ -16,8 +16,7 @@ from bench.settings import Options, Settings
 from bench.store.records import Method
 from explainers import ExplainerError, LearnedExplainer, registry
 from explainers.base import Reference
-from explainers.loading.digests import formula_digest
-from explainers.loading.sources import Entry, InModule, SourceError
+from explainers.loading.sources import Entry, InMemory, InModule, SourceError
 from explainers.options import resolve_options
 
 
@@ -39,8 +38,6 @@ class ExplainerSpec:
     """Why it could not be imported."""
     skipped: str = ""
     """Why it is left out, if it is."""
-    formula: str = ""
-    """A digest of our own code that its maps may rest on."""
 
     @property
     def imported(self) -> ImportedMaps | None:
@@ -64,10 +61,6 @@ class ExplainerSpec:
     def can_run(self) -> bool:
         return not (self.failure or self.skipped)
 
-    def cache_identity(self) -> Any:
-        """Return JSON of all in the explainer that decides its maps."""
-        return self.identity.digest, self.formula
-
     def stored_identity(self, precision: str) -> Method:
         """Return the identity that a record stores."""
         fields = dict(self.identity)
@@ -88,12 +81,8 @@ class ExplainerSpec:
         """Import the explainer's class, and make sure that it is the one which was described."""
         assert isinstance(self.source, Entry)
         cls = registry.load(self.source.source)
-        is_edited = _formula(self.source) != self.formula
-        if is_edited or (self.is_plugin and self.source.source.digest() != self.identity.source):
-            raise RunError(
-                f"{self.label} was edited during the run. Run the same command again, after "
-                "restarting any cluster."
-            )
+        if self.is_plugin and self.source.source.digest() != self.identity.source:
+            raise RunError(f"{self.label} was edited during the run. Run the same command again.")
         return cls
 
     def build(self, policy: nn.Module, reference: Reference, seed: int) -> Any:
@@ -121,8 +110,10 @@ def specify(
     values = settings.options_of(source.name, row.name, game) | own
     if source.built_in:
         return _describe(row, source, values)
+    if isinstance(source.source, InMemory):  # This process has run whatever its module does.
+        workers.every_job_runs_users_code = True
     try:
-        return workers.call_afresh(_describe, row, source, values)
+        return workers.call_afresh(_describe, row, source, values, users_code=row.label)
     except ProcessDiedError as error:
         return replace(_unloaded(row.label, source), failure=Failure.without_traceback(error))
 
@@ -154,14 +145,7 @@ def _describe(row: RequestedRow, entry: Entry, values: dict[str, Any]) -> Explai
         outputs_mask=bool(cls.outputs_mask),
         signed=bool(cls.signed),
         learned=issubclass(cls, LearnedExplainer),
-        formula=_formula(entry),
     )
-
-
-def _formula(entry: Entry) -> str:
-    """Return the digest of a built-in's code. A plugin may build on any, so it gets them all."""
-    ours: list[Any] = [entry] if entry.built_in else registry.built_in()
-    return digest([formula_digest(each.source.module) for each in ours])
 
 
 def _unloaded(label: str, entry: Entry) -> ExplainerSpec:

@@ -4,7 +4,7 @@ import copy
 import json
 import random
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cache as remembered
@@ -23,21 +23,18 @@ from agents.contexts import Context, in_contexts
 from agents.references import to_float
 from bench.datasets.dataset import Dataset
 from bench.files import Arrays
-from bench.identity import Answer, Fingerprint, content_digest, digest, summarise
+from bench.identity import Identity, content_digest, digest
 from bench.jobs.cache import Cache
-from bench.jobs.job import Job
+from bench.jobs.job import NO_TAG, TAG, Job
 from bench.maps.checkpoints import CachedCheckpoint
 from bench.maps.spec import ExplainerSpec
 from bench.store.provenance import hardware
 from explainers import ContractError, Explainer, LearnedExplainer
 from explainers.base import Reference
-from explainers.loading.digests import formula_digest
-from explainers.maps import as_map
 from explainers.wrappers import LowPrecision
 
 SHIPPED = Path(__file__).with_name("shipped")
 BATCH = 64
-FINGERPRINT_STATES = 2
 
 
 @dataclass(frozen=True)
@@ -104,10 +101,14 @@ class Trial:
     @cached_property
     def digest(self) -> str:
         """A digest of all that the explainer's answers depend on, besides `needs`."""
-        kind = type(self.variant)
-        agent = self.data.agent.cache_identity, kind.__name__, formula_digest(kind.__module__)
+        agent = self.data.agent.cache_identity, type(self.variant).__name__
         how = self.seed, self.data.reference_name, torch.device(self.device).type, self.precision
-        return digest(self.spec.cache_identity(), agent, self.variant.identity(), how)
+        return digest(self.spec.identity.digest, agent, self.variant.identity(), how)
+
+    @cached_property
+    def tag(self) -> str:
+        """It marks all the cached work of this explainer on this env."""
+        return tag_of(self.spec.identity, self.data)
 
     @cached_property
     def fit(self) -> "Fit | None":
@@ -136,6 +137,13 @@ class Trial:
                 outputs.append(policy(to_float(states[batch]).to(self.device)))
         return torch.cat(outputs).cpu().numpy()
 
+    def samples(
+        self, split: Literal["train", "valid"], policy: nn.Module, cache: Cache
+    ) -> "Samples":
+        """Return a split as a learned explainer of `policy` is fitted on it."""
+        states, actions = self.variant.samples(self, split, cache)
+        return Samples(states, actions, self.device, policy, self.data.contexts(cache, split))
+
     def unfitted(self, policy: nn.Module, reference: Reference) -> Any:
         """Make the explainer, at the run's precision and without any fit."""
         if self.precision != "float32":
@@ -155,6 +163,11 @@ class Trial:
     def explainer_at(self, cache: Cache, number: int) -> Explainer:
         """Make the explainer ready to call on one scored state, and any that shares its policy."""
         return self.explainer(cache, self.policy(cache, number))
+
+
+def tag_of(identity: Identity, data: Dataset) -> str:
+    """Return the tag of all the cached work of an explainer or a metric on one env."""
+    return digest(identity.digest, data.agent.cache_identity)[:TAG]
 
 
 def seed_globals(seed: int) -> None:
@@ -184,20 +197,6 @@ def explain_each(
     if len(batch) != len(states):
         raise ContractError(f"explain_batch gave {len(batch)} maps for {len(states)} states.")
     yield from batch
-
-
-def answers_of(
-    make: Callable[[], Explainer], states: np.ndarray, actions: np.ndarray, device: str
-) -> tuple[Answer, ...]:
-    """Return an explainer's maps of some states as a fingerprint holds them.
-
-    One that fails has no answers. The jobs that call it will say why.
-    """
-    try:
-        outputs = explain_each(make(), states, actions, device)
-        return tuple(summarise(as_map(each, states.shape[1:], False)) for each in outputs)
-    except (Exception, SystemExit):
-        return ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -242,8 +241,12 @@ class TrialJob(Job):
         return self.trial.variant.metric
 
     @property
-    def runs_plugin(self) -> bool:
-        return self.trial.spec.is_plugin
+    def users_code(self) -> str:
+        return self.row if self.trial.spec.is_plugin and self.stage != "score" else ""
+
+    @property
+    def tags(self) -> tuple[str, str]:
+        return self.trial.tag, NO_TAG
 
     def warm_up(self, cache: Cache) -> None:
         self.trial.data.agent.policy()
@@ -268,10 +271,7 @@ def shipped_fits() -> list[ShippedFit]:
 
 @dataclass(frozen=True)
 class Fit(TrialJob):
-    """A learned explainer's `weights` as a safetensors file, with the `seconds` and the `hardware`.
-
-    A plugin cannot answer before its fit, so its fingerprint is taken and kept here.
-    """
+    """A learned explainer's `weights` as a safetensors file, with the `seconds` and `hardware`."""
 
     stage = "fit"
     repeatable = False
@@ -295,12 +295,16 @@ class Fit(TrialJob):
         }
 
     @cached_property
-    def shipped(self) -> ShippedFit | None:
-        """The fit that the package has for this very trial, unless a fresh one was asked for."""
-        identity = self.trial.spec.identity
-        if not identity.built_in or identity.recomputed:
+    def in_package(self) -> ShippedFit | None:
+        """The fit that the package has for this very trial."""
+        if not self.trial.spec.identity.built_in:
             return None
         return next((fit for fit in shipped_fits() if fit.made_for == self.made_for), None)
+
+    @property
+    def shipped(self) -> ShippedFit | None:
+        """The package's fit stands in for a new one, except in a run that is told to recompute."""
+        return None if self.trial.spec.identity.recomputed else self.in_package
 
     @property
     def needs(self) -> list[Job]:
@@ -310,14 +314,13 @@ class Fit(TrialJob):
         recalls = [*data.recalls["train"], *data.recalls["valid"]]
         return [data.train, data.valid, data.background, *recalls, *self.trial.variant.needs]
 
-    @cached_property
-    def key(self) -> str:
+    @property
+    def keyed_needs(self) -> list[Job]:
         """It leaves out the splits' own keys, so that one fit serves whichever split is scored."""
-        needs = [self.trial.data.background.key, *(job.key for job in self.trial.variant.needs)]
-        return digest("Fit", self.formula, self.identity(), needs)
+        return [self.trial.data.background, *self.trial.variant.needs]
 
     def identity(self) -> Any:
-        return self.trial.digest, self.shipped and content_digest(SHIPPED / self.shipped.file)
+        return self.trial.digest, self.in_package and content_digest(SHIPPED / self.in_package.file)
 
     def compute(self, cache: Cache) -> Arrays:
         if fit := self.shipped:
@@ -326,8 +329,8 @@ class Fit(TrialJob):
         if not trial.variant.exists(cache):
             return {}
         policy = trial.policy(cache)
-        train = self._samples("train", policy, cache)
-        valid = self._samples("valid", policy, cache)
+        train = trial.samples("train", policy, cache)
+        valid = trial.samples("valid", policy, cache)
         explainer = trial.unfitted(policy, trial.data.reference(cache))
         checkpoint = CachedCheckpoint(self, cache, trial.device, hardware(trial.device))
         if explainer.checkpoint is LearnedExplainer.checkpoint:
@@ -340,10 +343,7 @@ class Fit(TrialJob):
         machines = " and ".join(checkpoint.machines)
         arrays = _fit_arrays(safetensors.torch.save(weights), seconds, machines)
         arrays["notes"] = np.array(json.dumps(dict(explainer.fit_notes)))
-        if trial.spec.is_plugin:
-            arrays["states"] = valid.states[:FINGERPRINT_STATES]
-            arrays["actions"] = valid.actions[:FINGERPRINT_STATES]
-            arrays["fingerprint"] = np.array(self._fingerprint(arrays, cache).model_dump_json())
+        cache.write_note(digest("fit", digest(arrays["weights"])), cache.address(self))
         return arrays
 
     def forecast(self, cache: Cache) -> float:
@@ -355,16 +355,21 @@ class Fit(TrialJob):
         state = to_float(trial.data.states(cache)["states"][0]).to(trial.device)
         return explainer.forecast_fit(state, trial.data.trace.collect.train)
 
-    def is_stale(self, cache: Cache) -> bool:
-        """Tell whether a plugin, given this fit, now answers otherwise than just after it."""
-        arrays = cache.read(self)
-        if not arrays:
-            return False
-        then = Fingerprint.model_validate_json(arrays["fingerprint"].item())
-        return not self._fingerprint(arrays, cache).matches(then)
+    def is_from_package(self, cache: Cache) -> bool:
+        """Tell whether the run rests on the package's fit, and not on one that was made here."""
+        return bool(self.shipped) and not (cache.has(self) and "notes" in cache.read(self))
+
+    def with_digest(self, weights_digest: str, cache: Cache) -> Arrays | None:
+        """Find a fit by its weights, in the package or in the cache, whatever device made it."""
+        candidates = [self.compute(cache)] if self.shipped else []
+        address = cache.read_note(digest("fit", weights_digest))
+        if address and cache.has(address):
+            candidates.append(cache.read(address))
+        return next((fit for fit in candidates if digest(fit["weights"]) == weights_digest), None)
 
     def state_dict(self, cache: Cache) -> dict[str, Tensor]:
-        return self._tensors(cache.read(self))
+        tensors = safetensors.torch.load(cache.read(self)["weights"].tobytes())
+        return {name: tensor.to(self.trial.device) for name, tensor in tensors.items()}
 
     def weights_digest(self, cache: Cache) -> str:
         return digest(cache.read(self)["weights"])
@@ -372,30 +377,6 @@ class Fit(TrialJob):
     def notes(self, cache: Cache) -> dict[str, Any]:
         """Return the explainer's `fit_notes`. A shipped fit has none."""
         return json.loads(str(cache.read(self).get("notes", "{}")))
-
-    def _samples(
-        self, split: Literal["train", "valid"], policy: nn.Module, cache: Cache
-    ) -> Samples:
-        trial = self.trial
-        states, actions = trial.variant.samples(trial, split, cache)
-        return Samples(states, actions, trial.device, policy, trial.data.contexts(cache, split))
-
-    def _tensors(self, arrays: Arrays) -> dict[str, Tensor]:
-        tensors = safetensors.torch.load(arrays["weights"].tobytes())
-        return {name: tensor.to(self.trial.device) for name, tensor in tensors.items()}
-
-    def _fingerprint(self, arrays: Arrays, cache: Cache) -> Fingerprint:
-        trial = self.trial
-        policy = trial.policy(cache)
-
-        def fitted() -> Explainer:
-            explainer = trial.unfitted(policy, trial.data.reference(cache))
-            explainer.load_state_dict(self._tensors(arrays))
-            return explainer
-
-        with in_contexts(policy, [Context()]):  # Any fixed context serves to compare two versions.
-            answers = answers_of(fitted, arrays["states"], arrays["actions"], trial.device)
-        return Fingerprint(on_env=answers, hardware=hardware(trial.device))
 
 
 def _fit_arrays(file: bytes, seconds: float, machine: str) -> Arrays:

@@ -175,7 +175,6 @@ class PickQuestions(TrialJob):
     """
 
     stage = "score"
-    runs_plugin = False
     maps: Sequence[ExplainQuestions]
 
     @property

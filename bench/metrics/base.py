@@ -3,7 +3,7 @@
 import copy
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cache as remembered
 from functools import cached_property, partial
 from typing import Any, ClassVar
@@ -16,11 +16,10 @@ from bench.identity import Identity
 from bench.jobs.cache import Cache
 from bench.jobs.job import Job
 from bench.maps.explaining import Explain, shards
-from bench.maps.trial import Trial, seed_globals
+from bench.maps.trial import Trial, seed_globals, tag_of
 from bench.metrics.case import Case
 from bench.settings import Settings
 from bench.store.columns import Column
-from explainers.loading.digests import formula_digest
 from explainers.options import resolve_options
 
 
@@ -112,8 +111,16 @@ class Score(Job):
         return self.metric.name
 
     @property
-    def runs_plugin(self) -> bool:
-        return not self.metric.identity.built_in
+    def users_code(self) -> str:
+        """A user's metric may call the row's explainer, which may be a user's too."""
+        if self.metric.identity.built_in:
+            return ""
+        return f"{self.metric.name} {self.maps.users_code}".strip()
+
+    @property
+    def tags(self) -> tuple[str, str]:
+        trial = self.maps.trial
+        return trial.tag, tag_of(self.metric.identity, trial.data)
 
     @property
     def order(self) -> int:
@@ -125,8 +132,11 @@ class Score(Job):
 
     def identity(self) -> Any:
         reference = self.reference_name or self.maps.trial.data.reference_name
-        formula = formula_digest(type(self.metric).__module__)
-        return self.metric.identity.digest, formula, reference
+        return self.metric.identity.digest, reference
+
+    def cut_down(self) -> "Score":
+        others = tuple(maps.cut_down() for maps in self.other_maps)
+        return replace(self, maps=self.maps.cut_down(), other_maps=others)
 
     def warm_up(self, cache: Cache) -> None:
         self.maps.trial.data.agent.policy()
@@ -152,7 +162,7 @@ class Score(Job):
         frame_maps = explained.get("frame_maps", [None] * len(self.maps.shard))
         for run in trial.data.sharing_a_policy(self.maps.shard):
             policy = trial.data.policy(cache, run.start, trial.device)
-            if self.runs_plugin:
+            if self.users_code:
                 policy = copy.deepcopy(policy)
             explainer = remembered(partial(trial.explainer_at, cache, run.start))
             for number in run:

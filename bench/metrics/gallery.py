@@ -26,7 +26,6 @@ class PickPictures(TrialJob):
 
     stage = "score"
     metric_name = "gallery"
-    runs_plugin = False
     maps: Sequence[Explain]
     curves: Sequence[Job]
 

@@ -3,7 +3,7 @@
 import math
 import zlib
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import fmean
 from typing import Any
@@ -73,6 +73,9 @@ class Falls(Job):
     def identity(self) -> Any:
         agent = self.data.agent.cache_identity, self.device.partition(":")[0]
         return agent, self.data.reference_name, self.shard.start, self.shard.stop, self.seed
+
+    def cut_down(self) -> "Falls":
+        return replace(self, shard=self.shard[:1])
 
     def warm_up(self, cache: Cache) -> None:
         self.data.agent.policy()

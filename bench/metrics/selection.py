@@ -46,7 +46,8 @@ def load_metrics(
         if entry.built_in:
             continue
         try:
-            plugin = workers.call_afresh(PluginMetric, entry, assigned[entry.name])
+            values = assigned[entry.name]
+            plugin = workers.call_afresh(PluginMetric, entry, values, users_code=entry.name)
         except ProcessDiedError as error:
             failures[entry.name] = Failure.without_traceback(error)
             continue

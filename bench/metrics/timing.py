@@ -12,7 +12,7 @@ from agents.contexts import in_contexts
 from agents.references import to_float
 from bench.files import Arrays
 from bench.jobs.cache import Cache
-from bench.maps.explaining import shards
+from bench.maps.explaining import Explain, shards
 from bench.maps.trial import Trial, TrialJob
 from bench.metrics.base import Measured, Metric
 from bench.settings import Settings
@@ -37,6 +37,9 @@ class Time(TrialJob):
 
     def identity(self) -> Any:
         return self.trial.digest, self.count, self.hardware
+
+    def cut_down(self) -> Explain:
+        return Explain(self.trial, range(1))
 
     def compute(self, cache: Cache) -> Arrays:
         trial = self.trial

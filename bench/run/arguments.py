@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from agents import AgentError, find_game
-from bench.errors import InputError, RunError, unknown
+from bench.errors import InputError, unknown
 from bench.files import require_writable
 from bench.identity import without_folders
 from bench.lists import as_list
@@ -31,7 +31,6 @@ from bench.store.published import Published, protect_published, published_envs, 
 from bench.store.records import Conditions
 from bench.store.transactions import require_locks
 from bench.store.updating import stored_spelling
-from explainers.loading.digests import edited_module
 from explainers.loading.files import forget_files
 from explainers.loading.sources import Entry
 
@@ -157,11 +156,6 @@ class Setup:
 
 def set_up(arguments: Arguments) -> Setup:
     """Check a run's arguments, and resolve them against its preset."""
-    if path := edited_module():
-        raise RunError(
-            f"{path} was edited after Python imported it. Restart Python, or give the class as "
-            "file.py:Class, which is read afresh."
-        )
     forget_files()
 
     scratch = None if arguments.name else TemporaryDirectory(prefix="bench-")
@@ -173,13 +167,16 @@ def set_up(arguments: Arguments) -> Setup:
     if wanted is None:
         wanted = read_preset(preset).get("metrics", USUAL_METRICS)
     wanted = as_list(wanted)
-    rows = requested_rows(arguments.explainers)
+    stand_ins = dict(read_preset(preset).get("stand_ins", {}))
+    rows = requested_rows(arguments.explainers, stand_ins=stand_ins)
+    options = _for_stand_ins(arguments.options, stand_ins)
+    sweeps = _for_stand_ins(arguments.sweep, stand_ins)
     row_names = {row.name for row in rows}
     metric_names = {entry.name for entry in find_metrics(wanted)}
-    assigned = grouped(arguments.options or {}, row_names | metric_names)
+    assigned = grouped(options, row_names | metric_names)
     if unclear := sorted(row_names & metric_names & set(assigned)):
         raise InputError(f"{unclear[0]} is a row and a metric. Name the row, as in other=SPEC.")
-    rows = with_sweeps(rows, grouped(arguments.sweep or {}, row_names, "--sweep"))
+    rows = with_sweeps(rows, grouped(sweeps, row_names, "--sweep"))
     if arguments.metrics is not None and "audit" in [str(metric).lower() for metric in wanted]:
         assigned.setdefault("audit", {}).setdefault("deep", True)
 
@@ -226,6 +223,15 @@ def output_folders(out: str | Path, name: str) -> tuple[Path, Path]:
     require_writable(reports, "--out")
     require_locks(results)
     return results, reports
+
+
+def _for_stand_ins(values: Mapping[str, Any] | None, stand_ins: dict[str, str]) -> dict[str, Any]:
+    """Hand the options of an explainer on to the one that the preset runs in its place."""
+    found = {}
+    for target, value in (values or {}).items():
+        name, dot, key = target.rpartition(".")
+        found[stand_ins.get(name.lower(), name) + dot + key] = value
+    return found
 
 
 def _envs(arguments: Arguments, settings: Settings) -> list[Env]:

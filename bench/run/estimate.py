@@ -15,6 +15,7 @@ from bench.jobs.process import ProcessDiedError
 from bench.jobs.progress import duration
 from bench.jobs.scheduler import Scheduler
 
+QUICK_SECONDS = 3.0
 REPORT_SECONDS = 25.0
 """The time that one env's records and figures take."""
 
@@ -36,17 +37,12 @@ class Work:
 
 
 def estimate(env: str, targets: list[Job], scheduler: Scheduler) -> list[Work]:
-    """Do and keep the first missing job of each kind, and say what is left for each row.
+    """Try the first missing job of each kind, and say what is left for each row.
 
     A job that trains is too long for that, and is asked for a forecast.
     """
     missing = scheduler.missing(targets)
-    samples = _samples(missing)
-    scheduler.run(samples, f"{env} samples")
-    rates = {}
-    for job in samples:
-        if job.key in scheduler.durations:
-            rates[job.kind] = scheduler.durations[job.key] / job.size
+    rates = _rates(env, _samples(missing), scheduler)
     for job in missing:
         if not job.repeatable and job.kind not in rates:
             rates[job.kind] = _forecast(job, scheduler) / job.size
@@ -90,6 +86,31 @@ def print_estimate(work: list[Work], workers: int, console: Console) -> None:
         console.print(f"That leaves out what could not be tried of {', '.join(untried)}.")
 
 
+def _rates(env: str, samples: list[Job], scheduler: Scheduler) -> dict[tuple, float]:
+    """Return each kind's seconds for an item. One item is tried, and a whole job if it is quick."""
+    cache = scheduler.cache
+    small = {job.kind: job.cut_down() for job in samples}
+    scheduler.run(small.values(), f"{env} samples")
+    rates = {}
+    for kind, job in small.items():
+        if job.key in scheduler.durations:
+            rates[kind] = scheduler.durations[job.key] / job.size
+
+    def is_quick(job: Job) -> bool:
+        seconds = job.size * rates.get(job.kind, math.inf)
+        return seconds < QUICK_SECONDS and not job.runs_alone
+
+    quick = [job for job in samples if all(map(is_quick, scheduler.missing([job])))]
+    scheduler.run(quick, f"{env} samples")
+    for job in quick:
+        if job.key in scheduler.durations:
+            rates[job.kind] = scheduler.durations[job.key] / job.size
+    for job in samples:  # The next estimate must time these again.
+        if small[job.kind].key != job.key and cache.has(small[job.kind]):
+            cache.path(cache.address(small[job.kind])).unlink()
+    return rates
+
+
 def _samples(missing: list[Job]) -> list[Job]:
     """Return the first job of each kind, if it needs only other such jobs and no training."""
     firsts: dict[tuple, Job] = {}
@@ -117,7 +138,8 @@ def _rate(job: Job, rates: dict[tuple, float]) -> float:
 
 def _forecast(job: Job, scheduler: Scheduler) -> float:
     try:
-        return scheduler.workers.call_locally(_forecast_or_nan, job, scheduler.cache)
+        call = scheduler.workers.call_locally
+        return call(_forecast_or_nan, job, scheduler.cache, users_code=job.users_code)
     except ProcessDiedError:
         return math.nan
 

@@ -2,13 +2,15 @@
 
 Each run puts a few fixed states to them, in workers that have run no older version. The answers
 are part of the identity, so retrained weights or a changed variable recompute the row. A fixed
-synthetic state is among them, whose answer also tells whether two envs had the same code.
+synthetic state is among them, whose answer also tells whether two envs had the same code. What
+these states do not show, `rechecking` looks for in the cached work itself.
 """
 
 import copy
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -20,30 +22,25 @@ from agents.play import action_probabilities
 from agents.references import Reference, to_float
 from bench.datasets.dataset import Dataset
 from bench.errors import RunError
-from bench.identity import (
-    Answer,
-    Fingerprint,
-    Identity,
-    last_recomputed,
-    note_recomputed,
-    summarise,
-)
+from bench.identity import Answer, Fingerprint, Identity, summarise
 from bench.jobs.cache import Cache
-from bench.jobs.job import Job, with_needs
 from bench.jobs.process import ProcessDiedError
+from bench.jobs.progress import waiting_for
 from bench.jobs.scheduler import Scheduler
 from bench.maps.spec import ExplainerSpec
-from bench.maps.trial import FINGERPRINT_STATES, Fit, answers_of, seed_globals
+from bench.maps.trial import Trial, explain_each, seed_globals, tag_of
 from bench.metrics.case import Case
 from bench.metrics.plugin import PluginMetric
 from bench.store.provenance import hardware
-from bench.store.updating import now
 from explainers import create, registry
 from explainers.loading.digests import imported_modules_digest
 from explainers.loading.files import files_run
 from explainers.loading.sources import InModule
+from explainers.maps import as_map
 
 Code = TypeVar("Code", ExplainerSpec, PluginMetric)
+FIRST_STATES = 2
+SHORT_FIT_STATES = 40
 
 
 @dataclass
@@ -52,7 +49,6 @@ class Fingerprinter:
 
     scheduler: Scheduler
     device: str
-    started: str = field(default_factory=now)
     _common: dict[str, Fingerprint] = field(default_factory=dict)
     """The part that no env decides, by the digest of the code. All the run's envs share it."""
 
@@ -61,74 +57,49 @@ class Fingerprinter:
         workers, cache = self.scheduler.workers, self.scheduler.cache
         key = code.identity.code_digest
         if key not in self._common:
-            self._common[key] = self._ask(workers.call_afresh, _common_fingerprint, code)
-        on_env = self._ask(workers.call_locally, _env_fingerprint, code, data, cache)
-        for theirs in self._ask_cluster(code, data):
-            if not theirs.matches(on_env) and self._is_repeatable(code, data):
-                raise RunError(
-                    f"A worker of the cluster has an older {code.identity.name}, or sees other "
-                    "files or variables. Restart the cluster, then run the same command again."
-                )
-        fingerprint = self._common[key].model_copy(update={"on_env": on_env.on_env})
-        known = fingerprint.as_known(cache, key, data.agent.cache_identity)
-        return code.with_identity(fingerprint=known)
-
-    def with_recomputed(self, code: Code, afresh: bool, stored: Iterable[Identity]) -> Code:
-        """Return an explainer or a metric with the time from which its cached work counts.
-
-        That is the last time that it was computed `afresh`, here or for a `stored` result.
-        """
-        cache = self.scheduler.cache
-        noted = last_recomputed(code.identity, cache)
-        times = [noted, self.started if afresh else ""]
-        times += [old.recomputed for old in stored if old.code_digest == code.identity.code_digest]
-        if max(times) != noted:
-            note_recomputed(code.identity, cache, max(times))
-        return code.with_identity(recomputed=max(times))
-
-    def has_stale_fit(self, jobs: Iterable[Job]) -> bool:
-        """Tell whether a learned plugin has changed since a cached fit that these jobs rest on."""
-        cache = self.scheduler.cache
-        for job in with_needs(jobs):
-            if isinstance(job, Fit) and job.runs_plugin and cache.has(job):
-                try:
-                    return self.scheduler.workers.call_locally(Fit.is_stale, job, cache)
-                except ProcessDiedError:
-                    return True
-        return False
+            self._common[key] = _ask(workers.call_afresh, _common_fingerprint, code, self.device)
+        if getattr(code, "learned", False):
+            self.scheduler.run([data.valid, *data.recalls["valid"]], "validation states")
+        with waiting_for(f"the fingerprint of {code.identity.name}"):
+            on_env = _ask(workers.call_locally, _env_fingerprint, code, data, cache, self.device)
+        answers = {"on_env": on_env.on_env, "by_action": on_env.by_action}
+        fingerprint = self._common[key].model_copy(update=answers)
+        code = code.with_identity(
+            fingerprint=fingerprint.as_known(cache, key, data.agent.cache_identity)
+        )
+        if workers.address:
+            self.require_unchanged(code, data)
+        return code
 
     def require_unchanged(self, code: Code, data: Dataset) -> None:
-        """Discard the work of code whose answers changed during the run, since it may be mixed."""
-        cache, before = self.scheduler.cache, code.identity.fingerprint
-        assert before is not None
-        after = self._ask(self.scheduler.workers.call_afresh, _env_fingerprint, code, data, cache)
-        if not after.on_env:  # It can no longer run, so it has computed nothing new either.
+        """Discard the work of code that answers otherwise than when the run began, and stop."""
+        workers, cache = self.scheduler.workers, self.scheduler.cache
+        before = code.identity.fingerprint
+        if not (before and before.on_env):
             return
-        is_same = after.matches(Fingerprint(on_env=before.on_env, hardware=before.hardware))
-        if not is_same and self._is_repeatable(code, data):
-            note_recomputed(code.identity, cache, now())
+
+        def answers_now(call: Callable[..., Any]) -> Fingerprint:
+            workers.forget_users_code()
+            return _ask(call, _first_states_fingerprint, code, data, cache, self.device)
+
+        after = answers_now(workers.call)
+        # Code that can no longer run has computed nothing new either.
+        if not after.on_env or after.matches(before.on_first_states()):
+            return
+        if after.matches(answers_now(workers.call)):  # Or it answers at random.
+            cache.discard([tag_of(code.identity, data)])
             raise RunError(
-                f"What {code.identity.name} reads was changed during the run. Leave its files "
-                "alone, and run the same command again."
+                f"What {code.identity.name} reads was changed during the run, or a cluster sees "
+                "other files or variables. Make them the same, and run the same command again."
             )
 
-    def _is_repeatable(self, code: Code, data: Dataset) -> bool:
-        call, cache = self.scheduler.workers.call_afresh, self.scheduler.cache
-        first = self._ask(call, _env_fingerprint, code, data, cache)
-        return first.matches(self._ask(call, _env_fingerprint, code, data, cache))
 
-    def _ask(self, call: Callable[..., Any], *function_and_arguments: Any) -> Fingerprint:
-        try:
-            return call(*function_and_arguments, self.device)
-        except ProcessDiedError:  # The jobs that call it will say so.
-            return Fingerprint()
-
-    def _ask_cluster(self, code: Code, data: Dataset) -> list[Fingerprint]:
-        call = self.scheduler.workers.call_on_each_cluster_worker
-        try:
-            return call(_env_fingerprint, code, data, self.scheduler.cache, self.device)
-        except ProcessDiedError:
-            return []
+def _ask(call: Callable[..., Any], function: Any, code: Code, *arguments: Any) -> Fingerprint:
+    name = code.name if isinstance(code, PluginMetric) else code.label
+    try:
+        return call(function, code, *arguments, users_code=name)
+    except ProcessDiedError:  # The jobs that call it will say so.
+        return Fingerprint()
 
 
 def case_of(name: str, policy: nn.Module, state: np.ndarray, reference: Reference) -> Case:
@@ -164,12 +135,56 @@ def _common_fingerprint(code: Code, device: str) -> Fingerprint:
 
 
 def _env_fingerprint(code: Code, data: Dataset, cache: Cache, device: str) -> Fingerprint:
-    states = data.states(cache)["states"][:FINGERPRINT_STATES]
+    fingerprint = _first_states_fingerprint(code, data, cache, device)
+    if isinstance(code, PluginMetric):
+        return fingerprint
+    return fingerprint.model_copy(update={"by_action": _by_action(code, data, cache, device)})
+
+
+def _first_states_fingerprint(code: Code, data: Dataset, cache: Cache, device: str) -> Fingerprint:
+    states = data.states(cache)["states"][:FIRST_STATES]
     answers: tuple[Answer, ...] = ()
     for run in data.sharing_a_policy(range(len(states))):
         policy = data.policy(cache, run.start)
         answers += _answers(code, policy, states[run], data.reference(cache), device)
     return Fingerprint(on_env=answers, hardware=hardware(device))
+
+
+def _by_action(spec: ExplainerSpec, data: Dataset, cache: Cache, device: str) -> tuple[Answer, ...]:
+    """Return an explainer's answers on the first state of each action that the agent takes."""
+    split = data.states(cache)
+    _, numbers = np.unique(split["actions"], return_index=True)
+    trial = Trial(data, spec, seed=0, device=device)
+    weights = None
+    if spec.learned:
+        try:
+            trial, weights = _short_fit(trial, cache)
+        except (Exception, SystemExit):  # It may need more states.
+            return ()
+
+    def build(number: int) -> Any:
+        explainer = trial.unfitted(trial.policy(cache, number), data.reference(cache))
+        if weights is not None:
+            explainer.load_state_dict(copy.deepcopy(weights))
+        return explainer
+
+    answers: tuple[Answer, ...] = ()
+    for group in numbers[:, None] if data.agent.needs_context else [numbers]:
+        asked = split["states"][group], split["actions"][group]
+        answers += _maps(partial(build, int(group[0])), *asked, trial.device)
+    return answers
+
+
+def _short_fit(trial: Trial, cache: Cache) -> tuple[Trial, dict[str, torch.Tensor]]:
+    """Fit under `check_options` on a few validation states, and on the CPU, where fits repeat."""
+    options = trial.spec.options | dict(trial.spec.load_class().check_options)
+    trial = replace(trial, spec=replace(trial.spec, options=options), device="cpu")
+    policy = trial.policy(cache)
+    valid = trial.samples("valid", policy, cache)
+    few = replace(valid, states=valid.states[:SHORT_FIT_STATES])
+    explainer = trial.unfitted(policy, trial.data.reference(cache))
+    explainer.fit(few, few)
+    return trial, explainer.state_dict()
 
 
 def _answers(
@@ -187,7 +202,18 @@ def _answers(
             build()
         return ()
     actions = np.array([action_probabilities(policy, state).argmax() for state in states])
-    return answers_of(build, states, actions, device)
+    return _maps(build, states, actions, device)
+
+
+def _maps(
+    build: Callable[[], Any], states: np.ndarray, actions: np.ndarray, device: str
+) -> tuple[Answer, ...]:
+    """Summarise an explainer's maps. One that fails has none, and the jobs will say why."""
+    try:
+        outputs = explain_each(build(), states, actions, device)
+        return tuple(summarise(as_map(each, states.shape[1:], False)) for each in outputs)
+    except (Exception, SystemExit):
+        return ()
 
 
 def _metric_answers(

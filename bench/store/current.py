@@ -5,9 +5,11 @@ among those records theirs count as the newest.
 """
 
 from collections.abc import Sequence
+from itertools import product
 
 from bench.store.folders import Result
 from bench.store.records import Measurement, Record
+from bench.store.sameness import same, same_across_envs
 
 Newest = dict[str, Measurement]
 """The newest measurement of one env for each metric's name, and for each column's."""
@@ -33,7 +35,7 @@ def without_outdated(result: Result, newest: Newest) -> Result:
     dropped_fields = []
     for name, measured in result.record.measurements.items():
         rivals = [newest[taken] for taken in _names_taken(measured)]
-        if all(measured.identity.is_same_as(rival.identity) for rival in rivals):
+        if all(same(measured.identity, rival.identity) for rival in rivals):
             kept[name] = measured
             continue
         dropped_fields += measured.fields
@@ -53,40 +55,46 @@ def can_be_pooled(scores: Sequence[tuple[Record, Measurement]]) -> list[bool]:
     if not scores:
         return []
     newest_record, newest = max(scores, key=_age)
-    changed_unseen = max(record.changed_unseen for record, _ in scores)
+    changed = max(_last_change(record, measured) for record, measured in scores)
     current = []
     for record, measured in scores:
-        is_alike = _is_same_explainer(record, newest_record) and measured.compares_with(newest)
-        current.append(is_alike and measured.time >= changed_unseen)
+        is_same_metric = same_across_envs(measured.identity, newest.identity)
+        is_alike = is_same_metric and _is_same_explainer(record, newest_record)
+        current.append(is_alike and measured.time >= changed)
     return current
 
 
 def is_overtaken(record: Record, others: Sequence[Record]) -> bool:
     """Tell whether any of a record would be left out for the sake of a newer one, on any env."""
     for other in others:
-        if other.explainer == record.explainer:
-            if other.changed_unseen > min(each.time for each in record.measurements.values()):
+        is_same_row = other.explainer == record.explainer
+        if is_same_row and other.time > record.time and not _is_same_explainer(record, other):
+            return True
+        for theirs, ours in product(other.measurements.values(), record.measurements.values()):
+            if is_same_row and _last_change(other, theirs) > ours.time:
                 return True
-            if other.time > record.time and not _is_same_explainer(record, other):
+            if theirs.time > ours.time and _clash(ours, theirs, other.env == record.env):
                 return True
-        for theirs in other.measurements.values():
-            for ours in record.measurements.values():
-                if theirs.time > ours.time and _clash(ours, theirs, other.env == record.env):
-                    return True
     return False
+
+
+def _last_change(record: Record, measured: Measurement) -> str:
+    """Return when the explainer or the metric last changed in a way that other envs cannot show."""
+    explainer = record.identity.explainer
+    return max(record.changed_unseen, explainer.recomputed, measured.identity.recomputed)
 
 
 def _clash(ours: Measurement, theirs: Measurement, on_one_env: bool) -> bool:
     if set(_names_taken(ours)).isdisjoint(_names_taken(theirs)):
         return False
     if on_one_env:
-        return not ours.identity.is_same_as(theirs.identity)
-    return not ours.compares_with(theirs)
+        return not same(ours.identity, theirs.identity)
+    return not same_across_envs(ours.identity, theirs.identity)
 
 
 def _is_same_explainer(record: Record, other: Record) -> bool:
     set_by_game = set(record.set_by_game) & set(other.set_by_game)
-    return record.identity.explainer.pools_with(other.identity.explainer, set_by_game)
+    return same_across_envs(record.identity.explainer, other.identity.explainer, set_by_game)
 
 
 def _age(score: tuple[Record, Measurement]) -> tuple[str, int]:

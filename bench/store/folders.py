@@ -1,13 +1,10 @@
 """Reading the files of `results/<name>/<env>/`. docs/formats.md describes them."""
 
 import csv
-import gzip
-import io
 import json
 import zlib
 from collections import defaultdict
 from collections.abc import Collection
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -21,6 +18,8 @@ from bench.errors import InputError
 from bench.files import DAMAGED_ARCHIVE, Arrays, array_headers, from_npz, to_npz
 from bench.store import old_formats
 from bench.store.records import Record
+from bench.store.sameness import same
+from bench.store.tables import column_names, read_table, table_path
 
 
 @dataclass(frozen=True)
@@ -63,16 +62,11 @@ class Gallery:
 
 TRACE = "testset.json"
 RECORDS = "*.seed-*.json"
-KEYS = ["episode", "action"]
-"""What every per-state table has, after `state`."""
 LITTER = ("._", ".#")
 """How macOS and Emacs start the names of their own files."""
-PACKED = ".gz"
-"""A per-state table may have been gzipped. It is read if there is no plain one."""
 REPLACED = ".replaced"
 """The folder in `results/NAME/` that keeps whatever a run has replaced."""
 MAX_PICTURE_BYTES = 256 * 2**20
-ROUNDING = 1e-5
 
 
 @dataclass(frozen=True)
@@ -202,9 +196,9 @@ class GameFolder:
     def result(self, record: Record) -> Result:
         if record.status != "ok":
             return Result(record, None)
-        path = _table_path(self.path / record_name(record))
+        path = table_path(self.path / record_name(record))
         try:
-            return Result(record, _read_table(path, record))
+            return Result(record, read_table(path, record))
         except (OSError, ValueError, EOFError, csv.Error, zlib.error) as error:
             cause = getattr(error, "strerror", None) or str(error).rstrip(".")
             raise InputError(
@@ -241,7 +235,7 @@ class GameFolder:
 
     def _require_one_method(self, seeds: list[Record]) -> None:
         for record in seeds[1:]:
-            if not record.identity.explainer.is_same_as(seeds[0].identity.explainer):
+            if not same(record.identity.explainer, seeds[0].identity.explainer):
                 raise InputError(
                     f"In {self.path}, {record_name(seeds[0])} and {record_name(record)} come from "
                     "other code or options, so they cannot be one row. Move one of them away."
@@ -280,7 +274,7 @@ def read_record(path: Path) -> Record:
     try:
         content = json.loads(path.read_bytes())
         if content["format"] == 1:
-            return old_formats.from_format_1(content, _header(_table_path(path)))
+            return old_formats.from_format_1(content, column_names(table_path(path)))
         if content["format"] == 2:
             return old_formats.from_format_2(content)
         if content["format"] == 3:
@@ -290,79 +284,3 @@ def read_record(path: Path) -> Record:
             f"{path} is damaged. Restore it, or move it away and run its explainer again."
         ) from error
     raise InputError(f"{path} is from a newer release. Upgrade to read it.")
-
-
-def _table_path(record_path: Path) -> Path:
-    plain = record_path.with_suffix(".csv")
-    packed = record_path.with_suffix(f".csv{PACKED}")
-    return packed if packed.exists() and not plain.exists() else plain
-
-
-def _text(path: Path) -> io.StringIO:
-    content = gzip.decompress(path.read_bytes()) if path.suffix == PACKED else path.read_bytes()
-    return io.StringIO(content.decode("utf-8-sig", errors="replace"), newline="")
-
-
-def _header(path: Path) -> list[str]:
-    """Return a table's column names, or none if it cannot be read, as `_read_table` will say."""
-    with suppress(OSError, EOFError, zlib.error):
-        return next(csv.reader(_text(path)), [])
-    return []
-
-
-def _read_table(path: Path, record: Record) -> pd.DataFrame:
-    """Read a per-state table, or raise a ValueError that says what is wrong with it."""
-    text = _text(path)
-    # Where a comma is the decimal mark, a spreadsheet puts semicolons between the fields.
-    headings = next(csv.reader(text, delimiter=";"), [])
-    separator = ";" if "state" in headings and len(headings) > 1 else ","
-    if separator == ";":
-        # No score has a thousands separator, so a file with both marks has no one reading.
-        numbers = text.read()
-        if "," in numbers and "." in numbers:
-            raise ValueError("it has both 0,5 and 0.5, so save it with one decimal mark only")
-        text = io.StringIO(f"{';'.join(headings)}\n{numbers.replace(',', '.')}", newline="")
-    text.seek(0)
-    lines = [line for line in csv.reader(text, delimiter=separator) if line]
-    if not lines or "state" not in lines[0]:
-        raise ValueError("its first line must be the columns' names, with commas between them")
-    if len(set(map(len, lines))) != 1:
-        raise ValueError("a line is cut short")
-    text.seek(0)
-    table = pd.read_csv(text, sep=separator)
-    wanted = ["state", *KEYS]
-    for measured in record.in_order():
-        wanted += measured.fields
-    if missing := [name for name in wanted if name not in table]:
-        raise ValueError(f"it has no column {missing[0]!r}")
-    values = table[wanted].to_numpy(float)
-    values = values[~np.isnan(values).all(1)]  # A spreadsheet may add empty lines.
-    keys = values[:, : 1 + len(KEYS)]
-    if not (np.isfinite(keys).all() and (keys >= 0).all() and (keys % 1 == 0).all()):
-        raise ValueError("a state, episode or action is not a whole number")
-    values = values[values[:, 0].argsort()]
-    states = pd.Index(values[:, 0].astype(int), name="state")
-    table = pd.DataFrame(values[:, 1:], index=states, columns=wanted[1:])
-    scored = pd.RangeIndex(record.identity.conditions.states)
-    if not table.index.is_unique or len(table) < record.lines or not scored.isin(table.index).all():
-        raise ValueError("a state is missing, or is there twice")
-    _require_within_bounds(table, record)
-    return table
-
-
-def _require_within_bounds(table: pd.DataFrame, record: Record) -> None:
-    actions = 0, len(record.agent.action_names) - 1
-    limits: dict[str, tuple[float, float]] = {"action": actions, "confidence": (0, 1)}
-    for measured in record.measurements.values():
-        for column in measured.columns:
-            limits[column.source] = actions if column.aggregate == "confusion" else column.limits
-    for name, (low, high) in limits.items():
-        if name not in table:
-            continue
-        values = table[name].to_numpy()
-        wrong = np.isinf(values) | (values < low - ROUNDING) | (values > high + ROUNDING)
-        if wrong.any():
-            raise ValueError(
-                f"{name} of state {table.index[wrong][0]} is {values[wrong][0]:g}, outside "
-                f"{low:g} to {high:g}"
-            )

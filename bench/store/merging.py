@@ -9,8 +9,10 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from bench.store.folders import KEYS, Result, Rows, StoredRow, find_row
+from bench.store.folders import Result, Rows, StoredRow, find_row
 from bench.store.records import FIRST_OWN_POSITION, Measurement, overall_provenance
+from bench.store.sameness import same, same_across_envs
+from bench.store.tables import KEYS
 
 CLOSE = 1e-3
 MAX_APART = 0.05
@@ -33,12 +35,10 @@ def merged(stored: Rows, new: list[StoredRow], started: str) -> Rows:
     rows = dict(stored)
     for row in _placed(new, stored):
         old = find_row(rows, row.record.explainer)
-        if old is not None:
-            if old.is_finished and not row.is_finished:
-                continue
-            del rows[old.record.explainer]
         if old is not None and old.is_finished:
-            row = _after(old, row, started)
+            row = _continued_or_replaced(old, row, started)
+        if old is not None:
+            del rows[old.record.explainer]
         rows[row.record.explainer] = row
     return rows
 
@@ -50,7 +50,7 @@ def losses(old: StoredRow, new: StoredRow | None) -> str:
         return ""
     if new is None or not new.is_finished or new.record.explainer != label:
         return label
-    if not new.record.identity.explainer.is_same_as(old.record.identity.explainer):
+    if not same(new.record.identity.explainer, old.record.identity.explainer):
         return f"{label} (its code, options or inputs changed)"
     if not set(old.by_seed) <= set(new.by_seed):
         return label
@@ -81,13 +81,15 @@ def joined_rows(old: StoredRow, new: StoredRow) -> StoredRow:
     return StoredRow([results[seed] for seed in sorted(results, key=lambda s: s or 0)], pictures)
 
 
-def _after(old: StoredRow, new: StoredRow, started: str) -> StoredRow:
-    """Continue a finished row, or else replace it."""
+def _continued_or_replaced(old: StoredRow, new: StoredRow, started: str) -> StoredRow:
+    """Continue a finished row, or else replace it. A failure replaces only other code's results."""
     before = old.record.identity.explainer
     after = new.record.identity.explainer
-    if after.is_same_as(before) and not _contradicts(old, new):
+    if not new.is_finished:
+        return old if new.record.status == "skipped" or same(after, before) else new
+    if same(after, before) and not _contradicts(old, new):
         return joined_rows(old, new)
-    if not after.is_file and after.pools_with(before, set()):
+    if not after.is_file and same_across_envs(after, before):
         # The row's results on other envs may be stale too, and nothing in them would show it.
         return replace(new, results=[r.updated(changed_unseen=started) for r in new.results])
     return new
@@ -99,14 +101,16 @@ def _contradicts(old: StoredRow, new: StoredRow) -> bool:
         return False
     for seed in old.by_seed.keys() & new.by_seed.keys():
         before, after = old.by_seed[seed], new.by_seed[seed]
+        is_same_machine = before.record.provenance.hardware == after.record.provenance.hardware
         for name, measured in after.record.measurements.items():
             earlier = before.record.measurements.get(name)
-            if earlier is None or not earlier.identity.is_same_as(measured.identity):
+            if earlier is None or not same(earlier.identity, measured.identity):
                 continue
             if earlier.fit != measured.fit or measured.fit is None:
                 continue
             gaps = (before.scores[earlier.fields] - after.scores[measured.fields]).abs()
-            if (gaps > CLOSE).sum().sum() > MAX_APART * gaps.count().sum():
+            allowed = 0 if is_same_machine else MAX_APART * gaps.count().sum()
+            if (gaps > CLOSE).sum().sum() > allowed:
                 return True
     return False
 
@@ -121,7 +125,7 @@ def _joined_results(old: Result, new: Result) -> Result:
     for name, measured in new.record.measurements.items():
         earlier = kept.get(name)
         if earlier and earlier.shown and not measured.shown:  # It was only required this time.
-            if earlier.identity.is_same_as(measured.identity):
+            if same(earlier.identity, measured.identity):
                 kept[name] = earlier.model_copy(update={"time": measured.time})
                 continue
             measured = measured.model_copy(update={"shown": True})

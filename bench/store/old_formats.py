@@ -144,7 +144,6 @@ def from_format_2(old: dict[str, Any]) -> Record:
         _update_built_in(method, record["agent"]["name"])
     if record.get("title") == "VisionMask" and method["options"].get("backbone") == "compact":
         record["title"] = "VisionMask (compact)"
-    method["source"] = method["source"].removeprefix("format-1:")
     command = record["provenance"]["command"].lower()
     method["is_file"] = not method.get("built_in") and f"{method['name'].lower()}.npz" in command
     if "--preset" in command:  # Whatever no flag set, the preset may have set by game.

@@ -10,8 +10,10 @@ import pandas as pd
 
 from bench.errors import InputError
 from bench.identity import Identity
-from bench.store.folders import KEYS, GameFolder, Result, StoredRow, find_row
+from bench.store.folders import GameFolder, Result, StoredRow, find_row
 from bench.store.records import Conditions, Measurement, Method
+from bench.store.sameness import differences, same, same_across_envs, same_definition
+from bench.store.tables import KEYS
 
 PACKAGE = Path(__file__).resolve().parents[1]
 IN_WHEEL = PACKAGE / "published"
@@ -59,8 +61,8 @@ class Published:
         theirs = self.folder.records()[0].identity.conditions
         if ours.states < theirs.states:
             theirs = theirs.model_copy(update={"states": ours.states})
-        if differences := theirs.differences(ours):
-            raise self.unlike(" and ".join(differences))
+        if unlike := differences(theirs, ours):
+            raise self.unlike(" and ".join(unlike))
 
     def unlike(self, what: str) -> InputError:
         return InputError(
@@ -100,7 +102,7 @@ def is_current_version(row: StoredRow, label: str, ours: Method) -> bool:
     theirs = row.record.identity.explainer
     if ours.built_in and ours.name == theirs.name and ours.version != theirs.version:
         return False
-    if label != row.record.explainer or not ours.is_same_as(theirs):
+    if label != row.record.explainer or not same_definition(ours, theirs):
         raise taken_label(label)
     return True
 
@@ -109,7 +111,7 @@ def has_measured(row: StoredRow | None, metric: Identity) -> bool:
     """Tell whether a row shows the scores of this very metric."""
     for result in row.results if row else []:
         measured = result.record.measurements.get(metric.name)
-        if measured and measured.shown and _has_definition(measured, metric):
+        if measured and measured.shown and same_across_envs(measured.identity, metric):
             return True
     return False
 
@@ -123,7 +125,7 @@ def missing_from(
     """
     own = find_row(dict(stored), row.record.explainer)
     method = row.record.identity.explainer
-    if not (own and own.is_finished and own.record.identity.explainer.is_same_as(method)):
+    if not (own and own.is_finished and same(own.record.identity.explainer, method)):
         return row
     results = []
     for result in row.results:
@@ -149,13 +151,10 @@ def _lacks(own: Result | None, theirs: Result, name: str, metrics: Mapping[str, 
     measured = own.record.measurements.get(name)
     if measured is None or (published.shown and not measured.shown):
         return True
-    return name in metrics and _has_definition(published, metrics[name]) > _has_definition(
-        measured, metrics[name]
-    )
-
-
-def _has_definition(measured: Measurement, metric: Identity) -> bool:
-    return measured.compares_with(measured.model_copy(update={"identity": metric}))
+    wanted = metrics.get(name)
+    if wanted is None or same_across_envs(measured.identity, wanted):
+        return False
+    return same_across_envs(published.identity, wanted)
 
 
 def _only(result: Result, names: list[str]) -> Result:

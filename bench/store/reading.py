@@ -8,9 +8,11 @@ import pandas as pd
 
 from bench.errors import InputError
 from bench.store.current import newest_measurements, without_outdated
-from bench.store.folders import KEYS, GameFolder, Result, game_folders, record_name
+from bench.store.folders import GameFolder, Result, game_folders, record_name
 from bench.store.records import Record
-from bench.store.transactions import settled
+from bench.store.sameness import differences
+from bench.store.tables import KEYS
+from bench.store.transactions import locked_if_in_use
 
 GAME_ORDER = ("mario", "enduro", "seaquest", "mspacman")
 
@@ -26,7 +28,7 @@ class StoredEnv:
 
 def read_envs(results: Path) -> list[StoredEnv]:
     """Read every env under `results/NAME`, in the paper's order."""
-    with settled(results):
+    with locked_if_in_use(results):
         envs = [_read_env(folder) for folder in game_folders(results)]
     if not envs:
         raise InputError(
@@ -60,7 +62,7 @@ def _require_same_states(results: list[Result], folder: GameFolder) -> None:
     first = results[0].record
     for result in results:
         record = result.record
-        if unlike := record.identity.conditions.differences(first.identity.conditions):
+        if unlike := differences(record.identity.conditions, first.identity.conditions):
             raise InputError(
                 f"In {folder.path}, {record.explainer} and {first.explainer} differ in "
                 f"{' and '.join(unlike)}, so they cannot share a table. Move one's files away."

@@ -10,12 +10,6 @@ from bench.store.columns import Column
 
 FIRST_OWN_POSITION = 100
 """Users' rows and metrics follow the built-in ones."""
-SHARED_BY_ENVS = {
-    "split": "split",
-    "states": "state count",
-    "reference": "reference",
-    "max_points": "curve.max_points",
-}
 
 
 class Conditions(BaseModel):
@@ -34,37 +28,6 @@ class Conditions(BaseModel):
     in_format_1: dict[str, str] = {}
     """The digests that format 1 gave a user's own agent and its test set."""
 
-    def differences(self, other: "Conditions", same_env: bool = True) -> list[str]:
-        """Say what is unlike. Two envs differ in their digests as a matter of course."""
-        found = []
-        for name, title in SHARED_BY_ENVS.items():
-            if getattr(self, name) != getattr(other, name):
-                found.append(f"{title} ({getattr(self, name)}, not {getattr(other, name)})")
-        if not same_env:
-            return found
-        # Each of these follows from the one before, so only the first is named.
-        if not self._matches(other, "game_fingerprint"):
-            found.append("game")
-        elif not (self._matches(other, "agent") and self._agent_behaves_as(other)):
-            found.append("agent")
-        elif not self._matches(other, "testset"):
-            found.append("test set")
-        elif not (found or self._matches(other, "reference_digest")):
-            found.append("reference image")
-        return found
-
-    def _matches(self, other: "Conditions", name: str) -> bool:
-        ours = getattr(self, name)
-        theirs = getattr(other, name)
-        if ours == theirs or not (ours and theirs):
-            return True
-        return self.in_format_1.get(name) == theirs or other.in_format_1.get(name) == ours
-
-    def _agent_behaves_as(self, other: "Conditions") -> bool:
-        if self.agent_fingerprint is None or other.agent_fingerprint is None:
-            return True
-        return self.agent_fingerprint.matches(other.agent_fingerprint)
-
 
 class Method(Identity):
     """All that decides an explainer's maps and masks."""
@@ -74,31 +37,6 @@ class Method(Identity):
     precision: str = "float32"
     is_file: bool = False
     """Whether it is a file of maps, which can be of one env only."""
-
-    def is_same_as(self, other: Identity) -> bool:
-        """Tell whether results of the two on one env may be joined."""
-        return super().is_same_as(other) and self._is_used_as(other)
-
-    def pools_with(self, other: "Method", set_by_game: set[str]) -> bool:
-        """Tell whether results of the two on different envs may be averaged.
-
-        The options in `set_by_game` may differ, because a preset gave each game its own.
-        """
-        if not self._is_used_as(other):
-            return False
-        if self.is_file or other.is_file:
-            return self.is_file and other.is_file
-        if not self.has_code_of(other):
-            return False
-        names = {*self.options, *other.options}
-        unlike = {name for name in names if self.options.get(name) != other.options.get(name)}
-        if unlike or (set_by_game and self.inputs != other.inputs):
-            return unlike <= set_by_game and self.recomputed == other.recomputed
-        return self.inputs == other.inputs and self.behaves_as(other, across_envs=True)
-
-    def _is_used_as(self, other: Identity) -> bool:
-        names = ("outputs_mask", "signed", "precision")
-        return all(getattr(self, name) == getattr(other, name) for name in names)
 
 
 class Experiment(BaseModel):
@@ -175,18 +113,6 @@ class Measurement(BaseModel):
     def definition(self) -> str:
         """A digest of the metric's name, version, options and inputs, and of a user's source."""
         return self.identity.code_digest
-
-    def compares_with(self, other: "Measurement") -> bool:
-        """Tell whether both measure the same thing, on any env and any machine.
-
-        A built-in's inputs, such as twins, are made anew for each env and each CPU.
-        """
-        ours, theirs = self.identity, other.identity
-        if not (ours.has_code_of(theirs) and ours.options == theirs.options):
-            return False
-        if ours.built_in:
-            return True
-        return ours.inputs == theirs.inputs and ours.behaves_as(theirs, across_envs=True)
 
 
 class Record(BaseModel):

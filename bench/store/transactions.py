@@ -74,7 +74,7 @@ def locked(results: Path) -> Iterator[None]:
 
 
 @contextmanager
-def settled(results: Path) -> Iterator[None]:
+def locked_if_in_use(results: Path) -> Iterator[None]:
     """Keep results whole while they are read. A folder that no run can change is left alone."""
     is_in_use = (results / ".lock").exists() and os.access(results / ".lock", os.W_OK)
     if is_in_use or (results / PENDING / RENAMES).exists():

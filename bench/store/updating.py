@@ -11,7 +11,6 @@ from uuid import uuid4
 from bench.errors import InputError
 from bench.store.current import is_overtaken
 from bench.store.folders import (
-    PACKED,
     RECORDS,
     REPLACED,
     TRACE,
@@ -26,7 +25,9 @@ from bench.store.folders import (
 )
 from bench.store.merging import losses, merged
 from bench.store.records import Conditions, Record
-from bench.store.transactions import Transaction, locked, settled
+from bench.store.sameness import differences
+from bench.store.tables import PACKED
+from bench.store.transactions import Transaction, locked, locked_if_in_use
 
 TABLES = "*.seed-*.csv"
 OUR_FILES = (
@@ -82,12 +83,12 @@ class EnvStore:
 
     def check(self, conditions: Conditions) -> None:
         """Refuse now what `save` would refuse after the work."""
-        with settled(self.results):
+        with locked_if_in_use(self.results):
             self._unlike_folders(conditions)
 
     def rows(self) -> Rows:
         """Return the rows that a run would add to."""
-        with settled(self.results):
+        with locked_if_in_use(self.results):
             return {} if self.overwrite else self.folder.rows()
 
     def save(
@@ -159,10 +160,10 @@ class EnvStore:
             may_go = self.overwrite and path.name in self.named
             if may_go and not _is_readable(folder):
                 unlike.append(folder)
-            elif differences := self._differences(folder, new):
+            elif unlike_in := self._differences(folder, new):
                 unlike.append(folder)
                 if not may_go:
-                    refusals.append(f"{path} holds results with another {differences}")
+                    refusals.append(f"{path} holds results with another {unlike_in}")
         if refusals:
             cure = "name those games in --env too" if self.overwrite else "add --overwrite"
             raise InputError(
@@ -173,8 +174,8 @@ class EnvStore:
     def _differences(self, folder: GameFolder, new: Conditions) -> str:
         for record in folder.records():
             old = record.identity.conditions
-            if differences := old.differences(new, same_env=folder.path.name == self.env):
-                return " and ".join(differences)
+            if unlike := differences(old, new, same_env=folder.path.name == self.env):
+                return " and ".join(unlike)
         return ""
 
     def _write(self, change: Transaction, row: StoredRow) -> None:

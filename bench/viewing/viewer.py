@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import islice
 from typing import Any, Self
 
@@ -24,6 +24,7 @@ from bench.metrics import Case
 from bench.metrics.answers import Answer, explain_questions
 from bench.metrics.ranking import soft_mask
 from bench.run.fingerprints import Fingerprinter
+from bench.run.rechecking import discard_changed
 from bench.settings import Options, Settings
 from bench.truth.questions import RuleQuestions
 from bench.viewing.video import compose
@@ -76,11 +77,7 @@ class MapViewer:
             if spec.is_plugin:
                 spec = fingerprinter.with_fingerprint(spec, data)
             seed = settings.seeds[0] if spec.stochastic else 0
-            spec = fingerprinter.with_recomputed(spec, afresh=False, stored=[])
-            trial = Trial(data, spec, seed, device, settings.precision)
-            if trial.fit and fingerprinter.has_stale_fit([trial.fit]):
-                spec = fingerprinter.with_recomputed(spec, afresh=True, stored=[])
-            trials.append(replace(trial, spec=spec))
+            trials.append(Trial(data, spec, seed, device, settings.precision))
         return cls(data, trials, scheduler, settings, device)
 
     @property
@@ -220,6 +217,7 @@ class MapViewer:
             raise InputError(f"{maps.path.name} holds states 0 to {count - 1}, not {number}.")
 
     def _compute(self, jobs: Sequence[Job]) -> None:
+        discard_changed(jobs, self.scheduler)
         failures = self.scheduler.run(jobs, self.data.agent.game.name)
         for job in jobs:
             if job.key in failures:

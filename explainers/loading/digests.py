@@ -1,4 +1,4 @@
-"""Digests of source code. They cover its imports, and ignore comments, docstrings and layout."""
+"""Digests of source code. A user's cover its imports, and ignore comments and layout."""
 
 import ast
 import hashlib
@@ -12,37 +12,10 @@ from typing import Any, NamedTuple
 
 from explainers.loading.modules import OUR_PACKAGES, ROOT, importable, is_local, neighbour
 
-PLUMBING = (
-    "agents/errors.py",
-    "agents/games/registered.py",
-    "agents/policies",
-    "agents/training",
-    "agents/userfiles.py",
-    "bench/cli",
-    "bench/datasets/agent.py",
-    "bench/errors.py",
-    "bench/files.py",
-    "bench/identity.py",
-    "bench/jobs",
-    "bench/maps/spec.py",
-    "bench/report",
-    "bench/settings.py",
-    "bench/statistics",
-    "bench/store",
-    "explainers/contract.py",
-    "explainers/errors.py",
-    "explainers/loading",
-    "explainers/options.py",
-    "explainers/registry.py",
-)
-"""Our files and folders that decide no score: loaders, messages, the scheduler and reports.
-What they load is known by its own digest."""
+DECIDE_NO_SCORE = ("bench/cli", "bench/report", "bench/statistics", "bench/store")
 
 FindPackage = Callable[[str], ModuleSpec | None]
 """Gives a top-level module if the digest should cover it."""
-
-_first_read: dict[Path, bytes] = {}
-"""Python imports a module once, so its digest is of the text that this process first saw."""
 
 
 class Import(NamedTuple):
@@ -58,25 +31,16 @@ class Parsed(NamedTuple):
 
 
 @cache
-def formula_digest(module: str) -> str:
-    """Return a digest of one of our modules, and of all our code that it computes with.
-
-    The plumbing and the words of errors are left out. A package's `__init__` file only offers
-    names, so it counts only where a name is taken from it.
-    """
-    files = _files_of(module, _our_package)[-1:]
-    parts = []
-    for file in files:  # The list grows as imports are found.
-        parsed = _parse(_read_once(file), with_messages=False)
-        parts.append(parsed.digest)
-        for statement in parsed.imports:
-            for imported in _files_of(statement.name, _our_package)[-1:]:
-                if imported not in files and not _is_plumbing(imported):
-                    files.append(imported)
-    return hashlib.sha256(b"".join(sorted(parts))).hexdigest()
+def our_digest() -> str:
+    """Return one digest of all our source that can decide a score, as this process found it."""
+    total = hashlib.sha256()
+    for package in OUR_PACKAGES:
+        for file in sorted((ROOT / package).rglob("*.py")):
+            if not file.relative_to(ROOT).as_posix().startswith(DECIDE_NO_SCORE):
+                total.update(file.read_bytes())
+    return total.hexdigest()
 
 
-@cache
 def module_digest(name: str) -> str:
     """Return a digest of a user's module, with its imports from its own package and local ones."""
     package = name.partition(".")[0]
@@ -85,7 +49,7 @@ def module_digest(name: str) -> str:
         spec = importable(top)
         return spec if top == package or is_local(spec) else None
 
-    return _digest_with_imports(_files_of(name, find), find, _read_once)
+    return _digest_with_imports(_files_of(name, find), find)
 
 
 def file_digest(path: Path, folders: Sequence[str]) -> str:
@@ -97,11 +61,7 @@ def file_digest(path: Path, folders: Sequence[str]) -> str:
         spec = importable(top)
         return spec if is_local(spec) else None
 
-    def read(file: Path) -> bytes:
-        is_run_afresh = any(file.is_relative_to(folder) for folder in folders)
-        return file.read_bytes() if is_run_afresh else _read_once(file)
-
-    return _digest_with_imports([path], find, read)
+    return _digest_with_imports([path], find)
 
 
 def imported_modules_digest(other_files: Iterable[Path], package: str = "") -> str:
@@ -120,47 +80,11 @@ def imported_modules_digest(other_files: Iterable[Path], package: str = "") -> s
     return hashlib.sha256(b"".join(sorted(parts))).hexdigest()
 
 
-def edited_module() -> Path | None:
-    """Return a module that was edited after this process read it, and so runs old code here."""
-    for path, source in _first_read.items():
-        if not path.exists() or path.read_bytes() == source:
-            continue
-        with_messages = not path.is_relative_to(ROOT)
-        if _parse(path.read_bytes(), with_messages).digest != _parse(source, with_messages).digest:
-            return path
-    return None
-
-
-def parse_our_code() -> None:
-    """Do the slow part of every `formula_digest` now, so that forks of this process need not."""
-    for package in OUR_PACKAGES:
-        for file in (ROOT / package).rglob("*.py"):
-            if not _is_plumbing(file):
-                _parse(_read_once(file), with_messages=False)
-
-
-def _our_package(name: str) -> ModuleSpec | None:
-    return PathFinder.find_spec(name, [str(ROOT)]) if name in OUR_PACKAGES else None
-
-
-@cache
-def _is_plumbing(file: Path) -> bool:
-    return any(file.is_relative_to(ROOT / place) for place in PLUMBING)
-
-
-def _read_once(path: Path) -> bytes:
-    if path not in _first_read:
-        _first_read[path] = path.read_bytes()
-    return _first_read[path]
-
-
-def _digest_with_imports(
-    files: list[Path], find: FindPackage, read: Callable[[Path], bytes]
-) -> str:
+def _digest_with_imports(files: list[Path], find: FindPackage) -> str:
     total = hashlib.sha256()
     find = cache(find)
     for file in files:  # The list grows as imports are found.
-        parsed = _parse(read(file))
+        parsed = _parse(file.read_bytes())
         total.update(parsed.digest)
         for dots, name in parsed.imports:
             if dots:
@@ -197,7 +121,7 @@ def _file(spec: ModuleSpec) -> list[Path]:
 
 
 @lru_cache(maxsize=1000)
-def _parse(source: bytes, with_messages: bool = True) -> Parsed:
+def _parse(source: bytes) -> Parsed:
     try:
         tree = ast.parse(source)
     except (SyntaxError, ValueError):  # A compiled module, or one that will say so when it runs.
@@ -205,8 +129,6 @@ def _parse(source: bytes, with_messages: bool = True) -> Parsed:
     imports = []
     for node in ast.walk(tree):
         imports += _imports(node)
-        if isinstance(node, ast.Raise) and not with_messages:
-            node.exc = None
     return Parsed(hashlib.sha256(repr(_essence(tree)).encode()).digest(), imports)
 
 

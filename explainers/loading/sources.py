@@ -1,19 +1,25 @@
 """Finding a class or a function: in a module, in a user's file, or in the running program."""
 
 import pickle
+import sys
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, Self
+from weakref import WeakKeyDictionary
 
 from explainers.errors import suggestion
-from explainers.loading import format1
 from explainers.loading.digests import module_digest
 from explainers.loading.files import run_file
+from explainers.loading.modules import is_local
 
 USERS_GROUPS = ("installed", "own")
+
+_first_digests: WeakKeyDictionary[type, str] = WeakKeyDictionary()
+"""The digest of each class's module when the class was first handed over."""
 
 
 class SourceError(ValueError):
@@ -33,12 +39,9 @@ class InModule:
     def load(self) -> Any:
         return resolve_name(str(self))
 
+    @cache  # noqa: B019  Python imports a module once, so this is of the text that it ran.
     def digest(self) -> str:
         return module_digest(self.module)
-
-    def earlier_digest(self) -> str:
-        """Return the digest that a record of format 1 has for the same code."""
-        return format1.package_digest(self.load().__module__.partition(".")[0])
 
 
 @dataclass(frozen=True)
@@ -75,10 +78,6 @@ class InFile:
     def digest(self) -> str:
         return run_file(self.path).digest
 
-    def earlier_digest(self) -> str:
-        """Return the digest that a record of format 1 has for the same code."""
-        return format1.plugin_file_digest(self.path)
-
 
 @dataclass(frozen=True)
 class InMemory:
@@ -88,7 +87,7 @@ class InMemory:
     contents: str
     """A digest of its code and of the values that the code refers to."""
     outline: str
-    """A coarser digest, by which records of format 2 and test sets know it."""
+    """A coarser digest, by which test sets know an agent."""
     has_own_code: bool
     pickled: bytes = field(compare=False, repr=False)
 
@@ -114,10 +113,6 @@ class InMemory:
 
     def digest(self) -> str:
         return self.contents
-
-    def earlier_digest(self) -> str:
-        """Return the digest that a record of format 2 has for the same code."""
-        return self.outline
 
 
 Source = InModule | InFile | InMemory
@@ -164,7 +159,7 @@ def find_entry(kind: str, spec: str | type, known: dict[str, Entry], *groups: st
     `groups` are further names to suggest for one that is not known.
     """
     if isinstance(spec, type):
-        return Entry(spec.__name__.lower(), InMemory.of(spec), "own")
+        return Entry(spec.__name__.lower(), _source_of(spec), "own")
     if not isinstance(spec, str):
         raise SourceError(
             f"Give each {kind} as a name, file.py:Class or a class, not as an instance of "
@@ -177,3 +172,14 @@ def find_entry(kind: str, spec: str | type, known: dict[str, Entry], *groups: st
         if entry.name.replace("_", "-") == wanted:
             return entry
     raise SourceError(f"Unknown {kind} {spec!r}. {suggestion(spec, [*groups, *known])}")
+
+
+def _source_of(cls: type) -> Source:
+    """Return a class as it is in memory, or as it is in its file if that has been edited since."""
+    module = sys.modules.get(cls.__module__)
+    spec = getattr(module, "__spec__", None)
+    if spec and is_local(spec) and getattr(module, cls.__name__, None) is cls:
+        digest = module_digest(spec.name)
+        if _first_digests.setdefault(cls, digest) != digest:
+            return InModule(spec.name, cls.__name__)
+    return InMemory.of(cls)
