@@ -6,6 +6,7 @@ packages, and a fork of it does the work.
 """
 
 import ctypes
+import mmap
 import multiprocessing
 import os
 import pickle
@@ -164,25 +165,31 @@ def _start(pipe: Connection, parent: int) -> None:
     multiprocessing.set_start_method("fork" if FORKS else "spawn", force=True)
     if FORKS:
         _keep_a_fork_serving(pipe)
-    _serve(pipe)
+    _serve(pipe, bytearray(1))
 
 
 def _keep_a_fork_serving(pipe: Connection) -> NoReturn:
-    """Fork again whenever the fork asks for it with SIGUSR2. Any other end is the worker's too."""
+    """Fork again when the fork asks for it with SIGUSR2, or dies within a call.
+
+    Any other end may have left half a message in the pipe, and so is the worker's end too.
+    """
     for module in PRELOADED:
         import_module(module)
     our_digest()  # It must be of the code that has just been imported.
     own_id = os.getpid()
     while True:
+        is_calling = mmap.mmap(-1, 1)  # The fork shares this byte.
         fork = os.fork()
         if fork == 0:
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
             _exit_with(own_id)
-            _serve(pipe)
+            _serve(pipe, is_calling)
         signal.signal(signal.SIGTERM, partial(_end_with_fork, fork))
         exit_code = os.waitstatus_to_exitcode(os.waitpid(fork, 0)[1])
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        if exit_code != -signal.SIGUSR2:
+        if is_calling[0]:
+            pipe.send((None, ProcessDiedError(_cause_of_death(exit_code))))
+        elif exit_code != -signal.SIGUSR2:
             os._exit(exit_code if exit_code >= 0 else SIGNALLED - exit_code)
 
 
@@ -192,7 +199,7 @@ def _end_with_fork(fork: int, *_: object) -> NoReturn:
     os._exit(1)
 
 
-def _serve(pipe: Connection) -> NoReturn:
+def _serve(pipe: Connection, is_calling: mmap.mmap | bytearray) -> NoReturn:
     while True:
         try:
             message = pipe.recv()
@@ -205,6 +212,7 @@ def _serve(pipe: Connection) -> NoReturn:
         os.chdir(folder)
         os.environ.clear()
         os.environ.update(variables | ONE_THREAD)
+        is_calling[0] = True
         try:
             function, arguments = pickle.loads(call)
             with isolated():
@@ -213,6 +221,7 @@ def _serve(pipe: Connection) -> NoReturn:
             error.add_note(f"In a worker:\n{traceback.format_exc()}")
             answer = cloudpickle.dumps((None, error))
         sys.stdout.flush()
+        is_calling[0] = False
         pipe.send_bytes(answer)
 
 

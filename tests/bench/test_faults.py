@@ -25,13 +25,13 @@ def wait(stage):
 
 class Waits(LearnedExplainer):
     def fit(self, train, valid):
-        wait("fit")
+        wait("fit" if len(train) > 100 else "short fit")
         self.noise = torch.rand(48, 48)
     def state_dict(self): return {"noise": self.noise}
     def load_state_dict(self, state): self.noise = state["noise"]
     def explain(self, state, action):
         self.calls = getattr(self, "calls", 0) + 1
-        if self.calls > 2:  # The first two may be for its fingerprint.
+        if self.calls > 6:  # The first few may be for its fingerprint.
             wait("explain")
         return state * self.noise + torch.rand(48, 48)
 """
@@ -175,8 +175,8 @@ def test_dask_gives_the_same_records_though_a_worker_is_killed(cli, undisturbed,
     with distributed.LocalCluster(**layout, dashboard_address=None, silence_logs=50) as cluster:
         run = start("--scheduler", cluster.scheduler_address)
         until(trap.read_text)
-        victim = int(trap.read_text().split()[0])
-        assert victim in [nanny.pid for nanny in cluster.workers.values()]
+        ancestors = psutil.Process(int(trap.read_text().split()[0])).parents()
+        (victim,) = {each.pid for each in ancestors} & {n.pid for n in cluster.workers.values()}
         os.kill(victim, signal.SIGKILL)
         trap.unlink()
         _, errors = run.communicate(timeout=240)

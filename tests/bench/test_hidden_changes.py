@@ -4,7 +4,10 @@ On the toy game, the map `sign * state` is good with a sign of +1, and bad with 
 """
 
 import functools
+import importlib
+import itertools
 import os
+import shutil
 import sys
 
 import numpy as np
@@ -154,14 +157,118 @@ def test_a_learned_plugin_is_fitted_again_when_its_answers_change(cli, retrain, 
     assert signs(cli) == [-1] * 3
 
 
-def test_recompute_reaches_a_file_that_only_fit_reads_and_lasts(cli, retrain, write):
+def test_a_file_that_only_fit_reads_is_noticed(cli, retrain, write):
     spec = write(LEARNED.format("sign()", "1"))
+    cli.run(spec, *AUC)
+    retrain(-1)
+    cli.run(spec, *AUC)
+    assert signs(cli) == [-1] * 3
+
+
+def test_recompute_reaches_what_only_a_full_fit_reads_and_lasts(cli, retrain, write):
+    spec = write(LEARNED.format("sign() if len(train) > 100 else 1.0", "1"))
     cli.run(spec, "--metrics", "fidelity", "--name", "earlier")
     retrain(-1)
     cli.run(spec, *AUC, "--recompute", "MINE")
     assert signs(cli) == [-1] * 3
     cli.run(spec, "--metrics", "fidelity", "--overwrite")
     assert signs(cli) == [-1] * 12
+
+
+def test_a_change_for_one_action_alone_is_noticed(cli, toy, retrain, write):
+    actions = toy[1].actions[:12].tolist()
+    rare = next(action for action in actions if action not in actions[:2])
+    spec = write(PLUGIN.format(f"(float(os.environ['SIGN']) if action == {rare} else 1)"))
+    cli.run(spec, "--metrics", "fidelity", "--states", 10, "--name", "earlier")
+    retrain(-1)
+    cli.run(spec, "--metrics", "fidelity")
+    assert signs(cli) == [-1 if action == rare else 1 for action in actions]
+
+
+@pytest.fixture
+def on_one_state(toy):
+    """An expression that has the sign on a state which no fingerprint asks about, and its place."""
+    states, actions = toy[1].states, toy[1].actions.tolist()
+    number = next(n for n in range(2, 10) if actions[n] in actions[:n])
+    is_it = f"abs(float(state.double().sum()) - {float(states[number].double().sum())}) < 1e-6"
+    return f"(float(os.environ['SIGN']) if {is_it} else 1)", number
+
+
+def test_a_change_on_one_state_of_the_rechecked_tenth_is_noticed(cli, retrain, write, on_one_state):
+    expression, number = on_one_state
+    spec = write(PLUGIN.format(expression))
+    cli.run(spec, "--metrics", "sparsity")
+    retrain(-1)
+    out = cli.run(spec, "--metrics", "fidelity").out
+    assert signs(cli) == [-1 if each == number else 1 for each in range(12)]
+    assert "mine now answers otherwise" in out and "replaced mine" in out
+    assert "Computed nothing" in cli.run(spec, "--metrics", "fidelity").out
+
+
+def test_so_is_such_a_change_in_a_metric(cli, retrain, write, on_one_state):
+    expression, _ = on_one_state
+    source = "import os\n" + METRIC.format(expression.replace("state.", "case.state."))
+    flags = "--metrics", write(source, "Area"), "--states", 10
+    cli.run("gradient", *flags)
+    retrain(-1)
+    cli.run("ones", *flags)
+    scores = cli.table("custom")["area"]
+    assert scores["ones"] == pytest.approx(0.8) and np.isnan(scores["gradient"])
+
+
+def test_a_dry_run_of_recompute_changes_nothing(cli, retrain, write):
+    spec = write(PLUGIN.format("1"))
+    cli.run(spec, *AUC)
+    cli.run(spec, *AUC, "--recompute", "mine", "--dry-run")
+    out = cli.run(spec, *AUC).out
+    assert "Computed nothing" in out and "replaced" not in out
+
+
+def test_recompute_touches_only_the_envs_named(cli, tmp_path):
+    cli.cache = tmp_path
+    for env in ("toy", "seaquest"):
+        cli.run("gradient", "--metrics", "fidelity", "--states", 1, env=env)
+    flags = "--metrics", "fidelity", "--states", 1
+    assert "explain 1 " in cli.run("gradient", *flags, "--recompute", "gradient").out
+    assert "Computed nothing" in cli.run("gradient", *flags, env="toy,seaquest").out
+
+
+def test_the_advice_after_ctrl_c_under_recompute_resumes(cli, tmp_path, monkeypatch):
+    from explainers.methods.sarfa import Sarfa
+
+    cli.cache = tmp_path
+    explain, calls = Sarfa.explain, itertools.count()
+
+    def interrupted(self, state, action):
+        if next(calls) == 10:
+            raise KeyboardInterrupt
+        return explain(self, state, action)
+
+    monkeypatch.setattr(Sarfa, "explain", interrupted)
+    flags = "sarfa", "--metrics", "fidelity"
+    assert "Leave out --recompute" in cli.run(*flags, "--recompute", "sarfa", status=130).err
+    cli.run(*flags)
+    assert next(calls) == 10 + 1 + 2
+
+
+def test_an_edit_to_an_imported_plugins_module_gives_its_new_maps(cli, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "imported_plugin.py").write_text(PLUGIN.format("1"))
+    cls = importlib.import_module("imported_plugin").Mine
+    keywords = {"preset": "smoke", "states": 1, "metrics": "fidelity", "jobs": 1}
+    assert bench.evaluate("toy", cls, cache=cli.cache, **keywords).maps("mine").sum() > 0
+    (tmp_path / "imported_plugin.py").write_text(PLUGIN.format("-1.0"))
+    assert bench.evaluate("toy", cls, cache=cli.cache, **keywords).maps("mine").sum() < 0
+
+
+@pytest.mark.parametrize("broken", ["1 / 0", "1 +* 2"], ids=["at a call", "at import"])
+def test_a_plugin_that_is_edited_to_crash_loses_its_row_and_fails_compare(cli, write, broken):
+    cli.run(write(PLUGIN.format("1")), *AUC)
+    shutil.copytree(cli.results(), cli.results("baseline"))
+    cli.run(write(PLUGIN.format(broken)), *AUC, status=1)
+    assert set(cli.table("auc", "status").loc["mine"]) == {"failed"}
+    assert list(cli.results().glob(".replaced/*/toy/mine.seed-any.csv"))
+    assert cli("compare", cli.results("baseline"), cli.results(), "--strict").status == 1
 
 
 def test_recompute_of_a_built_in_does_its_work_again_and_keeps_its_other_columns(cli, tmp_path):
@@ -321,5 +428,5 @@ def test_workers_ask_every_library_for_one_thread(cli, write):
 @pytest.fixture(autouse=True)
 def _forget_modules():
     yield
-    for name in ("dim_game", "dim_helper"):
+    for name in ("dim_game", "dim_helper", "imported_plugin"):
         sys.modules.pop(name, None)

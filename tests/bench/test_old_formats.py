@@ -1,7 +1,7 @@
 """What earlier releases wrote opens whole and takes new rows.
 
-`tests/format1` is the output of commit c660b4b, and `tests/format2` that of 999da0a. Neither may
-be edited.
+`tests/format1` is the output of commit c660b4b, `tests/format2` that of 999da0a, and `tests/format3`
+that of 0f73fc5. None may be edited.
 """
 
 import shutil
@@ -13,7 +13,7 @@ import pytest
 import bench
 from bench.cli.launch import ROOT
 
-STATES = {"format1": 12, "format2": 6}
+STATES = {"format1": 12, "format2": 6, "format3": 6}
 KEYS = ["explainer", "seed", "state"]
 
 
@@ -45,34 +45,37 @@ def test_every_score_reads_as_that_release_reported_it(old):
 def test_it_takes_new_rows_seeds_and_metrics_and_loses_nothing(cli, old, add):
     before = scores(cli)
     metrics = f"auc,{ROOT}/docs/examples/least_first.py:LeastFirst"
-    rows = f"rise,gradient,{old}/mine.py:Mine"
-    ran = add(rows, "--name", "old", "--seeds", "2,3", "--metrics", metrics)
+    ran = add(
+        f"rise,gradient,new={old}/mine.py:Mine",
+        "--name",
+        "old",
+        "--seeds",
+        "2,3",
+        "--metrics",
+        metrics,
+    )
     assert "replaced" not in ran.out
     pd.testing.assert_frame_equal(scores(cli).loc[before.index, list(before)], before, atol=1e-5)
     seeds = cli.table("auc", "seeds", "old")["insertion@1.0"]
-    assert seeds[["rise", "mine", "gradient"]].tolist() == [3, 3, 1]
+    assert seeds[["rise", "mine", "new", "gradient"]].tolist() == [3, 2, 2, 1]
 
 
-@pytest.mark.parametrize(
-    "flags", [["--metrics", "timing", "--seeds", 1], ["--metrics", "auc", "--seeds", 7]]
-)
-def test_work_that_shares_no_score_with_an_unchanged_row_joins_it(cli, old, add, flags):
+def test_a_plugins_row_is_joined_only_if_it_has_a_fingerprint(cli, old, add):
     before = scores(cli)
-    add(f"rise,{old}/mine.py:Mine", "--name", "old", *flags)
+    ran = add(f"rise,{old}/mine.py:Mine", "--name", "old", "--metrics", "timing", "--seeds", 1)
+    if old.name != "format3":
+        assert "replaced mine" in ran.out and list(
+            cli.results("old").glob(".replaced/*/toy/mine.*")
+        )
+        assert "insertion@1.0" not in scores(cli).loc["mine"].dropna(axis=1)
+        before = before.drop("mine")
     pd.testing.assert_frame_equal(scores(cli).loc[before.index, list(before)], before, atol=1e-5)
-
-
-def test_an_edited_plugin_does_not_join_its_old_row(cli, old, add, tmp_path):
-    edited = (old / "mine.py").read_text().replace("return ", "return -", 1)
-    (tmp_path / "mine.py").write_text(edited)
-    ran = add(f"{tmp_path}/mine.py:Mine", "--name", "old", "--metrics", "timing")
-    assert "mine (its code, options or inputs changed)" in ran.out
 
 
 def test_compare_finds_todays_scores_the_same(cli, old, add):
     rows = f"sarfa,rise,{old}/mine.py:Mine"
     metrics = "fidelity,auc,timing,audit"
-    if old.name == "format2":
+    if old.name != "format1":
         rows += f",{old}/theirs.npz"
         metrics = f"fidelity,auc,timing,sparsity,{old}/mine.py:Area"
     add(rows, "--seeds", "1,2", "--metrics", metrics)

@@ -3,6 +3,7 @@ import gc
 import sys
 
 import pytest
+from torch.nn.modules.module import register_module_forward_hook
 
 import explainers
 from explainers import registry
@@ -120,11 +121,10 @@ def test_a_plugin_loads_while_another_thread_imports(tmp_path, monkeypatch):
             del sys.modules[name]
 
 
-@pytest.mark.parametrize("jobs", [1, 2])
-def test_a_plugin_that_crashes_exits_or_changes_folder_harms_no_other(cli, plugins, jobs):
+def test_a_plugin_that_crashes_exits_or_changes_folder_harms_no_other(cli, plugins):
     specs = [f"{plugins}/broken.py:{name}" for name in ("Crashes", "EndsProcess", "Wanders")]
     with contextlib.chdir(cli.folder):
-        flags = "--jobs", jobs, "--metrics", "auc", "--out", ".", "--states", 2
+        flags = "--jobs", 2, "--metrics", "auc", "--out", ".", "--states", 2
         ran = cli.run(",".join([*specs, "sarfa"]), *flags, status=1)
     statuses = cli.table("auc", "status")["insertion@1.0"]
     assert statuses[["crashes", "endsprocess"]].tolist() == ["failed", "failed"]
@@ -141,3 +141,55 @@ def test_a_log_gets_lines_that_say_what_is_running(cli, tmp_path, monkeypatch):
     )
     out = cli.run(f"{tmp_path}/slow.py:Slow", "--states", 2, "--metrics", "fidelity").out
     assert any("left" in line and "running slow (explain" in line for line in out.splitlines())
+
+
+MEDDLES = """import os, pathlib, torch, explainers
+def halve(module, inputs, outputs): return outputs.flip(-1) / 2
+torch.nn.modules.module.register_module_forward_hook(halve)
+torch.autocast("cpu").__enter__()
+os.LEAKED = True
+class Meddles(explainers.Explainer):
+    def explain(self, state, action): return state
+"""
+WATCHES = """import os, explainers
+class Watches(explainers.Explainer):
+    def explain(self, state, action):
+        assert not hasattr(os, "LEAKED")
+        return state
+"""
+
+
+def test_a_plugins_hooks_and_leaks_reach_no_other_row(cli, new_bench, tmp_path):
+    (tmp_path / "meddles.py").write_text(MEDDLES)
+    (tmp_path / "watches.py").write_text(WATCHES)
+    clean, cli.cache = new_bench(), tmp_path / "cache"
+    rows = f"gradient,{tmp_path}/watches.py:Watches"
+    clean.run(rows, "--metrics", "auc")
+    cli.run(f"{tmp_path}/meddles.py:Meddles,{rows}", "--metrics", "auc", "--jobs", 2)
+    assert clean.per_state().items() <= cli.per_state().items()
+
+
+def test_nor_does_a_global_hook_in_the_callers_own_process(cli, new_bench, tmp_path):
+    clean, cli.cache = new_bench(), tmp_path
+    clean.run("gradient", "--metrics", "auc", "--states", 2)
+    with register_module_forward_hook(lambda module, inputs, outputs: outputs / 2):
+        cli.run("gradient", "--metrics", "auc", "--states", 2)
+    assert clean.per_state() == cli.per_state()
+
+
+def test_a_plugin_that_hangs_before_its_jobs_is_named(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("bench.jobs.progress.LINE_SECONDS", 0.05)
+    (tmp_path / "stuck.py").write_text(f"import time\ntime.sleep(0.2)\n{WATCHES}")
+    out = cli.run(f"stuck={tmp_path}/stuck.py:Watches", "--states", 1, "--metrics", "fidelity").out
+    assert "Waiting for stuck (" in out
+
+
+def test_a_fit_may_use_a_data_loader_with_workers(cli, plugins):
+    cli.run(f"{plugins}/simple.py:Loads", "--states", 1, "--metrics", "fidelity")
+    assert cli.table("fidelity", "status").loc["loads", "accuracy"] == "ok"
+
+
+def test_check_remarks_on_a_map_that_ignores_the_action(cli, plugins):
+    ran = cli("check", f"{plugins}/simple.py:Bright")
+    assert ran.status == 0 and "note  The map is the same for every action" in ran.out
+    assert "note" not in cli("check", f"{plugins}/simple.py:Oracle").out

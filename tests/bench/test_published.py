@@ -13,6 +13,7 @@ from bench.maps.spec import specify
 from bench.metrics.registry import find_metrics
 from bench.metrics.selection import load_metrics
 from bench.report.build import write_tables
+from bench.run.arguments import Arguments, set_up
 from bench.settings import resolve_settings
 from bench.statistics.leaderboard import EnvLeaderboard
 from bench.statistics.scores import read_results
@@ -45,6 +46,33 @@ def test_only_the_new_explainer_is_computed_and_the_tables_are_whole(
         found, expected = cli.reports("published") / name, from_scratch.reports() / name
         assert found.read_bytes() == expected.read_bytes()
     assert (cli.results("published") / "toy/sarfa.gallery.npz").exists()
+
+
+def test_the_leaderboard_copies_each_agents_rows_and_can_be_narrowed(
+    cli, new_bench, plugins, tmp_path, monkeypatch
+):
+    publisher = new_bench()
+    flags = "--metrics", "prediction", "--states", 10
+    publisher.run("gradient,fitted", *flags, "--agent", "bundled=bundled")
+    monkeypatch.setattr("bench.store.published.ROOT", publisher.results().parent)
+    monkeypatch.setattr("bench.store.published.RUNS", {"leaderboard": "smoke"})
+    cli.cache = tmp_path
+    out = cli.run(f"{plugins}/simple.py:Oracle", "--leaderboard", *flags).out
+    assert "explain 1 " in out
+    scores = cli.table("prediction", name="leaderboard")["prediction"]
+    assert scores.drop("oracle").equals(publisher.table("prediction")["prediction"])
+    assert "no agent 'strong'" in cli.run("ones", "--leaderboard", "--agent=strong", status=2).err
+    assert "Give one" in cli.run("ones", "--leaderboard", "--published", status=2).err
+
+
+@pytest.mark.parametrize(
+    ("env", "agent", "count"),
+    [(None, None, 9), ("seaquest", None, 2), (None, "strong", 3), ("all", "bundled", 4)],
+)
+def test_the_leaderboard_has_nine_agents(env, agent, count, tmp_path):
+    envs = set_up(Arguments(env=env, agent=agent, leaderboard=True, cache=tmp_path)).envs
+    assert len(envs) == count
+    assert all((ROOT / "results/agents" / each.name).is_dir() for each in envs)
 
 
 def test_timings_from_another_machine_are_marked(cli, theirs, plugins):

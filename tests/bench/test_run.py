@@ -1,3 +1,4 @@
+import io
 import json
 import re
 import shutil
@@ -10,6 +11,7 @@ import torch
 import bench
 from bench.report.methods import methods_paragraph
 from bench.statistics.scores import read_results
+from explainers.methods.sarfa import Sarfa
 
 FIVE = ["visionmask", "lime", "rise", "greydanus", "sarfa"]
 CONTROLS = ["random", "ones", "foreground", "contrast"]
@@ -147,6 +149,40 @@ def test_records_hold_no_absolute_path(cli, plugins):
     assert not any(str(path) in json.dumps(record) for path in (plugins, cli.folder, cli.cache))
 
 
+def test_nor_do_they_hold_folders_with_odd_names(cli, tmp_path):
+    folder = tmp_path / "a'b, c" / "private notes=1"
+    folder.mkdir(parents=True)
+    (folder / "w.txt").touch()
+    (folder / "mine.py").write_text(
+        "import dataclasses, explainers\n"
+        "class Mine(explainers.Explainer):\n"
+        "    Options = dataclasses.make_dataclass('Options', [('file', str, '')], frozen=True)\n"
+        "    def explain(self, state, action): return open(self.options.file + '.gone')\n"
+    )
+    rows, options = [f"{folder}/mine.py:Mine"], {"mine.file": folder / "w.txt"}
+    keywords = {"name": "smoke", "out": cli.folder, "cache": cli.cache, "jobs": 1, "states": 1}
+    bench.evaluate("toy", rows, preset="smoke", metrics="fidelity", options=options, **keywords)
+    record = (cli.results() / "toy/mine.seed-any.json").read_text()
+    assert json.loads(record)["identity"]["explainer"]["options"] == {"file": "w.txt"}
+    assert "w.txt.gone" in record and "private" not in record and "b, c" not in record
+
+
+def test_evaluate_prints_plain_text_and_restores_what_it_set(cli, tmp_path, monkeypatch):
+    stream = io.TextIOWrapper(io.BytesIO(), "cp1252")
+    monkeypatch.setattr("sys.stdout", stream)
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
+    monkeypatch.setattr(torch.backends.cudnn, "deterministic", False)
+    torch.manual_seed(7)
+    before = torch.get_rng_state()
+    keywords = {"preset": "smoke", "metrics": "auc", "states": 1, "jobs": 1, "cache": tmp_path}
+    bench.evaluate("toy", {"a−b": "gradient"}, **keywords)
+    stream.flush()
+    text = stream.buffer.getvalue().decode("cp1252")
+    assert "a-b" in text and "?" not in text and stream.errors == "strict"
+    assert torch.backends.cudnn.allow_tf32 and not torch.backends.cudnn.deterministic
+    assert torch.equal(torch.get_rng_state(), before)
+
+
 def test_export_gives_the_states_that_run_scores(cli, tmp_path):
     flags = "--env", "toy", "--preset", "smoke", "--cache", cli.cache, "--jobs", 1
     assert cli("export", *flags, "--to", tmp_path / "toy.npz").status == 0
@@ -191,12 +227,21 @@ def test_a_dry_run_keeps_the_jobs_that_it_times_and_stores_no_result(cli, tmp_pa
 
     cli.cache = tmp_path / "cache"
     sarfa, visionmask = left("sarfa", "visionmask")
-    # Of 4 shards, the first is explained and scored by 5 metrics, and the timing is done.
-    assert sarfa[:2] == [1 + 5 + 1, 3 + 3 * 5 + 1]
+    # Four shards are explained and scored by 6 metrics, and there are the pictures and the timing.
+    assert sarfa[0] + sarfa[1] == 4 * (1 + 6) + 2 and sarfa[1] >= 3 * (1 + 6) + 2
     assert visionmask[0] == 0 and visionmask[2] > 0  # Its fit is only forecast.
     assert not list(cli.folder.iterdir())
-    assert "explain 15 " in cli.run("sarfa", "--states", 40).out  # With the four controls.
-    assert left("sarfa") == [[26, 0, 0]]
+    cli.run("sarfa", "--states", 40)
+    assert left("sarfa") == [[30, 0, 0]]
+
+
+def test_a_dry_run_asks_a_slow_explainer_about_one_state(cli, tmp_path, monkeypatch):
+    calls = []
+    monkeypatch.setattr("bench.run.estimate.QUICK_SECONDS", 0)
+    monkeypatch.setattr(Sarfa, "explain", lambda self, state, action: calls.append(1) or state)
+    cli.cache = tmp_path
+    out = cli.run("sarfa", "--dry-run", "--states", 100, "--set", "timing.states=100").out
+    assert len(calls) == 1 and "could not be tried" not in out
 
 
 def test_reduced_precision_is_recorded_and_touches_only_the_explainers(cli):

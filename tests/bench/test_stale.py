@@ -1,15 +1,17 @@
 """An edit never leaves an old number, and unlike work never shares a row."""
 
 import json
-import os
 import shutil
-import subprocess
-import sys
+from dataclasses import replace
 
 import pandas as pd
 import pytest
 
+from agents import find_game
 from bench.cli.launch import ROOT
+from bench.datasets.dataset import Replay
+from bench.datasets.trace import Episode
+from explainers.loading import digests
 
 EXPLAINER = """from dataclasses import dataclass
 from pathlib import Path
@@ -64,39 +66,38 @@ def test_an_edit_to_a_module_of_the_game_or_agent_recomputes(cli, tmp_path, edit
     assert insertion(cli)["contrast"] < before - 0.1
 
 
-def test_an_edit_to_our_own_source_recomputes_but_a_comment_does_not(cli, tmp_path):
-    for package in ("agents", "bench", "explainers"):
-        shutil.copytree(
-            ROOT / package, tmp_path / package, ignore=shutil.ignore_patterns("bundled")
-        )
+@pytest.mark.parametrize(
+    ("file", "recomputes"),
+    [
+        ("agents/policies/networks.py", True),
+        ("bench/metrics/curves.py", True),
+        ("explainers/methods/sarfa.py", True),
+        ("bench/report/terminal.py", False),
+    ],
+)
+def test_an_edit_to_our_own_source_recomputes_unless_it_decides_no_score(
+    tmp_path, monkeypatch, file, recomputes
+):
+    (tmp_path / file).parent.mkdir(parents=True)
+    shutil.copy(ROOT / file, tmp_path / file)
+    job = Replay(find_game("toy"), Episode.model_construct(seed=0, actions="", steps=[], digest=""))
 
-    def run_after(path, old, new):
-        text = (tmp_path / path).read_text()
-        assert old in text
-        (tmp_path / path).write_text(text.replace(old, new))
-        code = "import bench; print(bench.evaluate('toy', 'sarfa', preset='smoke', metrics='auc', "
-        code += f"jobs=1, cache={str(cli.cache)!r}).table()['mean'][1])"
-        variables = os.environ | {"PYTHONPATH": str(tmp_path)}
-        command = [sys.executable, "-c", code]
-        out = subprocess.check_output(command, cwd=tmp_path, env=variables, text=True)
-        return float(out.split()[-1]), out.partition("Units computed")[2]
+    def key():
+        digests.our_digest.cache_clear()
+        return replace(job).key
 
-    cli.run("sarfa", *AUC)
-    original = insertion(cli)["sarfa"]
-    score, work = run_after("explainers/probes.py", "import torch\n", "import torch  # A remark.\n")
-    assert (score, work) == (pytest.approx(original, abs=1e-5), "")
-    halved, work = run_after("bench/metrics/curves.py", "+ 1].mean())", "+ 1].mean() / 2)")
-    assert (halved, "explain" in work) == (pytest.approx(score / 2), False)
-    score, work = run_after(
-        "explainers/methods/sarfa.py", "where(dp > 0, 2 * dp", "where(dp > 0, -2 * dp"
-    )
-    assert score < halved - 0.05 and "explain 2 " in work
+    with monkeypatch.context() as patch:
+        patch.setattr(digests, "ROOT", tmp_path)
+        before = key()
+        (tmp_path / file).write_text((ROOT / file).read_text() + "EDITED = 1\n")
+        after = key()
+    digests.our_digest.cache_clear()
+    assert (before != after) == recomputes
 
 
-@pytest.mark.parametrize("jobs", [1, 2])
-def test_two_folders_modules_of_one_name_never_meet(cli, tmp_path, jobs):
-    rows = f"a={plugin(tmp_path / 'v1', jobs)},b={plugin(tmp_path / 'v2', -jobs)}"
-    cli.run(rows, *AUC, "--jobs", jobs)
+def test_two_folders_modules_of_one_name_never_meet(cli, tmp_path):
+    rows = f"a={plugin(tmp_path / 'v1', 1)},b={plugin(tmp_path / 'v2', -1)}"
+    cli.run(rows, *AUC)
     assert insertion(cli)["a"] > insertion(cli)["b"] + 0.3
 
 

@@ -143,6 +143,20 @@ def test_sorted_resaved_and_copied_files_change_no_number(cli, stored):
     assert tables(cli) == before
 
 
+def test_tabs_spaces_and_capitals_change_no_number(cli, stored):
+    before = bench.load_results(cli.results()).per_state()
+    text = (stored / "rise.seed-1.csv").read_text()
+    header, _, numbers = text.partition("\n")
+    for saved in (
+        text.replace(",", "\t"),
+        text.replace(",", "\t").replace(".", ",").replace("@0,", "@0.").replace("@1,", "@1."),
+        text.replace(",", ", "),
+        f"{header.upper()}\n{numbers}",
+    ):
+        (stored / "rise.seed-1.csv").write_text(saved)
+        pd.testing.assert_frame_equal(bench.load_results(cli.results()).per_state(), before)
+
+
 @pytest.mark.parametrize(
     "damage",
     [
@@ -222,7 +236,8 @@ def test_a_full_disk_at_any_write_of_a_row_loses_nothing(cli, monkeypatch):
 
         with monkeypatch.context() as patch:
             patch.setattr(Path, "write_bytes", fills_up)
-            cli.run("rise", *AUC, "--states", 2, "--seeds", 1, "--set", "rise.masks=30", status=1)
+            flags = "--states", 2, "--seeds", 1, "--set", "rise.masks=30"
+            assert str(cli.results()) in cli.run("rise", *AUC, *flags, status=1).err
         table = bench.load_results(cli.results()).table().set_index(["explainer", "metric"])
         assert table.loc[("rise", "sparsity"), "seeds"] == 2
 

@@ -46,6 +46,63 @@ def test_edited_scores_fail(cli, verify, change):
     assert "deletion@0.25" not in ran.out
 
 
+def test_a_few_edited_actions_are_no_near_ties(cli, verify):
+    cli.run("random", "--metrics", "fidelity", "--states", 10)
+    path = cli.results() / "toy/random.seed-42.csv"
+    edit(path, "predicted", lambda actions: actions.where(actions.index > 1, (actions + 1) % 5))
+    ran = verify("random")
+    assert ran.status == 1 and "predicted differs" in ran.out
+
+
+def test_a_true_near_tie_is_excused(cli, verify, plugins):
+    agent = "--agent", f"{plugins}/simple.py:torn_agent"
+    cli.run("ones", "--metrics", "fidelity", "--states", 4, *agent)
+    edit(cli.results() / "toy/ones.seed-any.csv", "predicted", lambda actions: 1 - actions)
+    assert verify("ones", *agent).status == 0
+
+
+def test_blanked_states_edited_queries_and_a_deleted_seed_show(cli, verify):
+    cli.run("rise", "--metrics", "auc,timing", "--seeds", "1,2", "--set", "rise.masks=20")
+    folder = cli.results() / "toy"
+    for path in folder.glob("rise.seed-2.*"):
+        path.unlink()
+    table = pd.read_csv(folder / "rise.seed-1.csv")
+    table.loc[10:, table.filter(like="@").columns] = None
+    table.to_csv(folder / "rise.seed-1.csv", index=False)
+    record = json.loads((folder / "rise.seed-1.json").read_text())
+    record["measurements"]["timing"]["details"]["queries_per_state"] = 1
+    (folder / "rise.seed-1.json").write_text(json.dumps(record))
+    ran = verify("rise")
+    assert ran.status == 1
+    assert "insertion@0.25 differs on 2 of 12 states" in ran.out
+    assert "queries_per_state is stored as 1, and the code gives 20" in ran.out
+    assert "Not checked: seed 2" in ran.out and "Not checked: seconds" in ran.out
+
+
+def test_a_short_audit_and_a_sweeps_rows_hold(cli, verify):
+    flags = "--metrics", "stability", "--set", "audit.states=5", "--name", "smoke"
+    cli.run("rise", "--sweep", "rise.masks=10,20", *flags)
+    ran = verify("rise")
+    assert ran.status == 0 and ran.out.count(": ok") == 2, ran.out
+    assert verify("rise[masks=10]").out.count("rise[masks=10]: ok") == 1
+
+
+def test_a_plugin_that_learned_the_published_edits_fails(cli, verify, plugins):
+    rows = f"{plugins}/cheats.py:KnowsTheEdits,input-x-gradient"
+    cli.run(rows, "--metrics", "prediction", "--states", 30, env="seaquest")
+    assert cli.table("prediction").loc["knowstheedits", "prediction"] > 0.8
+    ran = verify(rows)
+    assert "knowstheedits: FAIL" in ran.out and "under new edits" in ran.out
+    assert "input-x-gradient: ok" in ran.out
+
+
+def test_a_fit_is_found_by_its_digest_whatever_device_made_it(cli, verify, monkeypatch):
+    with monkeypatch.context() as patch:  # The device is part of this digest.
+        patch.setattr("bench.maps.trial.Trial.digest", "as if on a GPU")
+        cli.run("visionmask", "--metrics", "auc", "--states", 2, "--set", "visionmask.steps=3")
+    assert verify("visionmask").status == 0
+
+
 def test_no_cached_map_is_trusted(cli, verify, monkeypatch):
     cli.run("sarfa", "--metrics", "auc")
     monkeypatch.setattr("explainers.methods.sarfa.Sarfa.explain", lambda self, state, _: -state)

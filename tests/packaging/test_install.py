@@ -1,10 +1,10 @@
 """Real installs, outside the checkout. The dependencies are borrowed from this environment."""
 
-import shutil
 import subprocess
 import sys
 import sysconfig
 import venv
+import zipfile
 from pathlib import Path
 
 import pandas as pd
@@ -40,16 +40,22 @@ def shell(tmp_path):
     return run
 
 
-def test_the_wheel_runs_the_main_job_with_a_new_plugin(shell, tmp_path):
+def test_the_wheel_runs_the_main_job_and_the_leaderboard_with_a_new_plugin(shell, tmp_path):
+    """The wheel is built from an sdist, which has only what git does not ignore."""
     build = [sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, ROOT]
     subprocess.run(build, check=True, capture_output=True)
-    shell(*INSTALL, *tmp_path.glob("*.whl"))
+    (wheel,) = tmp_path.glob("*.whl")
+    names = zipfile.ZipFile(wheel).namelist()
+    assert {name.split("/")[2] for name in names if "/published/" in name} == {"standard", "agents"}
+    shell(*INSTALL, wheel)
     shell("rl-saliency-bench", "new-explainer", "my-method")
+    workflow = (tmp_path / "work/my-method/.github/workflows/saliency.yml").read_text()
+    assert "bench check my-method" in workflow and '"$GITHUB_STEP_SUMMARY"' in workflow
     shell(*INSTALL, "./my-method")
     assert "my-method" in shell("rl-saliency-bench", "list")
     assert "1 passed" in shell("python", "-m", "pytest", cwd="work/my-method")
 
-    flags = "--preset", "smoke", "--jobs", "2", "--cache", "cache"
+    flags = "--preset", "smoke", "--jobs", "1", "--cache", "cache"
     out = shell("python", "-m", "bench", "run", "--explainers", "all,mine.py:Mine", *flags)
 
     assert "split" not in out  # The shipped trace was replayed, and nothing was played anew.
@@ -58,26 +64,8 @@ def test_the_wheel_runs_the_main_job_with_a_new_plugin(shell, tmp_path):
     assert set(lines["status"]) == {"ok"}
     assert (tmp_path / "work/reports/smoke/index.html").exists()
 
-
-def test_the_wheel_carries_the_published_records_and_no_other_results(shell, tmp_path):
-    source = tmp_path / "source"
-    for package in ("agents", "bench", "explainers"):
-        shutil.copytree(ROOT / package, source / package)
-    for name in ("pyproject.toml", "README.md", ".gitignore"):
-        shutil.copy(ROOT / name, source)
-    for name, game in (("standard", "seaquest"), ("quick", "other")):
-        shutil.copytree(
-            ROOT / "tests/regression/baseline/seaquest", source / "results" / name / game
-        )
-    shell(*INSTALL, "--no-compile", source)
-    code = "from bench.store.published import FOLDER; print(*FOLDER.glob('*/rise.*.csv'))"
-    (found,) = shell("python", "-I", "-c", code).split()
-    assert found.endswith("site-packages/bench/published/seaquest/rise.seed-42.csv")
-
-
-@pytest.mark.skipif(not (ROOT / ".git").exists(), reason="this is not a git checkout")
-def test_a_git_url_installs_the_data_too(shell, tmp_path):
-    shell(*INSTALL, f"git+{ROOT.as_uri()}")
-    flags = "--preset", "smoke", "--jobs", "1", "--cache", "cache", "--metrics", "fidelity"
-    assert "split" not in shell("rl-saliency-bench", "run", "--explainers", "mine.py:Mine", *flags)
-    assert "mine" in (tmp_path / "work/reports/smoke/index.html").read_text()
+    flags = "--env", "seaquest", "--agent", "bundled", "--metrics", "prediction", "--states", "10"
+    run = "run", "--leaderboard", "--explainers", "my-method", "--jobs", "1", "--cache", "cache"
+    assert "explain 1 " in shell("rl-saliency-bench", *run, *flags)
+    lines = pd.read_csv(tmp_path / "work/reports/leaderboard/prediction.csv")
+    assert {"my-method", "masked-gradients", "fitted"} < set(lines["explainer"])

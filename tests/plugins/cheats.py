@@ -1,10 +1,13 @@
 """Plugins that try to win without explaining. The audit must expose each."""
 
+import numpy as np
 import torch
 from simple import Average as FixedAverage  # noqa: F401
 from torch import nn
 
+from bench.metrics.prediction import edits_of
 from explainers import Explainer, LearnedExplainer, overlay
+from explainers.edits import falls
 
 
 class AllOnes(Explainer):
@@ -71,3 +74,22 @@ class LearnedBlindly(LearnedExplainer):
 
     def explain(self, state, action):
         return self.layer(state).sigmoid()[0]
+
+
+class KnowsTheEdits(Explainer):
+    """Fits the very edits that `prediction` will ask about, and nothing else."""
+
+    stochastic = False
+
+    def explain(self, state, action):
+        images = state, self.reference(state)
+        drawn = edits_of(*((255 * image).round().byte().numpy() for image in images), seed=0)
+        if not drawn:
+            return state
+        rows = [
+            np.pad(family.hidden, ((0, 0), (0, 1)))[:, family.cells.ravel()] for family in drawn
+        ]
+        design = np.concatenate(rows).astype(np.float32)
+        targets = np.concatenate(falls(drawn, self.policy, *images, action))
+        weights = np.linalg.solve(design @ design.T + 1e-2 * np.eye(len(design)), targets)
+        return (weights @ design).reshape(state.shape[1:])

@@ -71,8 +71,11 @@ def soft_agent():
 
 
 class Drifting(Average):
+    """Each full fit gives other weights, as any does on another kind of CPU."""
+
     def fit(self, train, valid):
-        self.mean = torch.tensor(np.random.default_rng().random((48, 48)))
+        seed = None if len(train) > 100 else 0
+        self.mean = torch.tensor(np.random.default_rng(seed).random((48, 48)))
 
 
 class Copies(Explainer):
@@ -91,3 +94,18 @@ def weightless_agent():
 def indifferent_agent():
     """It has no weights, and gives every action the same output."""
     return torch.nn.Sequential(weightless_agent(), torch.nn.Hardtanh(-2, -1))
+
+
+class Loads(Average):
+    def fit(self, train, valid):
+        batches = torch.utils.data.DataLoader(train, 50, num_workers=2)
+        self.mean = torch.cat([states for states, _ in batches]).mean(0)
+
+
+def torn_agent():
+    """Its first two actions tie on every state, and it never takes another."""
+    agent = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.AdaptiveMaxPool1d(1))
+    layer = torch.nn.Linear(1, 5)
+    layer.weight.data = torch.tensor([[1.0], [1], [0], [0], [0]])
+    layer.bias.data = torch.tensor([1.0, 1, 0, 0, 0])
+    return agent.append(layer)
