@@ -45,7 +45,9 @@ class Fingerprint(BaseModel):
     """The answers to questions that are the same for every env."""
     on_env: tuple[Answer, ...] = ()
     """The answers on the env's own first states."""
-    by_action: tuple[Answer, ...] | None = Field(None, exclude_if=lambda answers: answers is None)
+    by_action: tuple[Answer, ...] | None = Field(
+        default=None, exclude_if=lambda answers: answers is None
+    )
     """An explainer's answers on a state of each action taken, after a short fit if it is learned.
     An agent and a metric have none, and nor do some records."""
     hardware: str = ""
@@ -90,7 +92,7 @@ class Identity(BaseModel):
     options: dict[str, Any] = {}
     """They hold no folders, since records are shared."""
     inputs: str = ""
-    """A digest of the files that its options name."""
+    """A digest of the files that its options name, or what a built-in takes from its env."""
     source: str = ""
     """A digest of a user's code and of the local modules that it imports, or of a file of maps."""
     fingerprint: Fingerprint | None = None

@@ -242,14 +242,14 @@ class SeedCheck:
             return arrays
         raise UncheckableError("whose fit is neither shipped nor cached")
 
-    def _computed(self, metric: Metric, jobs: Sequence[Job]) -> Cache:
+    def _computed(self, metric: Metric, jobs: Sequence[Any]) -> Cache:
         """Compute some jobs in a cache that is given their states and fits, and nothing else."""
-        trial: Trial = getattr(jobs[0], "maps", jobs[0]).trial  # type: ignore[attr-defined]
+        trial = getattr(jobs[0], "maps", jobs[0]).trial
         draw = getattr(trial.data.agent, "draw", "plain")
         cache = self.scheduler.cache
         scratch = replace(cache, folder=Path(self.folder) / str(draw))
         own_fit = self.trial.fit
-        given = {}
+        given: dict[str, Job] = {}
         for job in with_needs(jobs):
             if job.stage in ("explain", "score", "time"):
                 needs = [need for need in job.needs if need.stage in ("collect", "fit")]

@@ -75,5 +75,7 @@ def _trial_from(record: Record, results: Path, cache: Cache) -> Trial:
     with Workers(1) as workers:
         row = RequestedRow(record.explainer, entry)
         spec = specify(row, game.name, Settings(), options, workers)
+    if spec.scales_with_frame and stored.inputs:
+        spec = spec.with_identity(inputs=stored.inputs)
     spec = spec.with_identity(fingerprint=stored.fingerprint, recomputed=stored.recomputed)
     return Trial(data, spec, record.seed or 0, precision=stored.precision)

@@ -1,5 +1,6 @@
 """An explainer with its options for one game, in a form that any worker can load again."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
@@ -17,6 +18,7 @@ from bench.store.records import Method
 from explainers import ExplainerError, LearnedExplainer, registry
 from explainers.base import Reference
 from explainers.loading.sources import Entry, InMemory, InModule, SourceError
+from explainers.maps import frame_scale
 from explainers.options import resolve_options
 
 
@@ -34,6 +36,7 @@ class ExplainerSpec:
     outputs_mask: bool = False
     signed: bool = False
     learned: bool = False
+    scales_with_frame: bool = False
     failure: Failure | None = None
     """Why it could not be imported."""
     skipped: str = ""
@@ -76,6 +79,12 @@ class ExplainerSpec:
 
     def with_identity(self, **fields: Any) -> "ExplainerSpec":
         return replace(self, identity=self.identity.model_copy(update=fields))
+
+    def on_frames(self, frame: Sequence[int]) -> "ExplainerSpec":
+        """Note in a built-in's identity how its lengths are scaled, unless the frame is 84×84."""
+        if not self.scales_with_frame or frame_scale(frame) == 1:
+            return self
+        return self.with_identity(inputs=f"lengths times {frame_scale(frame):.4g}")
 
     def load_class(self) -> Any:
         """Import the explainer's class, and make sure that it is the one which was described."""
@@ -145,6 +154,7 @@ def _describe(row: RequestedRow, entry: Entry, values: dict[str, Any]) -> Explai
         outputs_mask=bool(cls.outputs_mask),
         signed=bool(cls.signed),
         learned=issubclass(cls, LearnedExplainer),
+        scales_with_frame=entry.built_in and cls.scales_with_frame,
     )
 
 

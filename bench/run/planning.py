@@ -87,6 +87,7 @@ class Planner:
         plan.conditions = conditions.model_copy(update={"reference_digest": reference})
         self._require_joinable(plan.store, plan.conditions)
         for row in plan.rows:
+            row.spec = row.spec.on_frames(samples.shape[2:])
             if maps := row.spec.imported:
                 maps.require_match(data.exported(self.cache, self.settings.states), plan.name)
         self._take_fingerprints(plan)

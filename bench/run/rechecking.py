@@ -52,7 +52,7 @@ def _samples(targets: Iterable[Job], cache: Cache) -> dict[str, list[Job]]:
     for job in with_needs(targets):
         if job.users_code and job.stage in ("explain", "score") and cache.has(job):
             by_kind[job.kind].append(job)
-    samples = defaultdict(list)
+    samples: dict[str, list[Job]] = defaultdict(list)
     for jobs in sorted(by_kind.values(), key=lambda jobs: jobs[0].stage):
         samples[jobs[0].users_code] += jobs[::ONE_IN]
     return samples

@@ -102,7 +102,8 @@ def is_current_version(row: StoredRow, label: str, ours: Method) -> bool:
     theirs = row.record.identity.explainer
     if ours.built_in and ours.name == theirs.name and ours.version != theirs.version:
         return False
-    if label != row.record.explainer or not same_definition(ours, theirs):
+    is_same = same_across_envs(ours, theirs) if ours.built_in else same_definition(ours, theirs)
+    if label != row.record.explainer or not is_same:
         raise taken_label(label)
     return True
 

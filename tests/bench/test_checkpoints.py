@@ -120,9 +120,12 @@ def test_resnet50_stops_after_five_epochs_without_a_gain_of_a_thousandth(toy, mo
     explainer.new_network = lambda *_: torch.nn.Linear(1, 1)
     explainer.loss = lambda *_: explainer.network.bias.sum()
     biases = []
-    explainer.validation_loss = lambda _: (
-        biases.append(explainer.network.bias.item()) or next(losses)
-    )
+
+    def scripted(valid):
+        biases.append(explainer.network.bias.item())
+        return next(losses)
+
+    explainer.validation_loss = scripted
     samples = list(zip(data.states[:2], [0, 0], strict=True))
     explainer.fit(samples, samples)
     assert explainer.fit_notes["epochs"] == 8

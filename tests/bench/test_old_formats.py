@@ -1,7 +1,7 @@
 """What earlier releases wrote opens whole and takes new rows.
 
-`tests/format1` is the output of commit c660b4b, `tests/format2` that of 999da0a, and `tests/format3`
-that of 0f73fc5. None may be edited.
+`tests/format1` is the output of commit c660b4b, `tests/format2` that of 999da0a, and
+`tests/format3` that of 0f73fc5. None may be edited.
 """
 
 import shutil

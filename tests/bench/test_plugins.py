@@ -6,7 +6,8 @@ import pytest
 from torch.nn.modules.module import register_module_forward_hook
 
 import explainers
-from explainers import registry
+from bench.cli.launch import ROOT
+from explainers import contract, registry
 
 SOURCE = """from explainers import Explainer
 from helpers.signs import SIGN
@@ -193,3 +194,10 @@ def test_check_remarks_on_a_map_that_ignores_the_action(cli, plugins):
     ran = cli("check", f"{plugins}/simple.py:Bright")
     assert ran.status == 0 and "note  The map is the same for every action" in ran.out
     assert "note" not in cli("check", f"{plugins}/simple.py:Oracle").out
+
+
+@pytest.mark.parametrize("spec", ["from_captum.py:GradShap", "from_grad_cam.py:HiRes"])
+def test_the_manuals_recipes_keep_the_contract_and_tell_actions_apart(spec):
+    cls = registry.load(registry.find(f"{ROOT}/docs/examples/{spec}").source)
+    explainers.check(cls)
+    assert not contract.remarks(cls, contract.Case.synthetic(), {})

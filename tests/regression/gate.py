@@ -8,7 +8,8 @@ from pathlib import Path
 from bench.checks.compare import Tolerance, changes, to_text
 from bench.cli.commands import run_command
 from bench.report import figures
-from bench.statistics.scores import read_results
+from bench.statistics.scores import EnvScores, RowScores, read_results
+from bench.store.sameness import same_across_envs, same_definition
 from explainers import registry
 
 HERE = Path(__file__).parent
@@ -71,6 +72,30 @@ def checks(baseline, candidate):
     return [check for check in found if check.explainer not in UNGATED.get(check.metric, [])]
 
 
+def moved_under_their_versions(baseline, candidate):
+    """Name the scores that moved, though their explainer and metric have the old definitions."""
+    (old,), (new,) = baseline, candidate
+    rows = []
+    for row in old.rows:
+        now = next((each for each in new.rows if each.label == row.label), None)
+        if now and same_definition(row.record.identity.explainer, now.record.identity.explainer):
+            results = [_as_defined_in(result, now.record) for result in row.results]
+            rows.append(RowScores(results, row.folder))
+    found = checks([EnvScores(rows)], candidate)
+    moved = [c for c in found if c.kind not in ("new", "missing") and c.fails(strict=True)]
+    return [f"{check.explainer}'s {check.metric}" for check in moved]
+
+
+def _as_defined_in(result, record):
+    """Leave out the measurements whose metric has another definition in `record`."""
+    kept = {}
+    for name, measured in result.record.measurements.items():
+        now = record.measurements.get(name)
+        if now and same_across_envs(measured.identity, now.identity):
+            kept[name] = measured
+    return result.updated(measurements=kept)
+
+
 def rerun(folder, explainers, *more):
     places = ["--out", str(folder), "--cache", str(folder / "cache"), "--name", "gate"]
     if status := run_command(
@@ -96,6 +121,8 @@ if __name__ == "__main__":
             found = checks(read_results(BASELINE), read_results(results))
             print(to_text(found, strict=True))
             sys.exit(1 if any(check.fails(strict=True) for check in found) else 0)
+        if moved := moved_under_their_versions(read_results(BASELINE), read_results(results)):
+            sys.exit(f"Raise the version of each explainer or metric: {', '.join(moved)}")
         shutil.rmtree(BASELINE, ignore_errors=True)
         unwanted = shutil.ignore_patterns("*.npz", "testset.json", ".*")
         shutil.copytree(results, BASELINE, ignore=unwanted)

@@ -1,5 +1,6 @@
 """The gate turns red for a real bug, and only then."""
 
+import json
 import shutil
 
 import pytest
@@ -52,6 +53,13 @@ def test_the_gate(baseline, replayed, tmp_path, monkeypatch, target, bug, red):
     measured = [check for check in checks if check.kind not in ("missing", "new")]
     assert len(measured) == 18
     assert any(check.fails(strict=True) for check in measured) == red
+    assert bool(gate.moved_under_their_versions([baseline], read_results(results))) == red
+    (record,) = results.glob("seaquest/sarfa.*.json")
+    content = json.loads(record.read_text())
+    content["identity"]["explainer"]["version"] += 1
+    record.write_text(json.dumps(content))
+    moved = gate.moved_under_their_versions([baseline], read_results(results))
+    assert not any(name.startswith("sarfa") for name in moved)
 
 
 def test_every_check_can_fail_and_the_fresh_fit_fails_on_losing_half_a_score(baseline):
