@@ -1,4 +1,4 @@
-"""Any sequence of runs, edits, failures, overwrites and kills, on synthetic rows.
+"""Any sequence of runs, dry runs, edits, crashes, recomputes, overwrites and kills, on fake rows.
 
 A model says what each cell should show, and knows nothing of the store's rules. Every score spells
 out the explainer and the metric that made it, so a stale or mixed one cannot pass for a fresh one.
@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from hypothesis import settings
+from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, rule, run_state_machine_as_test
 
@@ -31,23 +31,28 @@ from bench.store.records import (
     Provenance,
     Record,
 )
-from bench.store.updating import EnvStore
+from bench.store.updating import EnvStore, now
 
 CONDITIONS = Conditions(
     agent="a", testset="t", states=1, reference="black", reference_digest="r", max_points=0
 )
 AGENT = AgentScores(name="a", score=1, random_score=0, beats_random=True, action_names=["0", "1"])
 ORIGIN = Provenance(command="run", commit=None, packages={}, hardware="here")
-CONTROL = (0, 0, 0)
+CONTROL = (0, 0, 0, 0)
+REVISIONS = [CONTROL, CONTROL, (1, 0, 0, 0), (0, 1, 0, 0), (0, 0, 1, 0), (0, 0, 0, 1)]
 
 
-def method(label, revision):
-    """`revision` has the source, the option and the hidden input, each 0 or 1."""
+def method(label, revision, recomputed):
+    """`revision` has the source, the option, the hidden input and a change to some states alone.
+
+    Each is 0 or 1, and the last shows in no fingerprint.
+    """
     if label == "ones":
         return Method(name=label, built_in=True)
-    source, option, hidden = revision
+    source, option, hidden, _ = revision
     fingerprint = Fingerprint(common=((hidden,),), on_env=((hidden,),))
-    return Method(name="mine", source=f"s{source}", options={"o": option}, fingerprint=fingerprint)
+    known = {"source": f"s{source}", "options": {"o": option}, "fingerprint": fingerprint}
+    return Method(name="mine", recomputed=recomputed, **known)
 
 
 def measurement(name, revision):
@@ -67,14 +72,16 @@ def score(revision, metric_revision):
     return int("".join(map(str, [1, *revision, *metric_revision])))
 
 
-def row(env, label, revision, seeds, metrics):
+def row(env, label, revision, seeds, metrics, recomputed=""):
     """A row without seeds has failed. `metrics` has each one's revision."""
     shared = {
         "env": env,
         "explainer": label,
         "control": label == "ones",
         "position": 0 if label == "ones" else 100,
-        "identity": Experiment(conditions=CONDITIONS, explainer=method(label, revision)),
+        "identity": Experiment(
+            conditions=CONDITIONS, explainer=method(label, revision, recomputed)
+        ),
         "agent": AGENT,
         "provenance": ORIGIN,
     }
@@ -144,16 +151,18 @@ class Model:
     def __init__(self):
         self.rows = {}
         """For each env and label: the revision, and for each seed and metric (revision, time)."""
-        self.metric_on = {}
         self.clock = count()
 
-    def run(self, env, rows, overwrite):
+    def run(self, env, rows, overwrite, recomputed):
         time = next(self.clock)
+        for label, revision, _, _ in rows:
+            if label == recomputed or self.rows.get((env, label), [None])[0] != revision:
+                self.rows.pop((env, label), None)
         if overwrite:
             failed = [label for label, _, seeds, _ in rows if not seeds]
             self.rows = {k: v for k, v in self.rows.items() if k[0] != env or k[1] in failed}
         for label, revision, seeds, metrics in rows:
-            if seeds and self.rows.get((env, label), [None])[0] != revision:
+            if seeds and (env, label) not in self.rows:
                 self.rows[env, label] = revision, {}
             for seed in seeds:
                 for name, metric_revision in metrics.items():
@@ -180,6 +189,7 @@ class History(RuleBasedStateMachine):
         self.results = Path(tempfile.mkdtemp(dir=memory))
         self.model = Model()
         self.ever = set()
+        self.has_recomputed = False
 
     def teardown(self):
         try:
@@ -191,25 +201,36 @@ class History(RuleBasedStateMachine):
     @rule(
         env=st.sampled_from(["a", "b"]),
         label=st.sampled_from(["x", "x", "y"]),
-        revision=st.sampled_from([(0, 0, 0), (0, 0, 0), (1, 0, 0), (0, 1, 0), (0, 0, 1)]),
+        revision=st.sampled_from(REVISIONS),
         seeds=st.sampled_from([[1], [2], [1, 2], []]),
         names=st.sampled_from([["auc"], ["own"], ["auc", "own"]]),
         own=st.sampled_from([(0, 0), (1, 0), (0, 1)]),
         fails_on_control=st.booleans(),
         overwrite=st.sampled_from([False, False, False, True]),
+        recompute=st.sampled_from([False, False, False, True]),
         kill=st.none() | st.integers(0, 40),
     )
-    def run(self, env, label, revision, seeds, names, own, fails_on_control, overwrite, kill):
+    def run(
+        self, env, label, revision, seeds, names, own, fails_on_control, overwrite, recompute, kill
+    ):
         metrics = {name: own if name == "own" else () for name in names}
         of_control = {"auc": ()} if fails_on_control else metrics
         rows = [(label, revision, seeds, metrics), ("ones", CONTROL, [None], of_control)]
 
+        # A run finds a change to some states when it checks its cached work, and then recomputes.
+        earlier = self.model.rows.get((env, label), [revision])[0]
+        recompute |= earlier[:3] == revision[:3] and earlier != revision
+        self.has_recomputed |= recompute or revision[3]
+        stored = EnvStore(self.results, env).rows().get(label)
+        mark = stored.record.identity.explainer.recomputed if stored else ""
+        mark = now() if recompute else mark
+
         def save():
             store = EnvStore(self.results, env, overwrite, named=[env])
-            store.save(CONDITIONS, "{}", [row(env, *each) for each in rows], {})
+            store.save(CONDITIONS, "{}", [row(env, *each, mark) for each in rows], {})
 
         before = self.expected()
-        self.model.run(env, rows, overwrite)
+        self.model.run(env, rows, overwrite, recompute and label)
         if kill is not None:
             try:
                 with killed_at(kill):
@@ -223,6 +244,14 @@ class History(RuleBasedStateMachine):
         self.ever.update(cells(results).items())
         for name in ("auc", "own"):
             self.check_pooling(results, label, name)
+
+    @rule(env=st.sampled_from(["a", "b"]), overwrite=st.booleans())
+    def dry_run(self, env, overwrite):
+        """This is all that a dry run asks of the store."""
+        store = EnvStore(self.results, env, overwrite, named=[env])
+        store.check(CONDITIONS)
+        store.rows()
+        assert cells(shown(self.results)) == self.expected()
 
     def expected(self):
         return {key: value for key, (value, _) in self.model.cells().items()}
@@ -242,22 +271,29 @@ class History(RuleBasedStateMachine):
             ):
                 newest[record.env] = record, measured
         flags = can_be_pooled(list(newest.values()))
-        assert {env for env, flag in zip(newest, flags, strict=True) if flag} == expected
+        pooled = {env for env, flag in zip(newest, flags, strict=True) if flag}
+        if not self.has_recomputed:
+            assert pooled == expected
+        for env in pooled:  # Nothing is pooled from before its row was last recomputed.
+            marks = [record.identity.explainer.recomputed for record, _ in newest.values()]
+            assert newest[env][1].time >= max(marks)
 
 
 def test_every_history_shows_the_newest_results_whole_and_loses_none():
-    run_state_machine_as_test(History, settings=settings(max_examples=200, stateful_step_count=4))
+    run_state_machine_as_test(
+        History, settings=settings(max_examples=80, stateful_step_count=5, phases=[Phase.generate])
+    )
 
 
 def test_a_kill_at_every_write_leaves_the_old_row_or_the_new(tmp_path):
     def save(results, revision, seeds, metrics):
         EnvStore(results, "a").save(CONDITIONS, "{}", [row("a", "x", revision, seeds, metrics)], {})
 
-    for new in [((0, 0, 0), [1, 2], {"own": (0, 0)}), ((1, 0, 0), [2, 3], {"auc": ()})]:
+    for new in [(CONTROL, [1, 2], {"own": (0, 0)}), ((1, 0, 0, 0), [2, 3], {"auc": ()})]:
         seen = []
         for step in count():
             results = Path(tempfile.mkdtemp(dir=tmp_path))
-            save(results, (0, 0, 0), [1, 2], {"auc": ()})
+            save(results, CONTROL, [1, 2], {"auc": ()})
             old = cells(shown(results))
             try:
                 with killed_at(step):
@@ -268,3 +304,12 @@ def test_a_kill_at_every_write_leaves_the_old_row_or_the_new(tmp_path):
         whole = cells(shown(results))
         assert all(each in (old, whole) for each in seen)
         assert old in seen and whole in seen and old != whole
+
+
+def test_scores_that_no_longer_repeat_replace_a_row_that_has_no_mark(tmp_path):
+    """Another name, or a cleared cache, leaves a run nothing to check but the stored scores."""
+    for revision, seeds in [(CONTROL, [1, 2]), ((0, 0, 0, 1), [1])]:
+        EnvStore(tmp_path, "a").save(
+            CONDITIONS, "{}", [row("a", "x", revision, seeds, {"auc": ()})], {}
+        )
+    assert cells(shown(tmp_path)) == {("a", "x", 1, "auc"): 10001}

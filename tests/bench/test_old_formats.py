@@ -64,7 +64,7 @@ def test_a_plugins_row_is_joined_only_if_it_has_a_fingerprint(cli, old, add):
     before = scores(cli)
     ran = add(f"rise,{old}/mine.py:Mine", "--name", "old", "--metrics", "timing", "--seeds", 1)
     if old.name != "format3":
-        assert "replaced mine" in ran.out and list(
+        assert "mine (its code" in ran.out and list(
             cli.results("old").glob(".replaced/*/toy/mine.*")
         )
         assert "insertion@1.0" not in scores(cli).loc["mine"].dropna(axis=1)
@@ -73,7 +73,9 @@ def test_a_plugins_row_is_joined_only_if_it_has_a_fingerprint(cli, old, add):
 
 
 def test_compare_finds_todays_scores_the_same(cli, old, add):
-    rows = f"sarfa,rise,{old}/mine.py:Mine"
+    rows = f"rise,{old}/mine.py:Mine"
+    for path in cli.results("old").glob("toy/sarfa.*"):  # Its probes now scale with the frame.
+        path.unlink()
     metrics = "fidelity,auc,timing,audit"
     if old.name != "format1":
         rows += f",{old}/theirs.npz"
@@ -81,6 +83,10 @@ def test_compare_finds_todays_scores_the_same(cli, old, add):
     add(rows, "--seeds", "1,2", "--metrics", metrics)
     ran = cli("compare", cli.results("old"), cli.results(), "--strict")
     assert ran.status == 0, ran.out + ran.err
+
+
+def test_a_row_whose_lengths_did_not_scale_with_the_frame_is_not_joined(cli, old, add):
+    assert "sarfa (its code" in add("sarfa", "--name", "old", "--metrics", "sparsity").out
 
 
 def test_a_users_own_game_and_agent_keep_their_test_set(cli, old, add):

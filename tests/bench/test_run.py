@@ -26,7 +26,7 @@ def test_on_the_toy_game_all_five_methods_beat_random(cli):
         assert auc.loc[name, "insertion@0.25"] > auc.loc["random", "insertion@0.25"] + 0.3
         assert auc.loc[name, "deletion@0.25"] < auc.loc["random", "deletion@0.25"] - 0.3
     queries = cli.table("timing")["queries_per_state"]
-    assert queries[[*FIVE, "random"]].tolist() == [0, 200, 300, 101, 101, 0]
+    assert queries[[*FIVE, "random"]].tolist() == [0, 200, 300, 257, 257, 0]
     assert set(cli.table("timing", "status")["total_seconds"]) == {"extrapolated"}
 
 
@@ -91,7 +91,7 @@ def test_a_later_run_adds_explainers_and_metrics(cli):
         "ok",
         "skipped",
     ]
-    assert cli.table("timing").loc["sarfa", "queries_per_state"] == 101
+    assert cli.table("timing").loc["sarfa", "queries_per_state"] == 257
 
 
 def test_timing_again_keeps_the_scores_of_another_machine(cli):

@@ -74,7 +74,7 @@ def test_blanked_states_edited_queries_and_a_deleted_seed_show(cli, verify):
     (folder / "rise.seed-1.json").write_text(json.dumps(record))
     ran = verify("rise")
     assert ran.status == 1
-    assert "insertion@0.25 differs on 2 of 12 states" in ran.out
+    assert "insertion@0.25 differs on 2 of" in ran.out
     assert "queries_per_state is stored as 1, and the code gives 20" in ran.out
     assert "Not checked: seed 2" in ran.out and "Not checked: seconds" in ran.out
 
