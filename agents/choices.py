@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from agents.compound import Combinations, CombinedChoice, Parts
 from agents.continuous import TypicalActions, TypicalChoice
 from agents.errors import AgentError
+from agents.values import ValueChoice, ValueScale
 from explainers.targets import is_masked
 from explainers.wrappers import Tempered
 
@@ -34,6 +35,8 @@ class Choice(BaseModel):
     """They stand for compound actions."""
     temperature: float = Field(default=1, gt=0, allow_inf_nan=False, exclude_if=lambda t: t == 1)
     """A Q-network's outputs are divided by this."""
+    value: ValueScale | None = Field(default=None, exclude_if=_is_none)
+    """It is there if the agent's value is explained, and then nothing else applies."""
 
     @classmethod
     def of(
@@ -64,6 +67,8 @@ class Choice(BaseModel):
 
     def head(self, policy: nn.Module) -> nn.Module:
         """Return a function from frames to (B,K) logits, given a policy that needs no context."""
+        if self.value:
+            return ValueChoice(policy, self.value)
         if self.temperature != 1:
             policy = Tempered(policy, self.temperature)
         if self.combinations:

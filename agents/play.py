@@ -53,6 +53,8 @@ class Step:
     """The other entries of a `Dict` observation."""
     forgot: bool = False
     """Whether the player's memory was cleared before this step, after a lost life."""
+    lost_life: bool = False
+    """Whether this step cost a life. Only `play` tells."""
 
 
 @torch.no_grad()
@@ -283,10 +285,10 @@ def _episode(
             else:
                 action = player(state, legal)
             following, reward, terminated, truncated, info = env.step(action)
-            if presses_fire or forgets:
-                lost_a_life = info.get("lives", 0) < lives
-                lives = info.get("lives", 0)
-            yield Step(state, screen, action, float(reward), legal, others, forgot)
+            lives_left = info.get("lives", 0) if isinstance(info, dict) else 0
+            lost_a_life = lives_left < lives
+            lives = lives_left
+            yield Step(state, screen, action, float(reward), legal, others, forgot, lost_a_life)
             state = following
             if float(reward) > 0:
                 last_rewarded_step = step

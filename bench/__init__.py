@@ -8,13 +8,16 @@ if TYPE_CHECKING:
     from bench.run.results import Results, load_results
     from bench.run.running import evaluate
     from bench.truth.questions import Question, load_questions
+    from bench.viewing.live import Explanation, explain
     from bench.viewing.reliance import reliance
 
 __all__ = [
+    "Explanation",
     "Question",
     "Results",
     "States",
     "evaluate",
+    "explain",
     "load_questions",
     "load_results",
     "load_states",
@@ -22,6 +25,8 @@ __all__ = [
 ]
 
 _MODULES = {
+    "Explanation": "viewing.live",
+    "explain": "viewing.live",
     "Question": "truth.questions",
     "load_questions": "truth.questions",
     "Results": "run.results",
@@ -39,5 +44,6 @@ def __getattr__(name: str) -> Any:
         from bench.cli.launch import require_our_packages
 
         require_our_packages()
-        return getattr(import_module(f"bench.{_MODULES[name]}"), name)
+        globals()[name] = getattr(import_module(f"bench.{_MODULES[name]}"), name)
+        return globals()[name]
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

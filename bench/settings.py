@@ -20,6 +20,7 @@ USUAL_METRICS = ["fidelity", "auc", "timing", "audit"]
 
 ReferenceName = Literal["background", "median", "black", "blur", "noise"]
 ScoredSplit = Literal["test", "valid"]
+Target = Literal["action", "value"]
 Precision = Literal["float32", "bfloat16", "float16"]
 REFERENCES: tuple[ReferenceName, ...] = get_args(ReferenceName)
 Options = dict[str, dict[str, Any]]
@@ -106,6 +107,7 @@ class Settings(Section):
     seeds: Annotated[list[Annotated[int, Field(ge=0, lt=2**32)]], Field(min_length=1)] = [42]
     reference: ReferenceName = "background"
     split: ScoredSplit = "test"
+    target: Target = "action"
     metrics: Annotated[list[str], Field(min_length=1)] = USUAL_METRICS
     precision: Precision = "float32"
     collect: Collect = Collect()

@@ -45,6 +45,8 @@ class Explainer:
     signed: ClassVar[bool] = False
     """True if zero means no effect, and a negative value is evidence against the action. The soft
     mask is then the positive part over its maximum. It excludes `outputs_mask`."""
+    averages_channels: ClassVar[bool] = False
+    """True if the map is the mean over the channels of shares that add up to a change."""
     scales_with_frame: ClassVar[bool] = False
     """True if its options are lengths in an 84×84 state, which it scales to any other."""
     citation: ClassVar[str] = ""

@@ -40,6 +40,8 @@ BUILT_IN: list[tuple[str, str, str, str]] = [
     ("foreground", "controls:Foreground", "control", "keeps what differs from the reference"),
     ("contrast", "controls:Contrast", "control", "how far a pixel is from the reference"),
 ]
+COSTLY = ("visionmask", "fastshap", "rise", "kernel-shap")
+"""These need a fit, or over a tenth of a second for a state. The group `cheap` leaves them out."""
 
 
 def built_in() -> list[Entry]:

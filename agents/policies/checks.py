@@ -27,8 +27,13 @@ ROUNDING = 1e-4
 """A batch's size may move the outputs by this share of the largest one that is not masked."""
 
 
-def check_policy(policy: nn.Module, name: str, game: str, states: Tensor, actions: int) -> None:
-    """Refuse a policy that is not one function from each of `states` to `actions` outputs."""
+def check_policy(
+    policy: nn.Module, name: str, game: str, states: Tensor, actions: int | None
+) -> None:
+    """Refuse a policy that is not one function from each of `states` to `actions` outputs.
+
+    Without `actions`, any number of outputs will do.
+    """
     _check_layers(policy, name)
     shape = tuple(states.shape[1:])
     expected = getattr(policy, "input_shape", None)
@@ -75,7 +80,7 @@ def _later_context(policy: nn.Module, name: str, game: str, states: Tensor) -> C
 
 
 def _check_function(
-    policy: nn.Module, name: str, game: str, states: Tensor, actions: int, kind: str
+    policy: nn.Module, name: str, game: str, states: Tensor, actions: int | None, kind: str
 ) -> None:
     """Refuse a bound policy whose outputs are of the wrong kind, or depend on more than a state."""
     with torch.no_grad():
@@ -87,7 +92,7 @@ def _check_function(
                 "If that is the probability of action 1, return it in this wrapper. If it is a "
                 f"logit already, leave `.logit` out.\n{WRAPPER.format(line)}"
             )
-        if outputs.shape[1] != actions:
+        if actions not in (None, outputs.shape[1]):
             raise AgentError(
                 f"{name} has {outputs.shape[1]} {kind}, but {game} has {actions}. {OTHER_GAME}"
             )

@@ -22,9 +22,15 @@ class Examples(NamedTuple):
     @classmethod
     def of(cls, env: Env) -> Self:
         first = to_float(env.reset(seed=0)[0])
-        noise = torch.rand(2, *first.shape, generator=torch.Generator().manual_seed(0))
-        states = torch.stack([first, noise[0], noise[1] / 4])
-        return cls(states, as_tensors(getattr(env, "others", None)), getattr(env, "image", ""))
+        return cls.around(
+            first, as_tensors(getattr(env, "others", None)), getattr(env, "image", "")
+        )
+
+    @classmethod
+    def around(cls, state: Tensor, others: dict[str, Tensor] | None, image: str) -> Self:
+        """Make the examples from any one observation of the game."""
+        noise = torch.rand(2, *state.shape, generator=torch.Generator().manual_seed(0))
+        return cls(torch.stack([state, noise[0], noise[1] / 4]), others, image)
 
     def is_image(self, key: str) -> bool:
         """Return whether the entry of an agent's `Dict` is given to it as an image in [0,1]."""

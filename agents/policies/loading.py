@@ -20,7 +20,7 @@ from agents.play import at_random, play
 from agents.policies.checks import OTHER_GAME, check_policy
 from agents.policies.digests import operations_digest
 from agents.policies.examples import Examples
-from agents.policies.names import DEFAULT, Agent, describe_agent, is_path
+from agents.policies.names import DEFAULT, Agent, describe_agent, is_ours, is_path
 from agents.policies.networks import (
     DictNetwork,
     IntoBounds,
@@ -34,6 +34,7 @@ from agents.policies.sources import BUNDLED, Sources
 from agents.policies.user import UserPolicy, copy_of, match_precision
 from agents.policies.weights import is_sb3_zip, read_tensors, refuse_other_formats
 from agents.userfiles import UserFunction
+from agents.values import OwnValue, no_value
 
 TRIAL_STEPS = 20
 SB3_MODELS = (
@@ -49,6 +50,7 @@ def load_agent(
     weights: str | Path | None = None,
     cache: str | Path | None = None,
     image: str = "",
+    critic: bool = False,
 ) -> nn.Module:
     """Return a frozen policy in eval mode, from (B,C,H,W) in [0,1] to (B,K) logits or Q-values.
 
@@ -64,6 +66,7 @@ def load_agent(
         weights: A folder in which published weights are looked for first.
         cache: The folder that downloads go to.
         image: The key of the image to explain, if a `Dict` observation has several.
+        critic: Whether to return what gives the (B,1) value of a state. A Q-network is its own.
     """
     game = find_game(game) if isinstance(game, str) else game
     game = game.showing(image)
@@ -75,16 +78,8 @@ def load_agent(
     states = examples.states
     if game.kind == "user":  # `play` refuses a game that does not follow its seed.
         list(play(game, at_random(actions, 0), seed=0, max_steps=TRIAL_STEPS))
-    if isinstance(agent, str | Path | None):
-        policy = _from_name(game, str(agent or DEFAULT), Sources.of(weights, cache), examples)
-    else:
-        policy = _from_memory(agent, name, examples)
-    policy.eval().requires_grad_(False)
-    _match_observations(policy, examples)
-    if isinstance(policy, UserPolicy):
-        match_precision(policy, states)
-    _raise_biases_to_floor(policy)
-    outputs = _match_actions(policy, name, game.name, actions)
+    policy = _frozen(agent, name, examples, game, Sources.of(weights, cache), critic)
+    outputs = 1 if _is_critic(policy) else _match_actions(policy, name, game.name, actions)
     check_policy(policy, name, game.name, states, outputs)
     if uses_action_masks(policy) and not has_masks:
         raise AgentError(
@@ -96,6 +91,59 @@ def load_agent(
         policy.source = policy.source or operations_digest(policy, states)
         return copy_of(policy, name)
     return policy
+
+
+def load_on_examples(
+    agent: Agent, examples: Examples, game: Game | None, critic: bool, is_checked: bool
+) -> nn.Module:
+    """Return what `load_agent` does, without making the game. A module's outputs are logits."""
+    if game is None and isinstance(agent, str) and is_ours(agent):
+        raise AgentError(f"Say which game's {agent} agent is meant, as in env='seaquest'.")
+    game = game or Game("the observation", "user")
+    name = describe_agent(game, agent)
+    policy: Any = _frozen(agent, name, examples, game, Sources.of(None, None), critic, is_checked)
+    network = policy.module if isinstance(policy, UserPolicy) else policy
+    if isinstance(network, Network) and not network.is_critic:
+        policy.is_continuous = isinstance(network[-1], IntoBounds)
+        policy.action_parts = network.action_parts
+    if is_checked:
+        check_policy(policy, name, game.name, examples.states, 1 if _is_critic(policy) else None)
+    return policy
+
+
+def _frozen(
+    agent: Agent,
+    name: str,
+    examples: Examples,
+    game: Game,
+    sources: Sources,
+    critic: bool,
+    is_checked: bool = True,
+) -> nn.Module:
+    """Return a policy or a critic in eval mode, ready for the game's observations."""
+    policy: Any
+    if isinstance(agent, str | Path | None):
+        policy = _from_name(game, str(agent or DEFAULT), sources, examples, critic)
+    else:
+        policy = _from_memory(agent, name, examples, critic, is_checked)
+    policy.eval().requires_grad_(False)
+    _match_observations(policy, examples)
+    if critic and not (_is_critic(policy) or policy.outputs_q_values):
+        if not callable(getattr(getattr(policy, "module", None), "value", None)):
+            raise no_value(name)
+        first_others = policy.first_others
+        policy = UserPolicy(OwnValue(policy.module), policy.source).eval()
+        policy.first_others = first_others
+    if _is_critic(policy):
+        policy.is_continuous = True  # Its output is a number, and no logit.
+    if isinstance(policy, UserPolicy):
+        match_precision(policy, examples.states)
+    _raise_biases_to_floor(policy)
+    return policy
+
+
+def _is_critic(policy: nn.Module) -> bool:
+    return any(getattr(module, "is_critic", False) for module in policy.modules())
 
 
 def _match_observations(policy: Any, examples: Examples) -> None:
@@ -161,23 +209,28 @@ def _raise_biases_to_floor(policy: nn.Module) -> None:
                 bias[bias.isneginf()] = FLOOR
 
 
-def _from_memory(agent: Any, name: str, examples: Examples) -> nn.Module:
+def _from_memory(
+    agent: Any, name: str, examples: Examples, critic: bool, is_checked: bool
+) -> nn.Module:
     """Return a copy of a module or a model that the caller has in memory.
 
     A policy that `load_agent` returned keeps its digest, and with it its stored test set.
     """
     if type(agent) in (Network, RecurrentNetwork, DictNetwork, UserPolicy):
         return copy_of(agent, name).cpu()
-    return UserPolicy(copy_of(_as_module(agent, name, examples), name))
+    module = _as_module(agent, name, examples, critic, is_checked)
+    return UserPolicy(copy_of(module, name) if module is agent else module)
 
 
-def _as_module(agent: Any, name: str, examples: Examples) -> nn.Module:
+def _as_module(
+    agent: Any, name: str, examples: Examples, critic: bool, is_checked: bool = True
+) -> nn.Module:
     """Return a user's module as it is, or the layers that a Stable-Baselines3 model acts by."""
     ancestors = {f"{kind.__module__}.{kind.__name__}" for kind in type(agent).__mro__}
     if not ancestors.isdisjoint(SB3_MODELS):  # By name, since importing SB3 takes a second.
         from agents.policies.sb3_models import chain_of
 
-        return chain_of(agent, name, examples)
+        return chain_of(agent, name, examples, critic, is_checked)
     if not isinstance(agent, nn.Module):
         raise AgentError(
             f"{name} gave {type(agent).__name__}. Return an nn.Module or a Stable-Baselines3 model."
@@ -185,18 +238,20 @@ def _as_module(agent: Any, name: str, examples: Examples) -> nn.Module:
     return agent
 
 
-def _from_name(game: Game, agent: str, sources: Sources, examples: Examples) -> nn.Module:
+def _from_name(
+    game: Game, agent: str, sources: Sources, examples: Examples, critic: bool
+) -> nn.Module:
     """Return the policy that a text names, from the user's function or from a file of weights."""
     if function := UserFunction.parse(agent):
-        return UserPolicy(_as_module(function(), str(function), examples), function.digest)
+        return UserPolicy(_as_module(function(), str(function), examples, critic), function.digest)
     if game.kind == "toy" and agent == DEFAULT:
         return toy_network()
     path = _locate(game, agent, sources)
     refuse_other_formats(path)
     if is_sb3_zip(path):
-        network = read_zip(path, examples)
+        network = read_zip(path, examples, critic)
     else:
-        network = from_state_dict(read_tensors(path, path.name), path.name)
+        network = from_state_dict(read_tensors(path, path.name), path.name, critic)
     return network.to(memory_format=torch.channels_last)
 
 

@@ -23,6 +23,8 @@ class Network(nn.Sequential):
     outputs_q_values = False
     uses_action_masks = False
     is_continuous = False
+    is_critic = False
+    """Whether its one output is the value of the state."""
     action_parts: Parts | None = None
     input_shape: tuple[int, ...] | None = None
 
@@ -88,6 +90,16 @@ def _through(layers: Iterable[nn.Module], values: Tensor, memory: Memory) -> tup
     return values, memory
 
 
+def with_lstm(features: Network, weights: Weights, critic: bool) -> Network:
+    """Add what follows the features in a RecurrentPPO's actor or critic. They may share an LSTM."""
+    if critic and "critic.weight" in weights:  # This critic has no memory.
+        return Network(*features, linear(weights, "critic"))
+    has_own = critic and "lstm_critic.weight_ih_l0" in weights
+    return RecurrentNetwork(
+        *features, LstmStep(weights, "lstm_critic" if has_own else "lstm_actor")
+    )
+
+
 def with_entries(network: Network, entries: Entries) -> Network:
     """Return the network behind a first layer that gives it a `Dict` observation."""
     if len(entries.names) == 1:
@@ -97,6 +109,7 @@ def with_entries(network: Network, entries: Entries) -> Network:
     whole.outputs_q_values = network.outputs_q_values
     whole.uses_action_masks = network.uses_action_masks
     whole.action_parts = network.action_parts
+    whole.is_critic = network.is_critic
     return whole
 
 
@@ -156,8 +169,8 @@ def nature_cnn(weights: Weights, convs: str, dense: str) -> list[nn.Module]:
     return [*layers, nn.Flatten(), linear(weights, dense), nn.ReLU()]
 
 
-def from_state_dict(tensors: Weights, name: str) -> Network:
-    """Rebuild the one network among a file's tensors, whatever lies around it."""
+def from_state_dict(tensors: Weights, name: str, critic: bool = False) -> Network:
+    """Rebuild the one network among a file's tensors, or its `critic`, whatever lies around it."""
     if any("features_extractor." in key for key in tensors):
         raise AgentError(
             f"{name} has a Stable-Baselines3 policy's weights without its settings. "
@@ -174,7 +187,7 @@ def from_state_dict(tensors: Weights, name: str) -> Network:
             if key.startswith(prefix)
         }
         with suppress(KeyError, ValueError, RuntimeError):  # Such as a layer without a bias.
-            if (network := _recognise(under_prefix)) is not None:
+            if (network := _recognise(under_prefix, critic)) is not None:
                 networks[prefix.removesuffix(".")] = network
     if len(networks) > 1:
         raise AgentError(
@@ -188,7 +201,7 @@ def from_state_dict(tensors: Weights, name: str) -> Network:
     raise AgentError(f"{name} is neither CleanRL's NatureCNN nor the Mario network. {OWN_MODULE}")
 
 
-def _recognise(weights: Weights) -> Network | None:
+def _recognise(weights: Weights, critic: bool) -> Network | None:
     """Rebuild CleanRL's Atari PPO or DQN network, or the Mario network, if it is one of them."""
     layers = {key.rpartition(".")[0] for key in weights} - {"critic", "critic_linear"}
     features = {f"network.{index}" for index in (0, 2, 4, 7)}
@@ -196,12 +209,18 @@ def _recognise(weights: Weights) -> Network | None:
         (head,) = layers - features
         network = Network(*nature_cnn(weights, "network", "network.7"), linear(weights, head))
         network.outputs_q_values = head != "actor"
+        if critic and "critic.weight" in weights:
+            network[-1] = linear(weights, "critic")
+            network.is_critic = True
         return network
     if layers == {"conv1", "conv2", "conv3", "conv4", "linear", "actor_linear"}:
         network = Network()
         for index in range(1, 5):
             network.extend([conv(weights, f"conv{index}", stride=2, padding=1), nn.ReLU()])
         network.extend([nn.Flatten(), linear(weights, "linear"), linear(weights, "actor_linear")])
+        if critic and "critic_linear.weight" in weights:
+            network[-1] = linear(weights, "critic_linear")
+            network.is_critic = True
         return network
     return None
 

@@ -23,11 +23,10 @@ from agents.policies.examples import Examples
 from agents.policies.networks import (
     DictNetwork,
     IntoBounds,
-    LstmStep,
     Network,
-    RecurrentNetwork,
     mean_of_quantiles,
     with_entries,
+    with_lstm,
 )
 from agents.policies.sb3_inputs import (
     Entries,
@@ -53,17 +52,29 @@ class _Actor(nn.Module):
         return self.extractor.forward_actor(features)
 
 
-def chain_of(model: Any, name: str, examples: Examples) -> nn.Module:
-    """Return the model's layers from pixels to outputs, if that is all it does to the examples."""
+class _Critic(_Actor):
+    """Runs the part that leads to the value."""
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.extractor.forward_critic(features)
+
+
+def chain_of(
+    model: Any, name: str, examples: Examples, critic: bool = False, is_checked: bool = True
+) -> nn.Module:
+    """Return the model's layers from pixels to outputs, if that is all it does to the examples.
+
+    With `critic`, the output of an actor-critic is its value.
+    """
     policy = model.policy if isinstance(model, BaseAlgorithm) else model
     space = policy.observation_space
-    actions = policy.action_space
     if not isinstance(space, spaces.Box | spaces.Dict):
         raise AgentError(f"{name} is not a pixel agent. {CNN_POLICY}")
     if type(policy)._predict in (SACPolicy._predict, TD3Policy._predict):
         policy = policy.actor
     policy = _copy_on_cpu(policy, name)
-    network = _layers(policy, name)
+    network = _layers(policy, name, critic)
+    actions = None if network.is_critic else policy.action_space
     if isinstance(actions, spaces.Box):
         network.append(IntoBounds(actions.low, actions.high, policy.squash_output))
     elif isinstance(actions, spaces.MultiDiscrete | spaces.MultiBinary):
@@ -90,7 +101,7 @@ def chain_of(model: Any, name: str, examples: Examples) -> nn.Module:
             return network
         observations = _observed(states, space, scaling or nn.Identity())
     with torch.no_grad():
-        if not _acts_alike(policy, observations, network, given):
+        if is_checked and not _acts_alike(policy, observations, network, given):
             raise AgentError(f"{name} chooses its action in a way of its own. {OWN_LOGITS}")
     return network
 
@@ -183,8 +194,8 @@ def _value_network(policy: Any) -> Any:
     return None
 
 
-def _layers(policy: Any, name: str) -> Network:
-    """Return the chain of the policy's own layers that leads to its action."""
+def _layers(policy: Any, name: str, critic: bool) -> Network:
+    """Return the chain of the policy's own layers that leads to its action, or to its value."""
     values = _value_network(policy)
     if values is not None:
         if isinstance(values, QNetwork):
@@ -202,12 +213,16 @@ def _layers(policy: Any, name: str) -> Network:
     is_maskable = _is_contrib(policy, "MaskableActorCriticPolicy")
     if not (is_maskable or isinstance(policy, ActorCriticPolicy)):
         raise AgentError(f"{name} has a {type(policy).__name__}, which is not read. {OWN_LOGITS}")
-    network = Network(policy.pi_features_extractor)
+    network = Network(policy.vf_features_extractor if critic else policy.pi_features_extractor)
     if hasattr(policy, "lstm_actor"):
         lstm = policy.lstm_actor
         if lstm.bidirectional or lstm.proj_size or not lstm.bias:
             raise AgentError(f"{name} has an LSTM that is not standard. {OWN_LOGITS}")
-        network = RecurrentNetwork(*network, LstmStep(policy.state_dict(), "lstm_actor"))
+        network = with_lstm(network, policy.state_dict(), critic)
+    if critic:
+        network.extend([_Critic(policy.mlp_extractor), policy.value_net])
+        network.is_critic = True
+        return network
     network.extend([_Actor(policy.mlp_extractor), policy.action_net])
     if policy.squash_output:
         network.append(nn.Tanh())
@@ -217,6 +232,8 @@ def _layers(policy: Any, name: str) -> Network:
 
 def _acts_alike(policy: Any, observations: Any, network: Network, given: list[Any]) -> bool:
     """Return whether the network does with `given` what the policy does with `observations`."""
+    if network.is_critic:
+        return _values_alike(policy, observations, network, given)
     if is_recurrent(network):
         return _remembers_alike(policy, observations, network, given)
     outputs = network(*given)
@@ -233,6 +250,16 @@ def _acts_alike(policy: Any, observations: Any, network: Network, given: list[An
             theirs = theirs.mean(1)  # These are quantiles.
         ours = outputs
     return _is_greedy(network, outputs, actions) and _are_close(theirs, ours)
+
+
+def _values_alike(policy: Any, observations: Any, network: Network, given: list[Any]) -> bool:
+    """Return whether a critic and its network agree at an episode's start."""
+    memory = []
+    if hasattr(policy, "lstm_actor"):
+        layers, _, size = policy.lstm_hidden_state_shape
+        memory = [(torch.zeros(layers, len(given[0]), size),) * 2, torch.zeros(len(given[0]))]
+    ours = network(*given)[0] if is_recurrent(network) else network(*given)
+    return _are_close(policy.predict_values(observations, *memory), ours)
 
 
 def _remembers_alike(policy: Any, observations: Any, network: Network, given: list[Any]) -> bool:

@@ -20,14 +20,13 @@ from agents.errors import AgentError
 from agents.policies.examples import Examples
 from agents.policies.networks import (
     IntoBounds,
-    LstmStep,
     Network,
-    RecurrentNetwork,
     Weights,
     linear,
     mean_of_quantiles,
     nature_cnn,
     with_entries,
+    with_lstm,
 )
 from agents.policies.sb3_inputs import (
     Combined,
@@ -59,8 +58,8 @@ CNN_POLICY = "Use a PPO, A2C, DQN, SAC or TD3 agent with a CnnPolicy or a MultiI
 LOAD_IT = "Load it in a function that returns the model, and pass --agent file.py:function."
 
 
-def read_zip(path: Path, examples: Examples) -> Network:
-    """Rebuild the layers by which the agent in a zip chooses its action."""
+def read_zip(path: Path, examples: Examples, critic: bool = False) -> Network:
+    """Rebuild the layers by which the agent in a zip chooses its action, or else its `critic`."""
     name = path.name
     with open_zip(path, name) as archive:
         text = read_member(archive, "data", name)
@@ -71,10 +70,10 @@ def read_zip(path: Path, examples: Examples) -> Network:
         raise damaged_error(name) from error
     try:
         if "spaces" in data["observation_space"]:
-            return _read_with_entries(read_tensors(tensors, name), data, name, examples)
+            return _read_with_entries(read_tensors(tensors, name), data, name, examples, critic)
         shape = _image_shape(data, name)
         scaling = _scaling(data, name)
-        network = _rebuild(read_tensors(tensors, name), data, name, {})
+        network = _rebuild(read_tensors(tensors, name), data, name, {}, critic)
     except AgentError:
         raise
     except (LookupError, TypeError, AttributeError, ValueError, RuntimeError) as error:
@@ -89,7 +88,7 @@ def read_zip(path: Path, examples: Examples) -> Network:
 
 
 def _read_with_entries(
-    weights: Weights, data: dict[str, Any], name: str, examples: Examples
+    weights: Weights, data: dict[str, Any], name: str, examples: Examples, critic: bool
 ) -> Network:
     """Rebuild an agent whose observations are a `Dict`."""
     if data.get("_last_original_obs"):
@@ -100,7 +99,7 @@ def _read_with_entries(
         key: entry_layer(name, space, examples.is_image(key), _normalizes(data))
         for key, space in wanted.items()
     }
-    return with_entries(_rebuild(weights, data, name, wanted), Entries(layers, image))
+    return with_entries(_rebuild(weights, data, name, wanted, critic), Entries(layers, image))
 
 
 def _image_shape(data: dict[str, Any], name: str) -> tuple[int, ...]:
@@ -146,7 +145,9 @@ def _pickled_values(serialized: str) -> np.ndarray:
     return np.frombuffer(max(buffers, key=len), dtype=codes[0])
 
 
-def _rebuild(weights: Weights, data: dict[str, Any], name: str, entries: dict[str, Any]) -> Network:
+def _rebuild(
+    weights: Weights, data: dict[str, Any], name: str, entries: dict[str, Any], critic: bool
+) -> Network:
     """Return the chain from pixels to outputs, and refuse a policy that is not standard."""
     settings = data.get("policy_kwargs") or {}
     module = data["policy_class"]["__module__"]
@@ -157,12 +158,13 @@ def _rebuild(weights: Weights, data: dict[str, Any], name: str, entries: dict[st
             f"{name} has a policy class from {module}, whose code is not in the zip. {LOAD_IT}"
         )
     q_values = module in Q_NETWORKS
+    critic = critic and module in ACTOR_CRITICS
     if q_values:
         extractor = f"{Q_NETWORKS[module]}.features_extractor"
     elif module in (SAC, TD3):
         extractor = "actor.features_extractor"
     elif any(key.startswith("pi_features_extractor.") for key in weights):
-        extractor = "pi_features_extractor"
+        extractor = "vf_features_extractor" if critic else "pi_features_extractor"
     else:
         extractor = "features_extractor"
     if STANDARD_EXTRACTOR not in settings.get("features_extractor_class", STANDARD_EXTRACTOR):
@@ -176,7 +178,7 @@ def _rebuild(weights: Weights, data: dict[str, Any], name: str, entries: dict[st
     if module == RECURRENT_PPO:
         if any("_reverse" in key or "weight_hr" in key for key in weights):
             raise AgentError(f"{name} has an LSTM that is not standard. {OWN_LOGITS}")
-        network = RecurrentNetwork(*network, LstmStep(weights, "lstm_actor"))
+        network = with_lstm(network, weights, critic)
     if module == SAC:
         hidden = _layers(weights, "actor.latent_pi")
         head = "actor.mu" if "actor.mu.weight" in weights else "actor.mu.0"
@@ -186,11 +188,14 @@ def _rebuild(weights: Weights, data: dict[str, Any], name: str, entries: dict[st
         *hidden, head = _layers(weights, f"{Q_NETWORKS[module]}.{Q_NETWORKS[module]}")
     else:
         hidden = _layers(weights, "mlp_extractor.shared_net")
-        hidden += _layers(weights, "mlp_extractor.policy_net")
-        head = "action_net"
+        hidden += _layers(weights, f"mlp_extractor.{'value' if critic else 'policy'}_net")
+        head = "value_net" if critic else "action_net"
     for layer in hidden:
         network.extend([linear(weights, layer), _activation(settings, module, name)])
     network.append(linear(weights, head))
+    if critic:
+        network.is_critic = True
+        return network
     if module == QR_DQN:
         network[-1] = mean_of_quantiles(network[-1], int(data["action_space"]["n"]))
     if module == SAC and head == "actor.mu.0":  # With gSDE, the mean is clipped.

@@ -108,6 +108,7 @@ def _as_stored(
         explainers={label: row.source},
         agent={agent_label: agent} if agent_label else [agent],
         split=conditions.split,
+        target=conditions.target,
         states=conditions.states,
         seeds=[seed or 0 for seed in stored.by_seed],
         reference=conditions.reference,

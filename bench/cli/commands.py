@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import typer
 
 from agents import AgentError
-from bench.cli import explain, info, plugins, results, run, train
+from bench.cli import explain, info, own_agent, plugins, results, run, train
 from bench.cli.shared import complain
 from bench.errors import InputError, RunError
 from explainers import ExplainerError
@@ -24,6 +24,8 @@ app.command()(results.report)
 app.command()(results.table)
 app.command()(results.figure)
 app.command()(run.export)
+app.command()(own_agent.trust)
+app.command()(own_agent.moments)
 app.command()(explain.explain)
 app.command()(explain.reliance)
 app.command()(plugins.new_explainer)

@@ -16,7 +16,10 @@ def explain(
     ] = None,
     env: shared.Env = "seaquest",
     explainers: Annotated[
-        list[str] | None, Option(help="As for `run`; by default, visionmask.")
+        list[str] | None,
+        Option(
+            help="As for `run`. By default visionmask, or masked-gradients with --target or agents."
+        ),
     ] = None,
     state: Annotated[int, Option(help="Its place in the test set, or in the rule, from 0.")] = 0,
     rule: Annotated[
@@ -33,7 +36,10 @@ def explain(
     every: Annotated[int, Option(min=1, max=15, help="Steps for each of its frames.")] = 2,
     to: Annotated[Path | None, Option(help="A .png or .pdf; for a video, a .gif or .mp4.")] = None,
     preset: shared.Preset = "quick",
-    agent: shared.Agent = None,
+    agent: Annotated[
+        list[str] | None, Option(help="As for `run`. Several are shown on the first one's states.")
+    ] = None,
+    target: shared.Target = None,
     reference: shared.Reference = None,
     assignments: shared.Set = None,
     out: Annotated[Path, Option(help="The folder to write to, without --to.")] = Path(),
@@ -66,34 +72,48 @@ def explain(
 
     from rich.progress import track
 
-    from bench.datasets.preparing import prepared
+    from bench.files import write_whole
+    from bench.jobs.progress import plain_console
     from bench.maps.rows import requested_rows
+    from bench.run.envs import find_envs
     from bench.settings import grouped, require_device, resolve_settings
     from bench.viewing.counterfactuals import write_counterfactuals
+    from bench.viewing.film import film, picture_of, subjects_of
     from bench.viewing.frames import write_frames
+    from bench.viewing.live import BEST
     from bench.viewing.questions import write_question
     from bench.viewing.sam import Sam
     from bench.viewing.video import write_video
-    from bench.viewing.viewer import MapViewer
     from explainers.options import resolve_options
 
-    rows = requested_rows(shared.joined(explainers) or "visionmask", with_controls=False)
     device = require_device(device)
+    agents = shared.agents(agent)
+    default = BEST[0] if target or len(agents or []) > 1 else "visionmask"
+    rows = requested_rows(shared.joined(explainers) or default, with_controls=False)
     assigned = grouped(shared.options(assignments), ["sam", *(row.name for row in rows)])
-    settings = resolve_settings(preset, assigned, reference=reference, split="test")
+    settings = resolve_settings(preset, assigned, reference=reference, split="test", target=target)
+    envs = find_envs([env], agents or settings.agent, settings.collect.image)
+    is_value = settings.target == "value"
+    if is_value and action is not None:
+        raise InputError("The value is of the state, and not of an action. Leave out --action.")
+    is_analysed = rule is not None or remove or objects == "sam"
+    if is_analysed and len(envs) > 1:
+        raise InputError("--rule, --remove and --objects are for one agent. Give only one.")
     if rule is None and not 0 <= state < settings.collect.test:
         raise InputError(f"States run from 0 to {settings.collect.test - 1}, not {state}.")
     sam = Sam(resolve_options(Sam, assigned.get("sam", {})), device) if objects == "sam" else None
 
-    with prepared(env, agent, settings, cache, weights, jobs, device) as (data, scheduler):
-        viewer = MapViewer.of(rows, data, settings, assigned, scheduler, device)
-        asked = None if action is None else viewer.action(action)
+    places = cache, weights, jobs, device
+    with subjects_of(envs, rows, settings, assigned, action, *places) as subjects:
+        viewer, asked = subjects[0].viewer, subjects[0].action
         if episode:
             steps = range(start, start + frames * every, every)
-            count, film = viewer.film(number or 0, steps, asked)
-            write_video(track(film, "drawing", count, console=scheduler.console), to, every)
+            count, pictures = film(subjects, number or 0, steps)
+            write_video(track(pictures, "drawing", count, console=plain_console()), to, every)
         elif rule is not None:
             print(*write_question(viewer, rule, state, to), sep="\n")
+        elif not is_analysed and (is_value or len(envs) > 1):
+            write_whole(to, picture_of(subjects, state, to.suffix[1:]))
         else:
             print(*write_counterfactuals(viewer, state, asked, remove or [], sam, to), sep="\n")
             beside = to.with_stem(f"{to.stem}-frames")

@@ -29,7 +29,7 @@ def new_explainer(
         raise InputError(f"{name!r} cannot name a package. Use letters, digits and single hyphens.")
     words = re.split(r"[-_ ]", name)
     name, cls = "-".join(words).lower(), "".join(word[0].upper() + word[1:] for word in words)
-    if name in (*registry.entries(), *SECTIONS, "all", "paper") or keyword.iskeyword(cls):
+    if name in (*registry.entries(), *SECTIONS, "all", "paper", "cheap") or keyword.iskeyword(cls):
         raise InputError(f"The name {name!r} is taken. Choose another.")
     folder = out.expanduser() / name
     if folder.exists():

@@ -17,8 +17,8 @@ def run(
     explainers: Annotated[
         list[str] | None,
         Option(
-            help="With commas: names, paper, all (the default), file.py:Class, maps.npz, or "
-            "label=any of them."
+            help="With commas: names, paper, cheap, all (the default), file.py:Class, maps.npz, "
+            "or label=any of them."
         ),
     ] = None,
     preset: Annotated[
@@ -40,6 +40,7 @@ def run(
         ),
     ] = None,
     split: shared.Split = None,
+    target: shared.Target = None,
     states: shared.States = None,
     seeds: Annotated[
         list[str] | None, Option(help="The explainers' seeds, as in 42,13,62.")
@@ -87,6 +88,7 @@ def run(
         leaderboard=leaderboard,
         agent=shared.agents(agent),
         split=split,
+        target=target,
         states=states,
         seeds=shared.joined(seeds),
         reference=reference,

@@ -22,6 +22,7 @@ Agent = Annotated[
 ]
 Preset = Annotated[str, Option(help="smoke, quick, standard, paper, or a TOML file.")]
 Split = Annotated[str | None, Option(help="test, or valid for trying options.")]
+Target = Annotated[str | None, Option(help="action, or value for what the agent expects.")]
 States = Annotated[int | None, Option(help="Take the first so many states.")]
 Reference = Annotated[str | None, Option(help="background, median, black, blur or noise.")]
 Set = Annotated[

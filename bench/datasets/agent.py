@@ -62,23 +62,33 @@ class AgentSpec:
     """How its outputs divide among the parts of a compound action."""
     own_settings: tuple[str, ...] = ()
     """Of the settings of `collect` that only some kinds of agent have, these apply to it."""
+    is_critic: bool = False
+    """Whether `policy` gives the agent's value, and does not play."""
 
     @classmethod
     def load(
-        cls, game: Game, agent: Agent, weights: Path | None, cache: Cache, workers: Workers
+        cls,
+        game: Game,
+        agent: Agent,
+        weights: Path | None,
+        cache: Cache,
+        workers: Workers,
+        critic: bool = False,
     ) -> Self:
-        """Load an agent, and take the fingerprints of whatever is the user's.
+        """Load an agent or its `critic`, and take the fingerprints of whatever is the user's.
 
         It fails at once if the agent is missing or does not fit the game.
         """
         source: str | InMemory | None
         if not isinstance(agent, str | Path | None):
-            source = InMemory.of(_load(game, agent, weights, cache.folder))
+            source = InMemory.of(_load(game, agent, weights, cache.folder, critic))
         elif is_path(agent):
             source = str(Path(str(agent)).expanduser().absolute())  # Workers may start elsewhere.
         else:
             source = str(agent) if agent else None
-        spec = cls(game, source, describe_agent(game, agent), weights, cache.folder)
+        spec = cls(
+            game, source, describe_agent(game, agent), weights, cache.folder, is_critic=critic
+        )
         if is_ours(agent) and game.kind != "user":
             policy = spec._module()
             own = _own_settings(game, policy)
@@ -130,7 +140,7 @@ class AgentSpec:
     def _module(self) -> nn.Module:
         if isinstance(self.source, InMemory):
             return self.source.load()
-        return _load(self.game, self.source, self.weights, self.cache)
+        return _load(self.game, self.source, self.weights, self.cache, self.is_critic)
 
     def _examined(self) -> Self:
         """Fill in what takes running the user's code."""
@@ -172,9 +182,9 @@ def weights_variable(folder: Path | None) -> Iterator[None]:
             os.environ["BENCH_WEIGHTS"] = before
 
 
-def _load(game: Game, agent: Agent, weights: Path | None, cache: Path) -> nn.Module:
+def _load(game: Game, agent: Agent, weights: Path | None, cache: Path, critic: bool) -> nn.Module:
     with weights_variable(weights):
-        return load_agent(game, agent, weights=weights, cache=cache)
+        return load_agent(game, agent, weights=weights, cache=cache, critic=critic)
 
 
 def _own_settings(game: Game, policy: nn.Module) -> tuple[str, ...]:

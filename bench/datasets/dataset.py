@@ -113,6 +113,11 @@ class Split(Job):
         }
 
 
+def shipped_background(trace: Trace) -> Path:
+    """Return where the package has a test set's background, if it has it."""
+    return SHIPPED / "backgrounds" / f"{trace.digest[:16]}.npz"
+
+
 @dataclass(frozen=True)
 class Background(Job):
     """The images that the references take from the training frames."""
@@ -123,7 +128,7 @@ class Background(Job):
     @property
     def shipped_file(self) -> Path:
         """The package has this for the published test sets, which spares replaying the frames."""
-        return SHIPPED / "backgrounds" / f"{self.train.trace.digest[:16]}.npz"
+        return shipped_background(self.train.trace)
 
     @property
     def needs(self) -> list[Split]:

@@ -10,10 +10,12 @@ from agents import Game, find_game
 from agents.play import action_probabilities
 from agents.policies.names import Agent
 from agents.userfiles import UserFunction
+from agents.values import NoValueError
 from bench.datasets.agent import AgentSpec, weights_variable
 from bench.datasets.collect import collect_trace
 from bench.datasets.dataset import Dataset
 from bench.datasets.trace import SHIPPED, SplitName, Trace, read_trace
+from bench.datasets.values import for_value
 from bench.errors import InputError
 from bench.identity import digest
 from bench.jobs.cache import Cache
@@ -54,20 +56,50 @@ def prepared(
         yield prepare(spec, settings, scheduler, split=split), scheduler
 
 
+@contextmanager
+def prepared_with_critic(
+    game: Game,
+    agent: Agent,
+    settings: Settings,
+    cache: str | Path | None,
+    weights: str | Path | None,
+    jobs: int | None,
+    device: str = "cpu",
+) -> Iterator[tuple[Dataset, AgentSpec | None, Scheduler]]:
+    """Do as `prepared` does, and load the agent's critic too. It needs one only to explain that."""
+    agent = settings.agent if agent is None else agent
+    store = stamped_cache(cache_folder(cache), device)
+    critic = None
+    with Workers(jobs) as workers:
+        try:
+            critic = AgentSpec.load(game, agent, weights_folder(weights), store, workers, True)
+        except NoValueError:
+            if settings.target == "value":
+                raise
+    with prepared(game, agent, settings, cache, weights, jobs, device) as (data, scheduler):
+        yield data, critic, scheduler
+
+
 def prepare(
     agent: AgentSpec,
     settings: Settings,
     scheduler: Scheduler,
     stored: Path | None = None,
     split: SplitName | None = None,
+    critic: AgentSpec | None = None,
 ) -> Dataset:
-    """Put an agent's states in the cache. The `stored` test set of earlier results comes first."""
+    """Put an agent's states in the cache. The `stored` test set of earlier results comes first.
+
+    With a `critic`, they are labelled by its value, and it is what gets explained.
+    """
     cache = scheduler.cache
     trace = known_trace(agent, settings.collect, cache, stored)
     if trace is None:
         trace = collect_trace(agent, settings.collect, scheduler)
         cache.write_note(_address(agent, settings.collect), trace.model_dump())
     data = Dataset(agent, trace, settings.reference, split or settings.split)
+    if critic:
+        data = for_value(data, critic, scheduler)
     scheduler.run(data.jobs, f"{agent.game.name} states")
     # Records of formats 1 and 2 have no fingerprint that could show a change in the agent.
     may_have_changed = agent.fingerprint and stored and stored.exists()

@@ -94,8 +94,8 @@ class Trace(Choice):
 
     model_config = ConfigDict(frozen=False)
 
-    format: Literal[1, 2, 3] = 1
-    """It is the lowest that can hold the test set."""
+    format: Literal[1, 2, 3, 4] = 1
+    """It is the lowest that can hold the test set. Format 4 added labels by the value."""
     game: str
     agent: str
     """The digest of the agent that played."""
@@ -164,7 +164,9 @@ class Trace(Choice):
         letters = set("".join(episode.labels for episode in self.episodes))
         dimensions = 0
         choices = len(self.action_names)
-        if typical := self.typical_actions:
+        if self.value:  # Its names are not those of the actions that were played.
+            choices, dimensions = 2, self.episodes[0].dimensions if self.episodes else 0
+        elif typical := self.typical_actions:
             choices, dimensions = len(typical.centres), len(typical.half_ranges)
         elif combinations := self.combinations:
             choices, dimensions = len(combinations.actions), len(combinations.sizes)

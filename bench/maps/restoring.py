@@ -61,6 +61,8 @@ def _trial_from(record: Record, results: Path, cache: Cache) -> Trial:
     entry = registry.entries().get(stored.name)
     if entry is None or entry.built_in != stored.built_in:
         raise InputError(f"The records do not say where the code of {stored.name} is. {AGAIN}")
+    if conditions.target == "value":
+        raise InputError(f"These results are of the agent's value. {AGAIN}")
     try:
         game = find_game(record.env.partition("@")[0])
         name = None if record.agent.name == "study" else record.agent.name

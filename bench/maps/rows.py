@@ -128,10 +128,14 @@ def _expand(item: Any) -> list[RequestedRow]:
         return [_row(spec, label) for label, spec in item.items()]
     if not isinstance(item, str):
         return [_row(item)]
-    if item.lower() in ("all", "paper"):
+    if item.lower() in ("all", "paper", "cheap"):
         entries = [entry for entry in registry.entries().values() if entry.group != "variant"]
         if item.lower() == "paper":
             entries = [entry for entry in entries if entry.group == "paper"]
+        if item.lower() == "cheap":
+            entries = [
+                each for each in entries if each.built_in and each.name not in registry.COSTLY
+            ]
         return [RequestedRow(entry.name, entry, by_name=False) for entry in entries]
     is_file = Path(item.partition(".py:")[0] + ".py").is_file() or Path(item).is_file()
     if is_file or "=" not in item:

@@ -42,6 +42,7 @@ RECORDED_FLAGS = (
     "leaderboard",
     "agent",
     "split",
+    "target",
     "states",
     "seeds",
     "reference",
@@ -64,6 +65,7 @@ class Arguments:
     leaderboard: bool = False
     agent: Any = None
     split: str | None = None
+    target: str | None = None
     states: int | None = None
     seeds: Any = None
     reference: str | None = None
@@ -105,8 +107,10 @@ class Arguments:
         preset = self.preset_or_default
         name = Path(preset).stem if Path(preset).suffix else preset.strip().lower()
         split = self.split_or_default or read_preset(preset).get("split")
-        suffix = "-valid" if str(split).strip().lower() == "valid" else ""
-        return (self.copying_flag or name) + suffix
+        target = self.target or read_preset(preset).get("target")
+        words = [str(each).strip().lower() for each in (target, split)]
+        suffixes = [word for word in words if word in ("value", "valid")]
+        return "-".join([self.copying_flag or name, *suffixes])
 
     def command_line(self) -> str:
         """Write the command that repeats the run, without any folder."""
@@ -184,6 +188,7 @@ def set_up(arguments: Arguments) -> Setup:
         preset,
         assigned,
         split=arguments.split_or_default,
+        target=arguments.target,
         states=arguments.states,
         seeds=None if arguments.seeds is None else as_list(arguments.seeds),
         reference=arguments.reference,
@@ -313,6 +318,7 @@ def _check_published(setup: Setup, env: Env) -> None:
             agent="",
             testset="",
             split=settings.split,
+            target=settings.target,
             states=settings.states,
             reference=settings.reference,
             reference_digest="",

@@ -55,6 +55,8 @@ class EnvPlan:
     rows: list[RowPlan]
     published: Rows = field(default_factory=dict)
     """The published rows that still hold, under `--published`."""
+    critic: AgentSpec | None = None
+    """It is explained in the agent's place, under `--target value`."""
     data: Dataset = field(init=False)
     conditions: Conditions = field(init=False)
 

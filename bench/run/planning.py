@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from bench.datasets.agent import AgentSpec
@@ -63,7 +64,9 @@ class Planner:
             spec = specify(row, env.game.name, self.settings, setup.assigned, workers)
             rows.append(RowPlan(row, spec, self.metrics))
 
-        agent = AgentSpec.load(env.game, env.agent, setup.weights, self.cache, workers)
+        load = partial(AgentSpec.load, env.game, env.agent, setup.weights, self.cache, workers)
+        agent = load()
+        critic = load(critic=True) if self.settings.target == "value" else None
         store = EnvStore(
             results=setup.results,
             env=env.name,
@@ -73,13 +76,14 @@ class Planner:
         )
         trace = known_trace(agent, self.settings.collect, self.cache, _stored_trace(store))
         self._require_joinable(store, self._conditions(agent, trace))
-        plan = EnvPlan(env, agent, store, store.rows(), rows, published)
+        plan = EnvPlan(env, agent, store, store.rows(), rows, published, critic)
         copying.leave_to_published(plan, setup, self.metrics)
         return plan
 
     def prepare(self, plan: EnvPlan) -> None:
         """Put an env's states in the cache, take the fingerprints on them, and list the jobs."""
-        data = prepare(plan.agent, self.settings, self.scheduler, _stored_trace(plan.store))
+        stored = _stored_trace(plan.store)
+        data = prepare(plan.agent, self.settings, self.scheduler, stored, critic=plan.critic)
         samples = data.states(self.cache)["states"][:10]
         reference = digest(data.reference(self.cache).of_pixels(samples))
         conditions = self._conditions(plan.agent, data.trace)
@@ -122,6 +126,7 @@ class Planner:
             agent=agent.digest,
             testset=trace.digest if trace else "",
             split=settings.split,
+            target=settings.target,
             states=settings.states,
             reference=settings.reference,
             reference_digest="",

@@ -165,7 +165,7 @@ class Recorder:
         stock = [entry.name for entry in explainer_registry.built_in()] if spec.is_stock else []
         return Record(
             env=self.plan.name,
-            env_title=self.plan.env.title,
+            env_title=self.plan.env.title + (", value" if trace.value else ""),
             explainer=spec.label,
             title=spec.title,
             control=spec.is_control,

@@ -48,6 +48,7 @@ def evaluate(
     leaderboard: bool = False,
     agent: Agent | Sequence[Agent] | Mapping[str, Agent] | None = None,
     split: str | None = None,
+    target: str | None = None,
     states: int | None = None,
     seeds: int | str | Sequence[int] | None = None,
     reference: str | None = None,
@@ -76,6 +77,7 @@ def evaluate(
         leaderboard: Whether to copy them from the leaderboard, and use its nine agents.
         agent: What `--agent` takes, a module or an SB3 model, or a list or a dict of those.
         split: "test", or "valid" for choosing options.
+        target: "action", or "value" to explain what the agent expects.
         states: How many of the split's first states to score.
         seeds: The explainers' seeds.
         reference: What a hidden pixel shows, such as "background" or "black".

@@ -18,6 +18,7 @@ class Conditions(BaseModel):
     agent: str
     testset: str
     split: Literal["test", "valid"] = "test"
+    target: Literal["action", "value"] = Field(default="action", exclude_if=lambda t: t == "action")
     states: int = Field(ge=1)
     reference: str
     reference_digest: str

@@ -12,6 +12,7 @@ from bench.store.records import Conditions
 
 SHARED_BY_ENVS = {
     "split": "split",
+    "target": "target",
     "states": "state count",
     "reference": "reference",
     "max_points": "curve.max_points",

@@ -79,9 +79,8 @@ class TrainTwin(Job):
         return (time.perf_counter() - start) * self.steps / FORECAST_STEPS
 
     def _train(self, states: np.ndarray, steps: int, cache: Cache) -> Arrays:
-        agent = self.data.agent.policy()
         canvas = Canvas.of(self.data.agent.game, states.shape[1:])
-        if all(obstacle(rule, agent, canvas) for rule in RULES):
+        if all(obstacle(rule, self.data, canvas) for rule in RULES):
             return {}
         report = partial(self.report, cache)
         difference, actions = training.train_twin(
@@ -113,8 +112,10 @@ def checksums(states: np.ndarray) -> np.ndarray:
     return np.array([zlib.crc32(state.tobytes()) for state in states], np.uint32)
 
 
-def obstacle(rule: Rule, agent: nn.Module, canvas: Canvas) -> str:
-    return training.obstacle(agent) or rule.obstacle(canvas)
+def obstacle(rule: Rule, data: Dataset, canvas: Canvas) -> str:
+    if data.trace.value:
+        return "the value is explained, and twins are taught actions"
+    return training.obstacle(data.agent.policy()) or rule.obstacle(canvas)
 
 
 @dataclass(frozen=True)
@@ -157,9 +158,8 @@ class Twins(Job):
     def compute(self, cache: Cache) -> Arrays:
         states = self.data.states(cache)["states"]
         trained = cache.read(self.sources[0])
-        agent = self.data.agent.policy()
         canvas = self.canvas(cache)
-        obstacles = [obstacle(rule, agent, canvas) for rule in PLANTED_RULES.values()]
+        obstacles = [obstacle(rule, self.data, canvas) for rule in PLANTED_RULES.values()]
         errors = np.full((len(PLANTED_RULES), len(states)), np.nan)
         if not trained:
             masked = "the agent masks all but one of its actions somewhere"

@@ -1,35 +1,27 @@
 """Getting the maps that `explain` draws, with the fits and the cache that `run` uses."""
 
-import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
 from typing import Any, Self
 
 import numpy as np
 
-from agents.contexts import Context
-from agents.play import action_probabilities, from_trace, play, with_contexts
 from bench.datasets.dataset import Dataset, from_png
 from bench.errors import InputError, RunError
 from bench.jobs.cache import Cache
-from bench.jobs.job import Failure, Job
+from bench.jobs.job import Job
 from bench.jobs.scheduler import Scheduler
 from bench.maps.explaining import Explain
 from bench.maps.imported import ImportedMaps
 from bench.maps.rows import RequestedRow
 from bench.maps.spec import specify
-from bench.maps.trial import Trial, explain_each
+from bench.maps.trial import Trial
 from bench.metrics import Case
 from bench.metrics.answers import Answer, explain_questions
-from bench.metrics.ranking import soft_mask
 from bench.run.fingerprints import Fingerprinter
 from bench.run.rechecking import discard_changed
 from bench.settings import Options, Settings
 from bench.truth.questions import RuleQuestions
-from bench.viewing.video import compose
-from explainers import Explainer
-from explainers.maps import as_map
 
 
 @dataclass(frozen=True)
@@ -155,52 +147,11 @@ class MapViewer:
             answers += found
         return answers
 
-    def film(
-        self, number: int, steps: range, action: int | None
-    ) -> tuple[int, Iterator[np.ndarray]]:
-        """Return how many of `steps` a test episode has, and their frames."""
-        trials, episodes = self._callable_trials(), self.data.trace.episodes_of("test")
-        if not 0 <= number < len(episodes):
-            raise InputError(f"Test episodes run from 0 to {len(episodes) - 1}, not {number}.")
-        actions = episodes[number].played
-        if not (steps := range(steps.start, min(steps.stop, len(actions)), steps.step)):
-            raise InputError(f"--start must be from 0 to {len(actions) - 1} in this episode.")
+    def ready_trials(self) -> list[Trial]:
+        """Return the trials, with all that their explainers need in the cache."""
+        trials = self._callable_trials()
         self._compute([job for trial in trials for job in trial.needs])
-        agent = self.data.agent
-        played = play(agent.game, from_trace(actions), episodes[number].seed, screens=True)
-
-        def frames() -> Iterator[np.ndarray]:
-            followed = with_contexts(agent.policy(), played, episodes[number].forgot)
-            shown = islice(followed, steps.start, steps[-1] + 1, steps.step)
-            explainers: list[Explainer] = []
-            for index, (step, context) in zip(steps, shown, strict=True):
-                if agent.needs_context or not explainers:
-                    explainers = self._explainers(context)
-                greedy = action_probabilities(self.data.bound_to(context), step.state).argmax()
-                asked, masks = np.array([greedy if action is None else action]), {}
-                for trial, explainer in zip(trials, explainers, strict=True):
-                    spec = trial.spec
-                    try:
-                        (output,) = explain_each(explainer, step.state[None], asked, trial.device)
-                        saliency = as_map(output, step.state.shape, spec.outputs_mask)
-                    except Exception as error:
-                        reason = Failure.of(error).reason
-                        raise RunError(f"{spec.label} failed at step {index}: {reason}") from error
-                    masks[spec.title or spec.label] = soft_mask(
-                        saliency, spec.outputs_mask, spec.signed
-                    )
-                assert step.screen is not None
-                yield compose(step.screen, f"step {index}: {self.action_names[asked[0]]}", masks)
-
-        return len(steps), frames()
-
-    def _explainers(self, context: Context) -> list[Explainer]:
-        """Make each explainer, with a copy of the agent in one context."""
-        explainers = []
-        for trial in self.trials:
-            policy = copy.deepcopy(self.data.bound_to(context)).to(trial.device)
-            explainers.append(trial.explainer(self.scheduler.cache, policy))
-        return explainers
+        return trials
 
     def _callable_trials(self) -> list[Trial]:
         for trial in self.trials:

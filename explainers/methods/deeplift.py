@@ -74,6 +74,7 @@ class DeepLift(Explainer):
     stochastic = False
     version = 2
     signed = True
+    averages_channels = True
     citation = """@inproceedings{shrikumar2017learning,
   title={Learning Important Features Through Propagating Activation Differences},
   author={Shrikumar, Avanti and Greenside, Peyton and Kundaje, Anshul},

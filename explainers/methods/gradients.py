@@ -55,6 +55,7 @@ class InputXGradient(Explainer):
     title = "Input × Gradient"
     stochastic = False
     signed = True
+    averages_channels = True
     citation = """@misc{shrikumar2016not,
   title={Not Just a Black Box: Learning Important Features Through Propagating Activation
     Differences},
@@ -119,6 +120,7 @@ class IntegratedGradients(Explainer):
     version = 3
     stochastic = False
     signed = True
+    averages_channels = True
     citation = with_captum("""@inproceedings{sundararajan2017axiomatic,
   title={Axiomatic Attribution for Deep Networks},
   author={Sundararajan, Mukund and Taly, Ankur and Yan, Qiqi},

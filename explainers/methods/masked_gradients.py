@@ -27,6 +27,7 @@ class MaskedGradients(Explainer):
 
     title = "Masked gradients"
     signed = True
+    averages_channels = True
     citation = """@article{owen1972multilinear,
   title={Multilinear Extensions of Games},
   author={Owen, Guillermo},
