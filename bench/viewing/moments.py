@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+from scipy.ndimage import median_filter
 
 from agents.play import from_trace, play, with_contexts
 from bench.datasets.agent import AgentSpec
@@ -26,6 +27,10 @@ COLUMNS = ["env", "episode", "step", "kind", "value"]
 DROPS = 3
 APART = 30
 """An episode's listed drops are at least so many steps apart."""
+SMOOTHED = 15
+"""The running median of the value covers so many steps."""
+SPAN = 4
+"""A drop may take so many steps."""
 MARKS = {"life_lost": ("X", OKABE_ITO[3]), "end": ("s", "black"), "value_drop": ("v", OKABE_ITO[1])}
 MOST_DRAWN = 20
 
@@ -53,15 +58,18 @@ class Timeline(Job):
         return dict(zip(("value", "reward", "lost_life"), np.array(lines).T, strict=True))
 
 
-def largest_drops(values: np.ndarray, rewards: np.ndarray) -> list[int]:
-    """Return the steps after which the value falls most, but for those where it is cashed in."""
-    falls = values[:-1] - values[1:]
-    is_rewarded = np.convolve(rewards > 0, np.ones(3))[1 : len(values)] > 0
-    falls[is_rewarded] = 0
+def largest_drops(values: np.ndarray) -> list[int]:
+    """Return the steps after which the value falls most, and stays down.
+
+    A critic's value flickers from step to step, so falls are measured on its running median.
+    """
+    level = median_filter(values, SMOOTHED, mode="nearest")
+    falls = level[:-SPAN] - level[SPAN:]
     found: list[int] = []
-    for step in np.argsort(-falls, kind="stable").tolist():
+    for start in np.argsort(-falls, kind="stable").tolist():
+        step = start + int(np.diff(values[start : start + SPAN + 1]).argmin())
         is_apart = all(abs(step - other) >= APART for other in found)
-        if falls[step] > 0 and is_apart and len(found) < DROPS:
+        if falls[start] > 0 and is_apart and len(found) < DROPS:
             found.append(step)
     return found
 
@@ -72,7 +80,7 @@ def moments_of(env: str, timelines: Sequence[Arrays]) -> pd.DataFrame:
     for episode, timeline in enumerate(timelines):
         values = timeline["value"]
         steps = {
-            "value_drop": largest_drops(values, timeline["reward"]),
+            "value_drop": largest_drops(values),
             "life_lost": np.flatnonzero(timeline["lost_life"]).tolist(),
             "end": [len(values) - 1],
         }

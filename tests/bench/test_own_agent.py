@@ -35,7 +35,8 @@ class Agent(torch.nn.Module):
         super().__init__()
         self.actor = agents.load_agent("toy")
     def forward(self, frames): return self.actor(frames)
-    def value(self, frames): return 7 + frames[..., :24].sum((1, 2, 3)) - frames[..., 24:].sum((1, 2, 3))
+    def value(self, frames):
+        return 7 + frames[..., :24].sum((1, 2, 3)) - frames[..., 24:].sum((1, 2, 3))
 """
 
 
@@ -264,12 +265,13 @@ def test_trust_ends_with_a_line_of_python_that_runs(cli, toy):
     assert scores[names["shown"].explainer] == pytest.approx(scores.max(), abs=1e-3)
 
 
-def test_the_largest_drops_are_apart_and_are_not_rewards_being_cashed_in():
+def test_the_largest_drops_are_apart_and_are_not_flickers():
     values = np.zeros(200)
-    for step, fall in {10: 5, 20: 4, 60: 9, 100: 3, 140: 2, 180: 1}.items():
+    for step, fall in {10: 5, 20: 4, 100: 3, 140: 2, 180: 1}.items():
         values[step + 1 :] -= fall
-    assert largest_drops(values, 1.0 * (np.arange(200) == 61)) == [10, 100, 140]
-    assert largest_drops(np.arange(5.0), np.zeros(5)) == []
+    values[60] += 9
+    assert largest_drops(values) == [10, 100, 140]
+    assert largest_drops(np.arange(9.0)) == largest_drops(np.zeros(1)) == []
 
 
 def test_moments_lists_the_lives_that_the_emulator_loses_and_its_command_films_one(
