@@ -137,7 +137,7 @@ def moments(
 
     has_gradients = getattr(data.agent.policy(), "has_gradients", True)
     command = ["python", "-m", "bench", "explain"]
-    given = {"env": env, "agent": agent, "preset": preset, "cache": cache}
+    given: dict[str, object] = {"env": env, "agent": agent, "preset": preset, "cache": cache}
     given |= {"explainers": BEST[not has_gradients], "target": critic and "value"}
     for flag, value in [*given.items(), *(("set", each) for each in assignments or [])]:
         command += [f"--{flag}", str(value)] if value else []

@@ -126,7 +126,7 @@ def explain(
         else:
             function, asked, action = _as_a_choice(policy, function, outputs[0], action)
         for name in BEST if explainer is None else [explainer]:
-            cls = registry.load(_find(name).source) if isinstance(name, str) else name
+            cls: Any = registry.load(_find(name).source) if isinstance(name, str) else name
             if issubclass(cls, LearnedExplainer):
                 raise InputError(
                     f"{cls.__name__} needs a fit. Choose another explainer, or fit it with "

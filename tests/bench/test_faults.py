@@ -36,9 +36,8 @@ class Waits(LearnedExplainer):
         return state * self.noise + torch.rand(48, 48)
 """
 LAUNCH = """
-import signal, bench.report.figures, bench.cli.launch
+import signal, bench.cli.launch
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background jobs ignore it.
-bench.report.figures.FIGURES.clear()
 bench.cli.launch.main()
 """
 

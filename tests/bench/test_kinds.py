@@ -53,22 +53,18 @@ def run_of(shared_cache, tmp_path_factory):
     @cache
     def run(agent):
         plugins = [f"{FILE}:{name}" for name in ("Outputs", "Careless", "Careful")]
-        with pytest.MonkeyPatch.context() as patch:
-            # Figures are slow, and only a continuous agent's actions change what they show.
-            if agent != "driver":
-                patch.setattr("bench.report.figures.FIGURES", {})
-            return bench.evaluate(
-                **keywords(agent),
-                explainers=[*plugins, "visionmask", "occlusion"],
-                preset="smoke",
-                states=4,
-                metrics=["fidelity", "timing", "audit", "truth"],
-                options=SMALL | {"visionmask.steps": 2, "audit.states": 2},
-                name="kinds",
-                out=tmp_path_factory.mktemp("out"),
-                cache=shared_cache,
-                jobs=1,
-            )
+        return bench.evaluate(
+            **keywords(agent),
+            explainers=[*plugins, "visionmask", "occlusion"],
+            preset="smoke",
+            states=4,
+            metrics=["fidelity", "timing", "audit", "truth"],
+            options=SMALL | {"visionmask.steps": 2, "audit.states": 2},
+            name="kinds",
+            out=tmp_path_factory.mktemp("out"),
+            cache=shared_cache,
+            jobs=1,
+        )
 
     return run
 

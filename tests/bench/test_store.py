@@ -27,7 +27,6 @@ class Fragile(Explainer):
         assert self.seed != 4
         return state + self.seed
 """
-QUIETLY = "import bench.report.figures as f, bench.cli.launch as c; f.FIGURES.clear(); c.main()"
 
 
 def files(folder):
@@ -75,7 +74,7 @@ def test_what_is_replaced_is_kept_aside_and_said_in_one_line(cli):
 
 
 def at_once(cli, *flag_lists):
-    commands = [[sys.executable, "-c", QUIETLY, *cli.arguments("sarfa", *f)] for f in flag_lists]
+    commands = [[sys.executable, "-m", "bench", *cli.arguments("sarfa", *f)] for f in flag_lists]
     runs = [subprocess.Popen(command, stdout=subprocess.DEVNULL) for command in commands]
     return sorted(run.wait(timeout=300) for run in runs)
 

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from bench.checks.compare import Tolerance, changes, to_text
 from bench.cli.commands import run_command
-from bench.report import figures
 from bench.statistics.scores import EnvScores, RowScores, read_results
 from bench.store.sameness import same_across_envs, same_definition
 from explainers import registry
@@ -39,11 +38,14 @@ TOLERANCES = [
     # These scores are close to 0. They are means of smooth values, which rounding barely moves.
     "integrated-gradients:mask_area=0.0005",
     "deeplift:mask_area=0.0005",
+    "input-x-gradient:mask_area=0.0005",
+    "masked-gradients:mask_area=0.0005",
     "deeplift:marked/deletion*=0.002",
     # So are these, and a control's map does not depend on the agent's arithmetic at all.
     "random:marked/insertion*=0.005",
     "ones:marked/insertion*=0.005",
     "random:stability=0.001",
+    "random:prediction@*=0.0004",
     "contrast:overshoot=0.001",
     # Training drifts between CPUs.
     "visionmask:insertion*=0.08",
@@ -55,8 +57,23 @@ TOLERANCES = [
 UNGATED = {
     # Each of these scores is as small as what one near tie can change, so no tolerance could both
     # allow for another CPU and notice its loss. Other rows gate the same columns.
-    "steering": ["lime", "rise", "integrated-gradients", "occlusion", "kernel-shap", "random"],
-    "marked/accuracy": ["integrated-gradients", "smoothgrad", "frozen", "random"],
+    "steering": [
+        "lime",
+        "rise",
+        "integrated-gradients",
+        "occlusion",
+        "kernel-shap",
+        "random",
+        "input-x-gradient",
+        "masked-gradients",
+    ],
+    "marked/accuracy": [
+        "integrated-gradients",
+        "smoothgrad",
+        "frozen",
+        "random",
+        "masked-gradients",
+    ],
     "localization@either": ["sarfa"],
     "f1": ["gradcam"],
     "f1_all": ["gradcam"],
@@ -64,10 +81,10 @@ UNGATED = {
 
 
 def checks(baseline, candidate):
-    """Compare two lists of envs' scores, with those tolerances that name a row of the baseline."""
-    labels = {row.label for env in baseline for row in env.rows}
+    """Compare two lists of envs' scores, with those tolerances that cover some of the baseline."""
+    scores = [(each.explainer, each.metric) for each in changes(baseline, baseline, [])]
     tolerances = [Tolerance.parse(text) for text in TOLERANCES]
-    tolerances = [each for each in tolerances if each.explainer in {"*", *labels}]
+    tolerances = [each for each in tolerances if any(each.covers(*score) for score in scores)]
     found = changes(baseline, candidate, tolerances)
     return [check for check in found if check.explainer not in UNGATED.get(check.metric, [])]
 
@@ -114,7 +131,6 @@ def rerun_all(folder):
 
 
 if __name__ == "__main__":
-    figures.FIGURES.clear()  # They are slow, and hold no score.
     with tempfile.TemporaryDirectory() as scratch:
         results = rerun_all(Path(scratch))
         if sys.argv[1:] != ["refresh"]:

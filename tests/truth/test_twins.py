@@ -40,9 +40,7 @@ def scored(new_bench, plugins):
     rows += [f"{plugins}/simple.py:{name}" for name in ("Unseeded", "Average")]
     rows += [f"{plugins}/cheats.py:Edges", "greydanus", "gradient"]
     flags = {"preset": "smoke", "metrics": "truth", "options": {"truth.states": 3}}
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("bench.report.figures.FIGURES", {})
-        bench.evaluate("seaquest", rows, name="smoke", out=cli.folder, cache=cli.cache, **flags)
+    bench.evaluate("seaquest", rows, name="smoke", out=cli.folder, cache=cli.cache, **flags)
     return cli
 
 
