@@ -279,5 +279,5 @@ class SeedCheck:
         if "real" in table:  # It is a mean over both rules, and the sample may be of one.
             by_rule = self.result.scores.filter(like="real@").reindex(table.index)
             table = table.drop(columns="real").combine_first(by_rule)
-            table["real"] = table.mean(axis=1)
+            table["real"] = table.filter(like="real@").mean(axis=1)
         return table

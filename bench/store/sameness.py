@@ -73,6 +73,8 @@ def differences(ours: Conditions, theirs: Conditions, same_env: bool = True) -> 
 
 def _facts(identity: Identity, *left_out: str) -> dict[str, Any]:
     left_out += ("fingerprint", "recomputed", "is_file")
+    if identity.built_in:  # Our own code is known by its version.
+        left_out += ("source",)
     return {name: value for name, value in identity if name not in left_out}
 
 

@@ -182,5 +182,5 @@ def test_a_bundled_agent_has_shipped_traces_in_which_it_beats_random_play(weight
     for name, preset in (("smoke", "smoke"), ("full", "standard")):
         trace = read_trace(SHIPPED / f"{weights.stem}-{name}.json")
         assert trace.agent == digest
-        assert trace.collect == resolve_settings(preset).collect
+        assert trace.collect == resolve_settings(preset).collect.with_only()
         assert trace.beats_random()

@@ -80,7 +80,11 @@ def test_what_is_out_of_range_says_the_range(explain, flags, words):
 def test_a_video_has_the_explainers_side_by_side(cli, explain, name):
     explain("--explainers", "sarfa,contrast", "--episode", "--frames", 4, "--to", cli.folder / name)
     frames = imageio.mimread(cli.folder / name)
-    assert (len(frames), *frames[0].shape[:2]) == (4, 260, 3 * 244)
+    assert (len(frames), *frames[0].shape[:2]) == (
+        4,
+        260,
+        4 * 244,
+    )  # The game, two maps, the gauges.
 
 
 def test_a_question_of_truth_is_drawn_with_who_gets_it_right(cli, explain, plugins):
@@ -130,7 +134,7 @@ def test_heat_lands_on_the_same_part_of_the_colour_frame():
 
 
 def test_segments_of_the_colour_frame_become_objects_without_the_scenery():
-    live, (sea, fish) = np.zeros((20, 20), bool), np.ones((2, 40, 40), bool)
+    live, (sea, fish) = np.zeros((84, 84), bool), np.ones((2, 168, 168), bool)
     live[5:7, 4:9] = True
     fish[:] = False
     fish[10:14, 12:18] = True

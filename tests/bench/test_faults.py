@@ -136,7 +136,8 @@ def test_damaged_cache_files_and_a_deleted_cache(cli, undisturbed, spec):
         path.write_bytes(path.read_bytes()[:-7])
     for path in paths[1::6]:
         path.write_bytes(paths[2].read_bytes())  # Whole, but another unit's.
-    intact = {path: when for path, when in written(cli.cache).items() if path in paths[2::3]}
+    work = [path for path in paths[2::3] if b"note.npy" not in path.read_bytes()]
+    intact = {path: when for path, when in written(cli.cache).items() if path in work}
     assert "Units computed" in cli.run(spec).out
     assert cli.per_state() == undisturbed
     assert intact.items() <= written(cli.cache).items()

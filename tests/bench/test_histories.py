@@ -69,7 +69,7 @@ def measurement(name, revision):
 
 
 def score(revision, metric_revision):
-    return int("".join(map(str, [1, *revision, *metric_revision])))
+    return int("".join(map(str, [1, *revision, *metric_revision])), base=4)
 
 
 def row(env, label, revision, seeds, metrics, recomputed=""):

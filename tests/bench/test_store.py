@@ -36,7 +36,8 @@ def files(folder):
 def tables(cli):
     ran = cli("report", "smoke", "--out", cli.folder)
     assert ran.status == 0, ran.err
-    return {path.name: path.read_bytes() for path in cli.reports().glob("*.*")}
+    stamp = b"\n<!-- "  # The page ends with a digest of the files that it was made from.
+    return {path.name: path.read_bytes().rsplit(stamp, 1)[0] for path in cli.reports().glob("*.*")}
 
 
 def test_a_failure_never_replaces_finished_seeds(cli, tmp_path):

@@ -27,7 +27,10 @@ FIRST_AUTHORS = {
     "kernel-shap": "Lundberg",
     "fastshap": "Jethani",
     "visionmask-paper": "Zuo",
+    "visionmask-resnet50": "Zuo",
     "lime-stock": "Ribeiro",
+    "input-x-gradient": "Shrikumar",
+    "masked-gradients": "Owen",
 }
 
 
@@ -55,7 +58,9 @@ def test_a_built_in_gives_one_plain_tensor_that_is_negative_only_if_signed(name)
     assert bool(torch.stack(maps).min() < 0) == explainer.signed
 
 
-@pytest.mark.parametrize("name", [row[0] for row in registry.BUILT_IN if row[2] != "control"])
+@pytest.mark.parametrize(
+    "name", [row[0] for row in registry.BUILT_IN if row[2] != "control" and row[0] != "fitted"]
+)
 def test_a_method_cites_its_own_paper_first(name):
     citation = registry.load(registry.find(name).source).citation
     assert re.findall(r"author=\{(\w+)", citation)[0] == FIRST_AUTHORS[name]

@@ -166,7 +166,7 @@ def test_smoothgrad_averages_the_gradients_of_noisy_states(absolute):
 
 def test_integrated_gradients_sum_to_the_change_from_the_reference(sample):
     policy, state, reference, action = sample
-    ends = policy(torch.stack([state, reference])).log_softmax(1)[:, action].tolist()
+    ends = policy(torch.stack([state, reference])).double().softmax(1)[:, action].logit().tolist()
     found = explainers.create("integrated-gradients", policy, reference, steps=200)
     total = len(state) * found.explain(state, action).sum().item()
     assert total == pytest.approx(ends[0] - ends[1], abs=0.02)

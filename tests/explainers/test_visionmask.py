@@ -10,7 +10,6 @@ from torch import nn
 import explainers
 from agents import find_game
 from agents.references import to_float
-from bench.settings import resolve_settings
 from bench.truth.certificate import TOLERANCE, MarkedState, worst_error
 from bench.truth.jobs import WEIGHT, shipped_file
 from bench.truth.marks import Canvas
@@ -51,14 +50,16 @@ def test_each_loss_term_by_hand():
     )
 
 
-@pytest.mark.parametrize(("preset", "area", "smooth"), [("paper", 0.3, 1), ("standard", 0.1, 0.3)])
-def test_the_whole_loss_weighs_the_terms_as_the_preset_says(preset, area, smooth):
+@pytest.mark.parametrize(
+    ("name", "area", "smooth"),
+    [("visionmask-paper", 0.3, 1), ("visionmask-resnet50", 0.3, 1), ("visionmask", 0.1, 0.3)],
+)
+def test_the_whole_loss_weighs_the_terms_as_the_row_says(name, area, smooth):
     # One pixel pair; the policy's logits are (sum of the pixels, 0, 0).
     layer = nn.Linear(2, 3, bias=False)
     layer.weight.data = torch.tensor([[1.0, 1], [0, 0], [0, 0]])
     policy = nn.Sequential(nn.Flatten(), layer)
-    options = resolve_settings(preset).explainers.get("visionmask", {})
-    explainer = explainers.create("visionmask", policy, torch.zeros(1), **options)
+    explainer = explainers.create(name, policy, torch.zeros(1))
     masks = torch.tensor([[0.9, 0.5], [0.1, 0.4], [0.3, 0.2]]).view(3, 1, 2)
 
     p, q = math.exp(1.4) / (math.exp(1.4) + 2), math.exp(0.6) / (math.exp(0.6) + 2)

@@ -20,7 +20,7 @@ from bench.datasets.trace import read_trace
 from bench.metrics.answers import Answer
 from bench.truth import real
 from bench.truth.questions import SHIPPED_QUESTIONS
-from tests.benchmarks.tricks import TRICKS
+from tests.benchmarks.tricks import TRICKS, contrast_of
 
 
 def slow_best_pair(p, count):
@@ -204,10 +204,11 @@ def test_deeplift_finds_real_causes_and_no_trick_adds_much(questions):
     for each in questions:
         explainer = explainers.create("deeplift", each.new_policy(), each.reference)
         maps[each] = explainer.explain(each.state, each.action).numpy()
+    contrast = {each: contrast_of(each.pixels, each.reference) for each in questions}
     plain = mean_score(questions, maps.get)
     assert plain > 0.7
     for name, trick in TRICKS.items():
-        tricked = mean_score(questions, lambda each, trick=trick: trick(maps[each], each))
+        tricked = mean_score(questions, lambda each, trick=trick: trick(maps[each], contrast[each]))
         assert tricked <= plain + 0.05, name
 
 
