@@ -180,7 +180,7 @@ def test_the_published_records_lack_only_what_the_manual_says(game):
 @pytest.mark.parametrize(("run", "envs"), [("standard", 4), ("agents", 9)])
 def test_each_published_run_was_timed_on_one_machine(run, envs):
     timed = pd.read_csv(ROOT / "reports" / run / "hardware.csv")
-    scored = pd.read_csv(ROOT / "reports" / run / "auc.csv")
+    scored = pd.read_csv(ROOT / "reports" / run / "auc.csv").dropna(subset="mean")
     scored = scored[~scored["explainer"].isin(["visionmask-paper", "lime-stock"])]
     assert timed["env"].nunique() == envs
     assert set(timed["env"] + timed["explainer"]) == set(scored["env"] + scored["explainer"])
