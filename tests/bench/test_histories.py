@@ -312,4 +312,4 @@ def test_scores_that_no_longer_repeat_replace_a_row_that_has_no_mark(tmp_path):
         EnvStore(tmp_path, "a").save(
             CONDITIONS, "{}", [row("a", "x", revision, seeds, {"auc": ()})], {}
         )
-    assert cells(shown(tmp_path)) == {("a", "x", 1, "auc"): 10001}
+    assert cells(shown(tmp_path)) == {("a", "x", 1, "auc"): score((0, 0, 0, 1), ())}

@@ -21,10 +21,16 @@ from bench.store.folders import read_record
 from bench.store.published import Published, has_measured, is_current_version
 
 
+@pytest.fixture(scope="module")
+def their_cache(tmp_path_factory):
+    """Work that names a made-up machine must stay out of the cache that all tests share."""
+    return tmp_path_factory.mktemp("their-cache")
+
+
 @pytest.fixture
-def theirs(cli, new_bench, monkeypatch):
+def theirs(cli, new_bench, their_cache, monkeypatch):
     """Tables on the toy game, timed on another machine, that stand in for the published ones."""
-    publisher = new_bench()
+    publisher = new_bench(their_cache)
     with monkeypatch.context() as patch:
         patch.setattr("bench.store.provenance.hardware", lambda device: "Another machine")
         publisher.run("sarfa,gradient")
@@ -86,8 +92,8 @@ def test_timings_from_another_machine_are_marked(cli, theirs, plugins):
     assert r"\textbf" in latex and r"}\textsuperscript" not in latex  # Queries are bold, not times.
 
 
-def test_a_pooled_table_names_the_machines_of_games_timed_apart(new_bench, monkeypatch):
-    cli = new_bench()
+def test_a_pooled_table_names_the_machines_of_games_timed_apart(new_bench, tmp_path, monkeypatch):
+    cli = new_bench(tmp_path)
     for env in ("toy", "seaquest"):
         monkeypatch.setattr("bench.store.provenance.hardware", lambda device, env=env: f"{env}-box")
         cli.run("gradient", "--metrics", "timing", env=env)
