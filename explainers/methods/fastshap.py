@@ -19,6 +19,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
+from explainers.edits import random_grid
 from explainers.maps import FRAME, scaled
 from explainers.methods.training import NetworkExplainer, to_channels, to_pixels
 
@@ -162,9 +163,7 @@ def _draw_cells(shape: tuple[int, ...], side: int, random: np.random.RandomState
     The frames share the grid, but each has its own cells.
     """
     frames, height, width = shape
-    rows = (np.arange(height) + random.randint(side)) // side
-    columns = (np.arange(width) + random.randint(side)) // side
-    cells = rows[:, None] * (columns[-1] + 1) + columns
+    cells = random_grid((height, width), side, random)
     return cells + (cells[-1, -1] + 1) * np.arange(frames)[:, None, None]
 
 
