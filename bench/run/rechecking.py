@@ -22,7 +22,9 @@ def discard_changed(targets: Iterable[Job], scheduler: Scheduler) -> set[str]:
     cache, workers = scheduler.cache, scheduler.workers
     changed = set()
     for users_code, jobs in _samples(targets, cache).items():
-        jobs = [job for job in jobs if cache.has(job)]  # A metric's went with its row's maps.
+        # A metric's work may have gone with its row's maps, and maps go with a damaged fit.
+        missing = {job.key for job in scheduler.missing(jobs)}
+        jobs = [job for job in jobs if job.key not in missing]
         scheduler.run([need for job in jobs for need in job.needs], users_code)
 
         def repeats(job: Job) -> bool:

@@ -11,6 +11,8 @@ from pathlib import Path
 import psutil
 import pytest
 
+from bench.jobs.cache import Cache
+
 WAITS = """
 import contextlib, os, pathlib, time
 from explainers import Explainer, LearnedExplainer
@@ -142,6 +144,16 @@ def test_damaged_cache_files_and_a_deleted_cache(cli, undisturbed, spec):
     assert cli.per_state() == undisturbed
     assert intact.items() <= written(cli.cache).items()
     shutil.rmtree(cli.cache)
+    cli.run(spec)
+    assert cli.per_state() == undisturbed
+
+
+def test_maps_that_rest_on_a_damaged_fit_are_made_again(cli, undisturbed, spec):
+    cli.run(spec)
+    fits = [path for path in written(cli.cache) if "weights" in Cache(cli.cache).read(path.name)]
+    assert fits
+    for path in fits:
+        path.write_bytes(path.read_bytes()[:-7])
     cli.run(spec)
     assert cli.per_state() == undisturbed
 
