@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from explainers.fast.chains import plain_chain
+from explainers.fast.layouts import with_channels_last
 from explainers.fast.patterns import MAX_GROUPS, PatternChain
 from explainers.fast.sparse import SparseChain
 from explainers.wrappers import tempered
@@ -129,10 +130,7 @@ class Overlays:
 
 
 class _WholeImages:
-    """This path suits any policy: it writes the live pixels over copies of the reference.
-
-    The images are laid out with their channels last, which is quicker, if the policy accepts that.
-    """
+    """This path suits any policy: it writes the live pixels over copies of the reference."""
 
     def __init__(
         self, policy: nn.Module, state: Tensor, reference: Tensor, live: Tensor, batch: int
@@ -145,7 +143,6 @@ class _WholeImages:
         self.reference = reference.permute(1, 2, 0).flatten()
         self.hidden = self.reference[self.places]
         self.shown = state.permute(1, 2, 0).flatten()[self.places]
-        self.channels_last = True
 
     def __call__(self, masks: Tensor) -> Tensor:
         """Return the (B,K) outputs under (B,L) masks of the live pixels."""
@@ -153,13 +150,7 @@ class _WholeImages:
 
     def _ask(self, masks: Tensor) -> Tensor:
         """Return a copy of one batch's outputs, since a view could keep the images in memory."""
-        if not self.channels_last:
-            return self.policy(self._images(masks).contiguous()).clone()
-        try:
-            return self.policy(self._images(masks)).clone()
-        except RuntimeError:  # Such as `x.view(len(x), -1)`, which needs the usual layout.
-            self.channels_last = False
-            return self._ask(masks)
+        return with_channels_last(self.policy, self._images(masks), self.policy).clone()
 
     def _images(self, masks: Tensor) -> Tensor:
         channels, height, width = self.shape

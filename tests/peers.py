@@ -142,3 +142,52 @@ def captum_kernel_shap(policy, state, reference, action, segments, samples, seed
         perturbations_per_eval=128,
     )
     return saliency[0, 0].numpy()
+
+
+def log_odds_of(policy, action):
+    return lambda states: policy(states).double().softmax(1)[:, action].logit()
+
+
+def log_probabilities_of(policy):
+    return lambda states: policy(states).double().log_softmax(1)
+
+
+def tracked(state):
+    return state[None].clone().requires_grad_()
+
+
+def captum_gradient(policy, state, reference, action):
+    from captum.attr import Saliency
+
+    return Saliency(log_probabilities_of(policy)).attribute(tracked(state), action)[0].mean(0)
+
+
+def captum_input_x_gradient(policy, state, reference, action):
+    from captum.attr import InputXGradient
+
+    odds = log_odds_of(policy, action)
+    method = InputXGradient(lambda change: odds(reference + change))
+    return method.attribute(tracked(state - reference))[0].mean(0).detach()
+
+
+def captum_smoothgrad(policy, state, reference, action):
+    from captum.attr import NoiseTunnel, Saliency
+
+    torch.manual_seed(0)
+    tunnel = NoiseTunnel(Saliency(log_probabilities_of(policy)))
+    return tunnel.attribute(tracked(state), nt_samples=50, stdevs=0.15, target=action)[0].mean(0)
+
+
+def captum_integrated_gradients(policy, state, reference, action):
+    from captum.attr import IntegratedGradients
+
+    method = IntegratedGradients(log_odds_of(policy, action))
+    return method.attribute(tracked(state), reference[None])[0].mean(0).detach()
+
+
+CAPTUM = {
+    "gradient": captum_gradient,
+    "input-x-gradient": captum_input_x_gradient,
+    "smoothgrad": captum_smoothgrad,
+    "integrated-gradients": captum_integrated_gradients,
+}

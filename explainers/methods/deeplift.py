@@ -17,7 +17,7 @@ from torch.nn import functional as F
 
 from explainers.base import Explainer
 from explainers.errors import UnsupportedAgentError
-from explainers.methods.interception import (
+from explainers.interception import (
     ACTIVATIONS,
     Call,
     Intercepted,

@@ -13,7 +13,7 @@ from torch.nn import functional as F
 
 from explainers.base import Explainer
 from explainers.errors import UnsupportedAgentError
-from explainers.methods.interception import ACTIVATIONS, Call, Intercepted, require_python
+from explainers.interception import ACTIVATIONS, Call, Intercepted, require_python
 from explainers.targets import differentiable_logits, log_odds
 
 CONVOLUTIONS = {"conv2d", "convolution"}

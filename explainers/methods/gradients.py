@@ -1,17 +1,16 @@
-"""These methods differentiate the agent's preference for the action. Three run on Captum."""
+"""These methods differentiate the agent's preference for the action. They give Captum's maps."""
 
 from dataclasses import dataclass
-from functools import partial
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
+import numpy as np
 import torch
 from pydantic import Field
+from scipy.special import roots_legendre
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from explainers.base import Explainer
-from explainers.fast.chains import plain_chain
-from explainers.methods.captum import captum_attr, seeded, with_captum
+from explainers.fast.layouts import quick_gradients, with_channels_last
 from explainers.targets import differentiable_logits, finite_logits, is_masked, log_odds
 
 BATCH = 64
@@ -28,11 +27,11 @@ class Gradient(Explainer):
     title = "Gradient"
     version = 2
     stochastic = False
-    citation = with_captum("""@inproceedings{simonyan2014deep,
+    citation = """@inproceedings{simonyan2014deep,
   title={Deep Inside Convolutional Networks: Visualising Image Classification Models and
     Saliency Maps},
   author={Simonyan, Karen and Vedaldi, Andrea and Zisserman, Andrew},
-  booktitle={ICLR Workshop}, year={2014}}""")
+  booktitle={ICLR Workshop}, year={2014}}"""
 
     @dataclass(frozen=True)
     class Options:
@@ -40,8 +39,7 @@ class Gradient(Explainer):
         """Whether to give a (C,H,W) map, which tells the frames apart."""
 
     def explain(self, state: Tensor, action: int) -> Tensor:
-        saliency = captum_attr().Saliency(partial(_target, self.policy, action, "log_probability"))
-        sizes = saliency.attribute(_inputs(state))[0]
+        sizes = gradient_sum(self.policy, state[None], action, "log_probability").abs()
         return sizes if self.options.frames else sizes.mean(0)
 
 
@@ -64,8 +62,8 @@ class InputXGradient(Explainer):
     Options = Gradient.Options  # type: ignore[assignment]
 
     def explain(self, state: Tensor, action: int) -> Tensor:
-        _, slopes = gradients(self.policy, state[None], action, "log_odds")
-        shares = slopes[0].double() * (state - self.reference(state))
+        slopes = gradient_sum(self.policy, state[None], action, "log_odds")
+        shares = slopes * (state - self.reference(state))
         return shares if self.options.frames else shares.mean(0)
 
 
@@ -76,11 +74,11 @@ class SmoothGrad(Explainer):
     """
 
     title = "SmoothGrad"
-    citation = with_captum("""@misc{smilkov2017smoothgrad,
+    citation = """@misc{smilkov2017smoothgrad,
   title={{SmoothGrad}: removing noise by adding noise},
   author={Smilkov, Daniel and Thorat, Nikhil and Kim, Been and Vi{\\'e}gas, Fernanda and
     Wattenberg, Martin},
-  year={2017}, eprint={1706.03825}, archivePrefix={arXiv}}""")
+  year={2017}, eprint={1706.03825}, archivePrefix={arXiv}}"""
     check_options = {"samples": 8}  # noqa: RUF012
 
     @dataclass(frozen=True)
@@ -94,19 +92,15 @@ class SmoothGrad(Explainer):
         """Whether to give a (C,H,W) map, which tells the frames apart."""
 
     def explain(self, state: Tensor, action: int) -> Tensor:
-        def score(noisy: Tensor) -> Tensor:
-            return _target(self.policy, action, "log_probability", noisy.to(state.device))
-
-        tunnel = captum_attr().NoiseTunnel(captum_attr().Saliency(score))
-        with seeded(self.seed):
-            mean = tunnel.attribute(
-                _inputs(state.cpu()),  # So that a seed gives the same noise on any device.
-                nt_samples=self.options.samples,
-                nt_samples_batch_size=BATCH,
-                stdevs=self.options.noise,
-                abs=self.options.absolute == "each",
-            )
-        sizes = mean[0].abs().to(state.device)
+        options = self.options
+        random = torch.Generator().manual_seed(self.seed)  # The noise is the same on any device.
+        total = torch.zeros_like(state, dtype=torch.float64)
+        for batch in torch.arange(options.samples).split(BATCH):
+            noise = torch.randn(len(batch), *state.shape, generator=random).to(state)
+            noisy = noise.mul_(options.noise).add_(state.detach())
+            absolute = options.absolute == "each"
+            total += gradient_sum(self.policy, noisy, action, "log_probability", absolute=absolute)
+        sizes = total.abs() / options.samples
         return sizes if self.options.frames else sizes.mean(0)
 
 
@@ -121,10 +115,10 @@ class IntegratedGradients(Explainer):
     stochastic = False
     signed = True
     averages_channels = True
-    citation = with_captum("""@inproceedings{sundararajan2017axiomatic,
+    citation = """@inproceedings{sundararajan2017axiomatic,
   title={Axiomatic Attribution for Deep Networks},
   author={Sundararajan, Mukund and Taly, Ankur and Yan, Qiqi},
-  booktitle={ICML}, year={2017}}""")
+  booktitle={ICML}, year={2017}}"""
 
     @dataclass(frozen=True)
     class Options:
@@ -135,70 +129,48 @@ class IntegratedGradients(Explainer):
         """Whether to give a (C,H,W) map, which tells the frames apart."""
 
     def explain(self, state: Tensor, action: int) -> Tensor:
-        integrated = captum_attr().IntegratedGradients(
-            partial(_target, self.policy, action, self.options.target)
-        )
-        shares = integrated.attribute(
-            _inputs(state),
-            baselines=self.reference(state)[None].double(),
-            n_steps=self.options.steps,
-            internal_batch_size=BATCH,
-        )
-        shares = shares[0].detach()
+        reference = self.reference(state)
+        # Gauss and Legendre's rule is for the line from −1 to 1, and ours is from 0 to 1.
+        places, weights = torch.tensor(np.array(roots_legendre(self.options.steps)))
+        steps = torch.stack([(1 + places) / 2, weights / 2]).to(state.device)
+        mean = torch.zeros_like(state, dtype=torch.float64)
+        for alphas, widths in steps.split(BATCH, dim=1):
+            points = torch.lerp(reference, state, alphas.to(state).view(-1, 1, 1, 1))
+            mean += gradient_sum(self.policy, points, action, self.options.target, widths)
+        shares = mean * (state.detach().double() - reference)
         return shares if self.options.frames else shares.mean(0)
 
 
-def gradients(
-    policy: nn.Module, states: Tensor, action: int, target: Literal["log_odds", "logit"]
-) -> tuple[Tensor, Tensor]:
-    """Return the (B,) target at (B,C,H,W) states, and its float32 gradient at each."""
-    # Having the channels last saves a third of the time, but not every module accepts that.
-    layout = torch.channels_last if plain_chain(policy) else torch.contiguous_format
-    inputs = states.detach().to(torch.float32, memory_format=layout).requires_grad_()
-    with torch.enable_grad():
-        logits = differentiable_logits(policy, inputs)
+@torch.enable_grad()
+def gradient_sum(
+    policy: nn.Module,
+    states: Tensor,
+    action: int,
+    target: Target,
+    weights: Tensor | None = None,
+    absolute: bool = False,
+) -> Tensor:
+    """Return the (C,H,W) float64 sum of the target's gradients at states, or of their sizes.
+
+    The gradient of ln p is 1−p times that of the log-odds. The first factor can be far too small
+    for float32, in which the policy runs, and so the largest factor is applied afterwards.
+    """
+
+    def differentiate(inputs: Tensor) -> Tensor:
+        with quick_gradients(len(inputs)):
+            logits = differentiable_logits(policy, inputs.requires_grad_())
         values = _centred_logit(logits, action) if target == "logit" else log_odds(logits, action)
-        (slopes,) = torch.autograd.grad(values.sum(), inputs)
-    return values.detach(), slopes
+        factors = torch.ones_like(values) if weights is None else weights
+        if target == "log_probability":
+            factors = factors * (-values.detach()).sigmoid()
+        largest = factors.max().item() or 1.0
+        (slopes,) = torch.autograd.grad(values, inputs, factors / largest)
+        return largest * (slopes.abs() if absolute else slopes).sum(0).double().contiguous()
+
+    return with_channels_last(differentiate, states.detach().float(), policy)
 
 
 def _centred_logit(logits: Tensor, action: int) -> Tensor:
     is_legal = ~is_masked(logits)
     logits = finite_logits(logits)
     return logits[:, action] - (logits * is_legal).sum(1) / is_legal.sum(1)
-
-
-def _target(policy: nn.Module, action: int, target: Target, states: Tensor) -> Tensor:
-    """Return the (B,) target of (B,C,H,W) float64 states, for Captum to differentiate."""
-    return _Target.apply(states, policy, action, target)
-
-
-class _Target(torch.autograd.Function):
-    """This passes gradients through the policy in float32, and keeps those of ln p from underflow.
-
-    The gradient of ln p is 1−p times that of the log-odds. The first factor can be far too small
-    for float32, and so is applied in float64.
-    """
-
-    @staticmethod
-    def forward(
-        context: Any, states: Tensor, policy: nn.Module, action: int, target: Target
-    ) -> Tensor:
-        if target != "log_probability":
-            values, slopes = gradients(policy, states, action, target)
-            context.save_for_backward(slopes, torch.ones_like(values))
-            return values
-        odds, slopes = gradients(policy, states, action, "log_odds")
-        context.save_for_backward(slopes, (-odds).sigmoid())
-        return F.logsigmoid(odds)
-
-    @staticmethod
-    def backward(context: Any, *incoming: Tensor) -> tuple[Tensor, None, None, None]:
-        slopes, factors = context.saved_tensors
-        slopes = slopes.to(torch.float64, memory_format=torch.contiguous_format)
-        return slopes.mul_((incoming[0] * factors).view(-1, 1, 1, 1)), None, None, None
-
-
-def _inputs(state: Tensor) -> Tensor:
-    """Return the state as a float64 batch of one that requires gradients."""
-    return state.detach()[None].double().requires_grad_()

@@ -17,7 +17,6 @@ from torch.distributions import Categorical
 
 from explainers.fast.threads import within_torch_threads
 from explainers.masking import live_pixels
-from explainers.methods.captum import captum_attr, seeded, with_captum
 from explainers.methods.segments import SegmentExplainer
 
 END_WEIGHT = 1e6
@@ -28,10 +27,15 @@ class KernelShap(SegmentExplainer):
     """Each pixel gets its segment's Shapley value for the action's probability."""
 
     title = "Kernel SHAP"
-    citation = with_captum("""@inproceedings{lundberg2017unified,
+    citation = """@inproceedings{lundberg2017unified,
   title={A Unified Approach to Interpreting Model Predictions},
   author={Lundberg, Scott M. and Lee, Su-In},
-  booktitle={NeurIPS}, year={2017}}""")
+  booktitle={NeurIPS}, year={2017}}
+
+@misc{kokhlikyan2020captum,
+  title={Captum: A unified and generic model interpretability library for {PyTorch}},
+  author={Kokhlikyan, Narine and others},
+  year={2020}, eprint={2009.07896}, archivePrefix={arXiv}}"""
 
     def explain(self, state: Tensor, action: int) -> Tensor:
         segments = torch.from_numpy(self.segment(state))
@@ -61,13 +65,16 @@ def shapley_regression(coalitions: Tensor, worths: Tensor) -> Tensor:
 @lru_cache(maxsize=128)
 def _coalitions(seed: int, players: int, samples: int) -> Tensor:
     """Return (B,players) booleans: all, none, and then draws weighted by the Shapley kernel."""
+    from captum import attr  # It is slow to load, and is not needed to read cached maps.
+
     if players < 2:
         return torch.tensor([[True], [False]])[:, :players]
     sizes = torch.arange(players)
     kernel = torch.where(sizes > 0, (players - 1) / (sizes * (players - sizes)), 0)
-    sampler = captum_attr().KernelShap(torch.sum)  # Only its sampling is used, not the function.
+    sampler = attr.KernelShap(torch.sum)  # Only its sampling is used, not the function.
     draws = sampler.kernel_shap_perturb_generator(
         sizes, num_interp_features=players, num_select_distribution=Categorical(kernel)
     )
-    with seeded(seed):
+    with torch.random.fork_rng(devices=[]):  # Captum draws from the global generator.
+        torch.default_generator.manual_seed(seed)
         return torch.cat(list(islice(draws, samples))).bool()

@@ -16,7 +16,7 @@ from explainers.base import Explainer
 from explainers.edits import random_grid
 from explainers.maps import scaled
 from explainers.masking import overlay
-from explainers.methods.gradients import BATCH, gradients
+from explainers.methods.gradients import BATCH, gradient_sum
 
 
 class MaskedGradients(Explainer):
@@ -58,8 +58,7 @@ class MaskedGradients(Explainer):
             numbers = range(start, min(start + BATCH, count))
             masks = np.stack([self._mask(number, state.shape[1:], random) for number in numbers])
             copies = overlay(state, torch.from_numpy(masks).to(state.device), reference)
-            _, slopes = gradients(self.policy, copies, action, "log_odds")
-            total += slopes.sum(0)
+            total += gradient_sum(self.policy, copies, action, "log_odds")
         shares = total / count * (state - reference)
         return shares if self.options.frames else shares.mean(0)
 

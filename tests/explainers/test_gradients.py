@@ -6,13 +6,17 @@ import runpy
 import pytest
 import torch
 from captum import attr
+from hypothesis import example, given
+from hypothesis import strategies as st
 from torch import nn
 from torch.nn import functional as F
 
 import explainers
 from agents.policies.user import UserPolicy
 from explainers import UnsupportedAgentError
+from explainers.methods.gradients import gradient_sum
 from explainers.wrappers import LowPrecision
+from tests import peers
 
 pytestmark = pytest.mark.filterwarnings("ignore:Setting forward, backward hooks")
 GRADIENT_METHODS = ["gradient", "smoothgrad", "integrated-gradients", "gradcam", "deeplift"]
@@ -170,6 +174,24 @@ def test_integrated_gradients_sum_to_the_change_from_the_reference(sample):
     found = explainers.create("integrated-gradients", policy, reference, steps=200)
     total = len(state) * found.explain(state, action).sum().item()
     assert total == pytest.approx(ends[0] - ends[1], abs=0.02)
+
+
+@pytest.mark.parametrize("name", peers.CAPTUM)
+def test_a_method_of_captums_gives_captums_map(sample, name):
+    policy, state, reference, action = sample
+    found = explainers.create(name, policy, reference).explain(state, action)
+    assert_same(found, peers.CAPTUM[name](*sample), tolerance=2e-3)
+
+
+@given(st.integers(1, 4), st.sampled_from([3, 4, 6]), st.integers(0, 1), st.integers(12, 13))
+@example(stride=4, kernel=4, padding=0, width=12)
+def test_a_sum_of_gradients_is_autograds_whatever_the_first_layer(stride, kernel, padding, width):
+    states, weights = torch.rand(8, 2, 12, width, requires_grad=True), torch.rand(8).double()
+    policy = nn.Sequential(nn.Conv2d(2, 3, kernel, stride, padding), nn.Tanh(), nn.Flatten())
+    policy.requires_grad_(False)
+    total = policy(states).log_softmax(1)[:, 1].double() @ weights
+    expected = torch.autograd.grad(total, states)[0].sum(0)
+    assert_same(gradient_sum(policy, states, 1, "log_probability", weights), expected)
 
 
 @pytest.mark.parametrize(("layer", "relu"), [(-1, 5), (0, 1)])

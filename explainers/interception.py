@@ -1,4 +1,4 @@
-"""DeepLIFT and Grad-CAM watch the torch functions that a policy calls.
+"""DeepLIFT, Grad-CAM and the gradients watch the torch functions that a policy calls.
 
 Hooks on layers miss `x.relu()` and `F.conv2d`, and cannot tell two uses of one layer apart.
 """
