@@ -5,7 +5,7 @@ import math
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
@@ -47,9 +47,9 @@ def require_writable(folder: Path, flag: str) -> None:
         ) from error
 
 
-def to_npz(arrays: Mapping[str, Any]) -> bytes:
+def to_npz(arrays: Mapping[str, Any], save: Callable[..., None] = np.savez_compressed) -> bytes:
     buffer = io.BytesIO()
-    np.savez_compressed(buffer, **arrays)
+    save(buffer, **arrays)
     return buffer.getvalue()
 
 

@@ -1,4 +1,7 @@
-"""Finished jobs, on disk. A file is a SHA-256 checksum, a line of provenance and an npz archive."""
+"""Finished jobs, on disk.
+
+A file is a SHA-256 checksum, a line of provenance, and an npz archive under Zstandard.
+"""
 
 import hashlib
 import json
@@ -11,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import zstandard
 
 from bench.errors import RunError
 from bench.files import Arrays, from_npz, to_npz, write_whole
@@ -52,10 +56,11 @@ class Cache:
         """Return the result of a finished job, or what is at an address."""
         address = self._address(job)
         payload = _wait_for(lambda: self.read_bytes(address))
-        return from_npz(payload.partition(b"\n")[2])
+        return from_npz(zstandard.decompress(payload.partition(b"\n")[2]))
 
     def write(self, address: str, arrays: Arrays) -> None:
-        self.write_bytes(address, self.provenance.encode() + b"\n" + to_npz(arrays))
+        archive = zstandard.compress(to_npz(arrays, np.savez), level=1)
+        self.write_bytes(address, self.provenance.encode() + b"\n" + archive)
 
     def read_bytes(self, address: str) -> bytes | None:
         """Return what is at an address, or None if it is missing or damaged."""
