@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from explainers.fast.chains import plain_chain
+from explainers.fast.chains import plain_chain, with_sorted_outputs
 from explainers.fast.layouts import with_channels_last
 from explainers.fast.patterns import MAX_GROUPS, PatternChain
 from explainers.fast.sparse import SparseChain
@@ -59,7 +59,9 @@ class Overlays:
         self._reference = reference
         self._path: SparseChain | _WholeImages
         self._patterns: PatternChain | None = None
+        self._places: Tensor | slice = slice(None)
         if chain:
+            chain, self._places = with_sorted_outputs(chain)
             self._path = SparseChain(chain, state, reference, self.live)
             self._patterns = PatternChain(chain, state, reference, self.live)
         else:
@@ -88,7 +90,7 @@ class Overlays:
         """Return the (B,K) outputs under (B,L) masks, which hold only their values at `live`."""
         if masks.shape[1:] != self.live.shape:
             raise ValueError(f"Masks must be (B,{len(self.live)}), not {tuple(masks.shape)}.")
-        return tempered(self._path(masks.detach()), self._temperature)
+        return self._as_logits(self._path(masks.detach()))
 
     def group_logits(self, groups: Tensor, shown: Tensor) -> Tensor:
         """Return the (B,K) outputs under masks that show or hide whole groups of pixels.
@@ -99,7 +101,7 @@ class Overlays:
         shown = shown.cpu()
         if self._patterns and shown.shape[1] <= MAX_GROUPS:
             outputs = self._patterns.subsets(groups.numpy(), shown.numpy())
-            return tempered(torch.from_numpy(outputs), self._temperature)
+            return self._as_logits(torch.from_numpy(outputs))
         return torch.cat([self.live_logits(batch[:, groups]) for batch in shown.split(BATCH)])
 
     def sweep_logits(self, order: Tensor, counts: Tensor) -> Tensor:
@@ -111,11 +113,15 @@ class Overlays:
         counts = counts.cpu()
         if self._patterns:
             outputs = self._patterns.sweeps(order.numpy(), counts.numpy())
-            return tempered(torch.from_numpy(outputs), self._temperature)
+            return self._as_logits(torch.from_numpy(outputs))
         parts = counts[:, None].split(BATCH)
         shown = torch.cat([self.live_logits(order < part) for part in parts])
         hidden = torch.cat([self.live_logits(order >= part) for part in parts])
         return torch.stack([shown, hidden])
+
+    def _as_logits(self, outputs: Tensor) -> Tensor:
+        """Return what the policy would, given the outputs of a path."""
+        return tempered(outputs[..., self._places], self._temperature)
 
     @torch.no_grad()
     def _frame_logits(self, masks: Tensor) -> Tensor:

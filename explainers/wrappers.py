@@ -86,7 +86,7 @@ def delegate_of(module: nn.Module) -> nn.Module | None:
     A class that names one promises to return just what that child returns, whenever the child is a
     plain chain. A subclass does not inherit the promise.
     """
-    name = vars(type(module)).get("delegates_to")
+    name: Any = module.delegates_to if "delegates_to" in vars(type(module)) else None
     return module.get_submodule(name) if name else None
 
 

@@ -8,6 +8,7 @@ import torch
 from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.policies import ActorCriticPolicy
+from stable_baselines3.common.torch_layers import MlpExtractor
 from stable_baselines3.dqn.policies import DQNPolicy, QNetwork
 from stable_baselines3.sac.policies import Actor as SacActor
 from stable_baselines3.sac.policies import SACPolicy
@@ -47,6 +48,11 @@ class _Actor(nn.Module):
     def __init__(self, extractor: nn.Module) -> None:
         super().__init__()
         self.extractor: Any = extractor
+
+    @property
+    def delegates_to(self) -> str | None:
+        """The stock extractor does no more than call its `policy_net`, as `Overlays` may too."""
+        return "extractor.policy_net" if type(self.extractor) is MlpExtractor else None
 
     def forward(self, features: Tensor) -> Tensor:
         return self.extractor.forward_actor(features)

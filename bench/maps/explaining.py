@@ -9,8 +9,10 @@ import numpy as np
 from agents.contexts import Context
 from bench.files import Arrays
 from bench.jobs.cache import Cache
+from bench.maps.answers import SHARED_STATES, CachedAnswers
 from bench.maps.trial import TrialJob, explain_each
 from explainers import Explainer
+from explainers.fast.sharing import sharing_answers
 from explainers.maps import as_frame_maps, as_map, frame_count
 
 SHARD = 10
@@ -78,6 +80,11 @@ class Explain(TrialJob):
             yield from explain_each(explainer, states[run], actions[run], trial.device)
 
     def compute(self, cache: Cache) -> Arrays:
+        is_shared = self.shard.start < SHARED_STATES
+        with sharing_answers(CachedAnswers(cache, self.users_code) if is_shared else None):
+            return self._maps(cache)
+
+    def _maps(self, cache: Cache) -> Arrays:
         states, actions = self.questions(cache)
         shape = states.shape[1:]
         game = self.trial.data.agent.game

@@ -23,7 +23,6 @@ from bench.truth.questions import Question, RealCauses, RuleQuestions
 from bench.truth.real import REAL_RULES, was_bypassed
 from bench.truth.rules import TWINS, WHEN, mark_at_random
 from explainers import UnsupportedAgentError, create
-from explainers.fast.sharing import sharing_answers
 
 WITNESSES = ("occlusion", "integrated-gradients", "lime")
 """A row's worst question is pictured beside the first of these that gets it right."""
@@ -147,8 +146,7 @@ class ExplainQuestions(Explain):
             first = replace(self, shard=self.shard[:1])
             if "frame_maps" not in Explain.compute(first, cache):
                 return {}
-        with sharing_answers():
-            return super().compute(cache)
+        return super().compute(cache)
 
     def answers(self, cache: Cache) -> list[Answer]:
         """Return the finished job's answers."""

@@ -1,15 +1,18 @@
 """This module tells whether a policy is a plain chain of convolutions, linear layers and ReLUs."""
 
+import copy
 import math
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 from explainers.wrappers import Blinded, QueryCounter, Tempered, delegate_of, is_sequence
+
+NATURE_CNN = "stable_baselines3.common.torch_layers.NatureCNN"
 
 
 class Stage(NamedTuple):
@@ -49,6 +52,25 @@ def plain_chain(policy: nn.Module) -> Chain | None:
     if not stages:
         return None
     return Chain(blinds, stages, counters, temperature)
+
+
+def with_sorted_outputs(chain: Chain) -> tuple[Chain, Tensor | slice]:
+    """Return a chain whose last rows of weights are sorted, and where each output then is.
+
+    Chains that differ only in the order of their outputs thereby become one, to the last digit.
+    """
+    last = chain.stages[-1]
+    if not isinstance(last.layer, nn.Linear):
+        return chain, slice(None)
+    weights = {name: tensor.detach() for name, tensor in last.layer.named_parameters()}
+    rows = torch.column_stack(list(weights.values())).numpy()
+    order = torch.tensor(sorted(range(len(rows)), key=lambda row: rows[row].tobytes()))
+    layer = copy.copy(last.layer)
+    layer._parameters = last.layer._parameters | {
+        name: nn.Parameter(tensor[order], requires_grad=False) for name, tensor in weights.items()
+    }
+    stages = [*chain.stages[:-1], last._replace(layer=layer)]
+    return chain._replace(stages=stages), order.argsort()
 
 
 def _query_counters(policy: nn.Module) -> list[QueryCounter] | None:
@@ -111,6 +133,8 @@ def _layers(module: nn.Module) -> list[nn.Module]:
     delegate = delegate_of(module)
     if delegate is not None:
         return _layers(delegate)
+    if f"{type(module).__module__}.{type(module).__name__}" == NATURE_CNN:
+        return [*_layers(module.get_submodule("cnn")), *_layers(module.get_submodule("linear"))]
     if not is_sequence(module):
         return [module]
     layers = []

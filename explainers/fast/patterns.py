@@ -6,7 +6,7 @@ patterns of them. Its outputs are computed once for each pattern, and not once f
 
 import math
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -66,8 +66,8 @@ class PatternChain:
     def __init__(self, chain: Chain, state: Tensor, reference: Tensor, live: Tensor) -> None:
         self.chain = chain
         self.live = live.numpy()
-        self.images = np.stack([image.flatten(1).numpy().T for image in (reference, state)], axis=1)
-        """(H·W,2,C): each pixel when it is hidden, and when it is shown."""
+        self.state = state
+        self.reference = reference
         self.patches = []
         self.widest = 1
         size = tuple(state.shape[1:])
@@ -76,6 +76,12 @@ class PatternChain:
             size = patches.shape[:2]
             self.patches.append(patches.reshape(-1, patches.shape[2]))
             self.widest = max(self.widest, math.prod(size) * len(stage.layer.weight))
+
+    @cached_property
+    def images(self) -> np.ndarray:
+        """(H·W,2,C): each pixel when it is hidden, and when it is shown."""
+        both = self.reference, self.state
+        return np.stack([image.flatten(1).numpy().T for image in both], axis=1)
 
     def subsets(self, groups: np.ndarray, shown: np.ndarray) -> np.ndarray:
         """Return (B,K) outputs, given the live pixels' (L,) groups and the (B,S) groups shown."""

@@ -1,29 +1,36 @@
-"""This module lets plain chains that differ only in the order of their outputs share their work.
+"""This module lets a chain's answer to a batch of masks serve whoever asks the same again.
 
-The two questions about a real cause are put to two such chains, in the same state. An explainer
-that draws the same masks for both would otherwise send each through the same layers twice.
+Greydanus and SARFA ask the very same probes. The two questions about a real cause are put to
+chains that differ from the agent only in the order of their outputs, in one of the test states.
 """
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Protocol
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from xxhash import xxh3_128
 
 from explainers.fast.chains import Chain
 
-MAX_KEPT = 256
-"""Only so many batches' outputs are kept, so that memory stays flat in the number of masks."""
 
-_answers: ContextVar[dict[bytes, Tensor] | None] = ContextVar("answers", default=None)
+class Answers(Protocol):
+    """This keeps outputs under a digest of their question, and may forget any. A dict will do."""
+
+    def get(self, question: str, /) -> Tensor | None: ...
+
+    def __setitem__(self, question: str, outputs: Tensor, /) -> None: ...
+
+
+_answers: ContextVar[Answers | None] = ContextVar("answers", default=None)
 
 
 @contextmanager
-def sharing_answers() -> Iterator[None]:
-    """Keep what `shared` computes until the block ends. Outside such a block, nothing is kept."""
-    token = _answers.set({})
+def sharing_answers(answers: Answers | None) -> Iterator[None]:
+    """Have `shared` use and add to some answers. Outside such a block, nothing is kept."""
+    token = _answers.set(answers)
     try:
         yield
     finally:
@@ -31,39 +38,24 @@ def sharing_answers() -> Iterator[None]:
 
 
 def shared(chain: Chain, inputs: Sequence[Tensor], compute: Callable[[], Tensor]) -> Tensor:
-    """Return the (B,K) outputs that `compute` gives, which depend only on the chain and `inputs`.
-
-    They are kept in the sorted order of the last layer's rows. Chains that differ only in the order
-    of those rows therefore find each other's outputs.
-    """
+    """Return the outputs that `compute` gives, which depend only on the chain and `inputs`."""
     answers = _answers.get()
-    *hidden, last = (stage.layer for stage in chain.stages)
-    if answers is None or not isinstance(last, nn.Linear):
+    if answers is None:
         return compute()
-
-    rows = torch.column_stack(_weights_of(last))
-    order = torch.tensor(sorted(range(len(rows)), key=lambda row: rows[row].numpy().tobytes()))
-    tensors = [*inputs, rows[order]]
-    for layer in hidden:
-        tensors += _weights_of(layer)
-
-    key = _digest(repr(chain.stages), tensors)
-    if key not in answers:
-        if len(answers) == MAX_KEPT:
-            answers.clear()
-        answers[key] = compute()[:, order]
-    return answers[key][:, order.argsort()]
+    weights = [tensor for stage in chain.stages for tensor in stage.layer.parameters()]
+    question = _digest(repr(chain.stages), [*inputs, *weights])
+    outputs = answers.get(question)
+    if outputs is None:
+        outputs = compute()
+        answers[question] = outputs
+    return outputs
 
 
-def _weights_of(layer: nn.Conv2d | nn.Linear) -> list[Tensor]:
-    return [tensor.detach() for tensor in (layer.weight, layer.bias) if tensor is not None]
-
-
-def _digest(description: str, tensors: list[Tensor]) -> bytes:
+def _digest(description: str, tensors: list[Tensor]) -> str:
     """Return a digest of a text and some tensors. SHA-256 would cost much of the time saved."""
     digest = xxh3_128(description.encode())
     for tensor in tensors:
         digest.update(f"{tensor.shape} {tensor.dtype}".encode())
-        as_bytes = tensor.cpu().contiguous().view(-1).view(torch.uint8)
+        as_bytes = tensor.detach().cpu().contiguous().view(-1).view(torch.uint8)
         digest.update(as_bytes.numpy().data)
-    return digest.digest()
+    return digest.hexdigest()

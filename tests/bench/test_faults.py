@@ -12,6 +12,7 @@ import psutil
 import pytest
 
 from bench.jobs.cache import Cache
+from bench.maps.answers import ANSWERS_TAG
 
 WAITS = """
 import contextlib, os, pathlib, time
@@ -97,7 +98,8 @@ def gone(process):
 
 
 def written(cache):
-    return {path: path.stat().st_mtime_ns for path in cache.glob("units/*/[0-9a-f]*")}
+    paths = [path for path in cache.glob("units/*/[0-9a-f]*") if ANSWERS_TAG not in path.name]
+    return {path: path.stat().st_mtime_ns for path in paths}
 
 
 @pytest.mark.parametrize(("stage", "blow"), [("explain", signal.SIGINT), ("fit", signal.SIGKILL)])
@@ -138,7 +140,7 @@ def test_damaged_cache_files_and_a_deleted_cache(cli, undisturbed, spec):
         path.write_bytes(path.read_bytes()[:-7])
     for path in paths[1::6]:
         path.write_bytes(paths[2].read_bytes())  # Whole, but another unit's.
-    work = [path for path in paths[2::3] if b"note.npy" not in path.read_bytes()]
+    work = [path for path in paths[2::3] if "note" not in Cache(cli.cache).read(path.name)]
     intact = {path: when for path, when in written(cli.cache).items() if path in work}
     assert "Units computed" in cli.run(spec).out
     assert cli.per_state() == undisturbed

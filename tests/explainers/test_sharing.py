@@ -4,8 +4,9 @@ import pytest
 import torch
 from torch import nn
 
+from bench.jobs.cache import Cache
+from bench.maps.answers import CachedAnswers
 from explainers import Overlays
-from explainers.fast import sharing
 from explainers.fast.patterns import PatternChain
 from explainers.fast.sharing import sharing_answers
 from explainers.fast.sparse import SparseChain
@@ -62,7 +63,7 @@ def test_a_chain_with_reordered_outputs_gets_its_own_answers_from_one_pass(ask, 
     second = copy.deepcopy(first)
     for weights in second.policy[-1].parameters():
         weights.copy_(weights[[2, 0, 3, 1]])
-    with sharing_answers():
+    with sharing_answers({}):
         for query in (first, second, first):
             outputs = ask(query)
             torch.testing.assert_close(outputs, query.by_the_formula())
@@ -90,7 +91,7 @@ CHANGES = {
 @pytest.mark.parametrize("change", CHANGES)
 def test_any_other_change_is_computed_afresh(ask, change):
     query = Query()
-    with sharing_answers():
+    with sharing_answers({}):
         before = ask(query)
         CHANGES[change](query)
         after = ask(query)
@@ -101,18 +102,28 @@ def test_any_other_change_is_computed_afresh(ask, change):
 @both_paths
 def test_nothing_is_kept_after_the_block_so_timing_is_unaffected(ask, passes):
     query = Query()
-    with sharing_answers():
+    with sharing_answers({}):
         ask(query)
     ask(query)
     ask(query)
     assert len(passes) == 3
 
 
-def test_only_a_few_batches_are_kept(passes, monkeypatch):
-    monkeypatch.setattr(sharing, "MAX_KEPT", 1)
+def test_a_job_keeps_only_a_few_batches_and_a_plugin_shares_none_with_others(passes, tmp_path):
     first, second = Query(), Query()
     second.shown.logical_not_()
-    with sharing_answers():
-        for query in (first, second, first):
-            query.as_masks()
-    assert len(passes) == 3
+    for users_code, computed in [("", 2), ("", 1), ("mine", 2), ("", 0)]:
+        passes.clear()
+        with sharing_answers(CachedAnswers(Cache(tmp_path), users_code, room=1)):
+            for query in (first, second, first):
+                torch.testing.assert_close(query.as_masks(), query.by_the_formula())
+        assert len(passes) == computed
+
+
+@both_paths
+def test_the_order_of_the_outputs_changes_no_digit_so_sharing_changes_none(ask):
+    first, order = Query(), [2, 0, 3, 1]
+    second = copy.deepcopy(first)
+    for weights in second.policy[-1].parameters():
+        weights.copy_(weights[order])
+    assert torch.equal(ask(second), ask(first)[:, order])
