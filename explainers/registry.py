@@ -40,6 +40,13 @@ BUILT_IN: list[tuple[str, str, str, str]] = [
     ("foreground", "controls:Foreground", "control", "keeps what differs from the reference"),
     ("contrast", "controls:Contrast", "control", "how far a pixel is from the reference"),
 ]
+BY_COST = (
+    *("input-x-gradient", "gradient", "gradcam", "deeplift", "random", "ones", "foreground"),
+    *("contrast", "occlusion", "masked-gradients", "integrated-gradients", "smoothgrad", "lime"),
+    *("greydanus", "sarfa", "kernel-shap", "lime-stock", "fastshap", "visionmask"),
+    *("visionmask-paper", "rise", "fitted", "visionmask-resnet50"),
+)
+"""A run takes the built-ins in this order, which is roughly that of their cost with any fit."""
 COSTLY = ("visionmask", "fastshap", "rise", "kernel-shap")
 """These need a fit, or over a tenth of a second for a state. The group `cheap` leaves them out."""
 

@@ -33,7 +33,9 @@ def main() -> None:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)
     from bench.cli.commands import run_command
+    from bench.jobs import origin
     from bench.output import plain_output
 
+    origin.is_untouched = True
     with plain_output():
         sys.exit(run_command(sys.argv[1:]))

@@ -95,10 +95,14 @@ class ProcessDiedError(Exception):
 class WorkerProcess:
     """The main process's end of one worker."""
 
-    def __init__(self) -> None:
-        context = get_context("loky")  # Unlike multiprocessing, it does not run `__main__` again.
-        self._pipe, theirs = context.Pipe()
-        self._process = context.Process(target=_start, args=(theirs, os.getpid()), env=ONE_THREAD)
+    def __init__(self, as_copy: bool = False) -> None:
+        """Start a new Python, or with `as_copy` a fork of this process."""
+        self._pipe, theirs = multiprocessing.Pipe()
+        start: dict[str, Any] = {"target": _start, "args": (theirs, os.getpid())}
+        if as_copy:
+            self._process: Any = multiprocessing.get_context("fork").Process(**start)
+        else:  # Unlike multiprocessing, loky does not run `__main__` again.
+            self._process = get_context("loky").Process(**start, env=ONE_THREAD)
         self._process.start()
         self._is_new = True
         self.users_code = ""

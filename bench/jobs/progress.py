@@ -126,7 +126,7 @@ class ProgressReport(AbstractContextManager):
         """Estimate it from the finished jobs of each kind. Untried kinds make it a floor."""
         left = {kind: count for kind, count in self._left.items() if count}
         tried = [kind for kind in left if kind in self._seconds]
-        if not tried:
+        if 2 * sum(left[kind] for kind in tried) <= self._left.total():
             return "time left not known yet"
         seconds = sum(left[kind] * mean(self._seconds[kind]) for kind in tried) / self.workers
         return f"{'about' if len(tried) == len(left) else 'over'} {duration(seconds)} left"

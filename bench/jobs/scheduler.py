@@ -3,7 +3,7 @@
 import heapq
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from graphlib import TopologicalSorter
@@ -30,6 +30,13 @@ class Attempt:
 
     seconds: float
     failure: Failure | None = None
+
+
+class Milestone(NamedTuple):
+    """These jobs run before any others, and a function is called once they have all succeeded."""
+
+    jobs: Sequence[Job]
+    reached: Callable[[], None]
 
 
 @dataclass
@@ -64,14 +71,16 @@ class Scheduler:
                 pending.extend(job.needs)
         return list(found.values())
 
-    def run(self, targets: Iterable[Job], title: str) -> Failures:
+    def run(
+        self, targets: Iterable[Job], title: str, milestones: Sequence[Milestone] = ()
+    ) -> Failures:
         """Fill the cache. A failure drops the jobs that need it, and its row's jobs like it."""
         targets = list(targets)
         self.cache.mark_used(with_needs(targets))
         jobs = self.missing(targets)
         if not jobs:
             return {}
-        queue = _Queue(jobs)
+        queue = _Queue(jobs, milestones)
         running: dict[Future[Attempt], Job] = {}
         threads = ThreadPoolExecutor(MAX_AT_ONCE)
         try:
@@ -158,6 +167,7 @@ class _Priority(NamedTuple):
     """The lowest goes first."""
 
     runs_alone: bool
+    milestone: int
     stage: int
     is_later_shard: bool
     is_ours: bool
@@ -166,20 +176,21 @@ class _Priority(NamedTuple):
     number: int
 
     @classmethod
-    def of(cls, job: Job, number: int) -> Self:
+    def of(cls, job: Job, number: int, milestone: int) -> Self:
         """Let every row start early, so that a broken one shows at once and the time left is known.
 
         After that, each user's code runs at a stretch, since a worker is renewed after it.
         """
         stage = min(STAGES.index(job.stage), STAGES.index("explain"))
         code = job.users_code
-        return cls(job.runs_alone, stage, job.order > 0, not code, code, job.order, number)
+        is_later = job.order > 0
+        return cls(job.runs_alone, milestone, stage, is_later, not code, code, job.order, number)
 
 
 class _Queue:
     """Hands out jobs whose needs are met."""
 
-    def __init__(self, jobs: list[Job]) -> None:
+    def __init__(self, jobs: list[Job], milestones: Sequence[Milestone]) -> None:
         self.failures: Failures = {}
         self._failed_metrics: dict[tuple[str | None, str], Failure] = {}
         """The first failure of each row's metric. The metric "" is the whole row."""
@@ -191,6 +202,11 @@ class _Queue:
             self._graph.add(number, *needs)
         self._graph.prepare()
         self._ready: list[_Priority] = []
+        self._milestones = milestones
+        self._awaited = [
+            {job.key for job in with_needs(each.jobs)} & self._numbers.keys() for each in milestones
+        ]
+        """The jobs that each milestone still lacks."""
 
     def is_active(self) -> bool:
         return self._graph.is_active()
@@ -198,7 +214,10 @@ class _Queue:
     def pop(self, others_are_running: bool) -> Job | None:
         """Return the next job that can start now, if there is one."""
         for number in self._graph.get_ready():
-            heapq.heappush(self._ready, _Priority.of(self._jobs[number], number))
+            job = self._jobs[number]
+            places = (place for place, keys in enumerate(self._awaited) if job.key in keys)
+            milestone = next(places, len(self._awaited))
+            heapq.heappush(self._ready, _Priority.of(job, number, milestone))
         if not self._ready or (self._ready[0].runs_alone and others_are_running):
             return None
         return self._jobs[heapq.heappop(self._ready).number]
@@ -224,4 +243,9 @@ class _Queue:
         if failure:
             first = self._failed_metrics.setdefault((job.row, job.metric_name), failure)
             self.failures[job.key] = first
+        for milestone, awaited in zip(self._milestones, self._awaited, strict=True):
+            if job.key in awaited and not failure:
+                awaited.remove(job.key)
+                if not awaited:
+                    milestone.reached()
         self._graph.done(self._numbers[job.key])

@@ -13,7 +13,8 @@ import torch
 from loky import cpu_count
 
 from bench.errors import InputError, RunError
-from bench.jobs.process import ProcessDiedError, WorkerProcess
+from bench.jobs import origin
+from bench.jobs.process import FORKS, ProcessDiedError, WorkerProcess
 from bench.jobs.progress import waiting_for
 
 MAX_JOBS = 256
@@ -29,6 +30,13 @@ def job_count(given: int | None) -> int:
     if given is not None and not 1 <= given <= MAX_JOBS:
         raise InputError(f"--jobs must be from 1 to {MAX_JOBS}, not {given}.")
     return given or cpu_count()
+
+
+def fork_workers(jobs: int | None) -> None:
+    """Start a run's workers as copies of this process if that is safe, to spare their imports."""
+    if FORKS and origin.is_untouched:
+        _idle.extend(WorkerProcess(as_copy=True) for _ in range(job_count(jobs)))
+    origin.is_untouched = False
 
 
 class Workers(AbstractContextManager):

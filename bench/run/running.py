@@ -15,7 +15,8 @@ from bench.errors import InputError, RunError
 from bench.jobs.job import STAGES, with_needs
 from bench.jobs.progress import duration, plain_console
 from bench.jobs.scheduler import Failures, Scheduler
-from bench.jobs.workers import Workers
+from bench.jobs.workers import Workers, fork_workers
+from bench.maps.answers import ANSWERS_TAG
 from bench.maps.trial import Fit, Trial
 from bench.output import plain_output
 from bench.report.build import build_report
@@ -23,6 +24,7 @@ from bench.report.terminal import print_summary
 from bench.run.arguments import Arguments, Setup, set_up
 from bench.run.copying import announce_baselines
 from bench.run.estimate import Work, estimate, print_estimate
+from bench.run.headlines import headlines
 from bench.run.introduction import scores_line
 from bench.run.plan import EnvPlan
 from bench.run.planning import Planner
@@ -112,6 +114,8 @@ def run(setup: Setup) -> Results:
     """Do all that a run was asked for, and print its table."""
     start = time.perf_counter()
     arguments = setup.arguments
+    if all(env.game.kind != "user" for env in setup.envs):  # Naming one may import its package.
+        fork_workers(arguments.jobs)
     console = plain_console()
     device = require_device(arguments.device)
     with weights_variable(setup.weights), Workers(arguments.jobs, arguments.scheduler) as workers:
@@ -202,7 +206,8 @@ class Run:
                 f"{plan.name}: using the fits of {' and '.join(shipped)} that come with the "
                 "package. --recompute fits afresh."
             )
-        failed = scheduler.run(plan.jobs(), plan.name)
+        failed = scheduler.run(plan.jobs(), plan.name, headlines(plan, scheduler))
+        scheduler.cache.discard([ANSWERS_TAG])
         used: dict[str, Any] = {}
         for row in plan.rows:
             if any(job.key in scheduler.durations for job in row.jobs()):
