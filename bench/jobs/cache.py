@@ -168,4 +168,5 @@ def _last_use(path: Path) -> float:
 
 
 def _checksum(address: str, payload: bytes) -> bytes:
-    return hashlib.sha256(address.encode() + payload).digest()
+    """The salt makes a file in another release's format count as missing."""
+    return hashlib.sha256(b"zstd" + address.encode() + payload).digest()
