@@ -59,10 +59,6 @@ class Collect(Section):
         """Return the same, with only these of the settings that some kinds of agent have."""
         return self.model_copy(update={k: v for k, v in UNSTATED.items() if k not in names})
 
-    def for_discrete_actions(self) -> Self:
-        """Return the settings as they apply to a policy network with discrete actions."""
-        return self.with_only()
-
 
 class Curve(Section):
     max_points: Annotated[int, Field(ge=0)] = 512

@@ -27,31 +27,14 @@ from bench.settings import (
     resolve_settings,
     weights_folder,
 )
-from bench.store.published import Published, protect_published, published_envs, taken_label
-from bench.store.records import Conditions
+from bench.store.published import protect_published, published_envs
 from bench.store.transactions import require_locks
 from bench.store.updating import stored_spelling
 from explainers.loading.files import forget_files
 from explainers.loading.sources import Entry
 
-RECORDED_FLAGS = (
-    "env",
-    "explainers",
-    "preset",
-    "published",
-    "leaderboard",
-    "agent",
-    "split",
-    "target",
-    "states",
-    "seeds",
-    "reference",
-    "metrics",
-    "precision",
-    "name",
-    "device",
-)
-"""The flags that decide the results, and so are in a record's command."""
+UNRECORDED = {"recompute", "out", "cache", "weights", "jobs", "scheduler", "overwrite", "dry_run"}
+"""These flags decide no result, and so are not in a record's command."""
 
 
 @dataclass(frozen=True)
@@ -115,8 +98,9 @@ class Arguments:
     def command_line(self) -> str:
         """Write the command that repeats the run, without any folder."""
         words = ["python", "-m", "bench", "run"]
-        for flag in RECORDED_FLAGS:
-            value = getattr(self, flag)
+        for flag, value in vars(self).items():
+            if flag in UNRECORDED | {"options", "sweep"}:
+                continue
             if value is True:
                 words.append(f"--{flag}")
             elif value is not None and value is not False and (flag, value) != ("device", "cpu"):
@@ -196,7 +180,9 @@ def set_up(arguments: Arguments) -> Setup:
     )
     envs = [_as_stored(env, results) for env in _envs(arguments, settings)]
     metrics = find_metrics(wanted, settings.audit.deep)
-    setup = Setup(
+    if arguments.copying_flag:
+        protect_published(results)
+    return Setup(
         arguments=arguments,
         command=arguments.command_line(),
         settings=_with_games_named(settings, envs),
@@ -211,11 +197,6 @@ def set_up(arguments: Arguments) -> Setup:
         weights=weights_folder(arguments.weights),
         scratch=scratch,
     )
-    if arguments.copying_flag:
-        protect_published(results)
-        for env in envs:
-            _check_published(setup, env)
-    return setup
 
 
 def output_folders(out: str | Path, name: str) -> tuple[Path, Path]:
@@ -307,42 +288,6 @@ def _names_to_recompute(given: Any, rows: list[RequestedRow], metrics: list[Entr
             raise unknown("row of this run in --recompute:", name, known)
         names |= known[name.casefold()]
     return names
-
-
-def _check_published(setup: Setup, env: Env) -> None:
-    """Refuse the flags that plainly rule the published records out. The run checks the rest."""
-    settings = setup.settings
-    published = Published.of(env.name, setup.arguments.copying_flag)
-    published.require(
-        Conditions(
-            agent="",
-            testset="",
-            split=settings.split,
-            target=settings.target,
-            states=settings.states,
-            reference=settings.reference,
-            reference_digest="",
-            max_points=settings.curve.max_points,
-        )
-    )
-    collect = settings.collect.for_discrete_actions()
-    if json.loads(published.trace.read_bytes())["collect"] != collect.model_dump():
-        raise published.unlike("test set")
-    is_another = env.agent == "strong" or (env.agent == "hub" and env.game.kind == "atari")
-    if is_another and not setup.arguments.leaderboard:
-        raise published.unlike("agent")
-    if settings.precision != "float32":
-        raise published.unlike("precision")
-
-    methods = {r.explainer.casefold(): r.identity.explainer for r in published.folder.records()}
-    for row in setup.rows:
-        if (theirs := methods.get(row.label.casefold())) is None:
-            continue
-        given = settings.options_of(row.source.name, row.name, env.game.name)
-        given |= setup.assigned.get(row.name, {})
-        is_changed = any(theirs.options.get(name, value) != value for name, value in given.items())
-        if is_changed or row.source.name != theirs.name:
-            raise taken_label(row.label)
 
 
 def _flag_text(value: Any) -> str:

@@ -1,5 +1,6 @@
 """What `--published` and `--leaderboard` add to a run: rows that are copied, and not computed."""
 
+from bench.datasets.trace import read_trace
 from bench.jobs.job import Job
 from bench.jobs.progress import duration
 from bench.jobs.scheduler import Scheduler
@@ -8,6 +9,7 @@ from bench.metrics.selection import MetricSet
 from bench.run.arguments import Setup
 from bench.run.estimate import estimate, wall_seconds
 from bench.run.plan import EnvPlan
+from bench.settings import Collect
 from bench.store.folders import Rows, StoredRow, find_row
 from bench.store.merging import merged
 from bench.store.published import Published, has_measured, is_current_version, missing_from
@@ -18,6 +20,14 @@ def published_rows(setup: Setup, env: str) -> Rows:
     if not (flag := setup.arguments.copying_flag):
         return {}
     return Published.of(env, flag).rows(setup.settings.states, setup.settings.truth.states)
+
+
+def require_test_set(setup: Setup, env: str, collect: Collect) -> None:
+    """Refuse other sizes than the published test set has, before any episode is played."""
+    if flag := setup.arguments.copying_flag:
+        published = Published.of(env, flag)
+        if read_trace(published.trace).collect != collect:
+            raise published.unlike("test set")
 
 
 def with_published(rows: list[RequestedRow], published: Rows) -> list[RequestedRow]:

@@ -76,6 +76,7 @@ class Planner:
         )
         trace = known_trace(agent, self.settings.collect, self.cache, _stored_trace(store))
         self._require_joinable(store, self._conditions(agent, trace))
+        copying.require_test_set(setup, env.name, agent.applied(self.settings.collect))
         plan = EnvPlan(env, agent, store, store.rows(), rows, published, critic)
         copying.leave_to_published(plan, setup, self.metrics)
         return plan

@@ -1,6 +1,4 @@
 import json
-import subprocess
-import sys
 
 import pandas as pd
 import pytest
@@ -108,7 +106,8 @@ def test_a_pooled_table_names_the_machines_of_games_timed_apart(new_bench, tmp_p
     ("flags", "env", "words"),
     [
         (["--states", 13], "toy", "another state count (12, not 13)"),
-        (["--precision", "bfloat16"], "toy", "another precision"),
+        (["--precision", "bfloat16"], "toy", "options or precision"),
+        (["--reference", "black"], "toy", "another reference"),
         (["--set", "collect.max_steps=30"], "toy", "another test set"),
         (["--set", "sarfa.stride=7"], "toy", "a name of its own"),
         ([], "seaquest", "no published records for seaquest. Choose --env from toy"),
@@ -226,16 +225,3 @@ def test_your_own_timing_of_a_published_row_stays(cli, theirs):
     cli.run("ones", "--published")
     assert machine() != "Another machine"
     assert cli.table("auc", name="published").loc["gradient"].notna().all()
-
-
-@pytest.mark.parametrize(
-    "flag", ["--reference=black", "--agent=strong", "--set=rise.masks=5", "--set=collect.test=1500"]
-)
-def test_a_flag_that_rules_the_published_records_out_is_refused_without_torch(tmp_path, flag):
-    code = (
-        "import sys; from bench.cli.commands import run_command;"
-        f"assert run_command(['run', '--published', '--out', {str(tmp_path)!r}, {flag!r}]) == 2;"
-        "assert 'torch' not in sys.modules"
-    )
-    ran = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert ran.returncode == 0 and "published" in ran.stderr, ran.stderr
