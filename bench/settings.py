@@ -139,12 +139,9 @@ class Settings(Section):
 
 
 SECTIONS: dict[str, type[Section]] = {
-    "collect": Collect,
-    "curve": Curve,
-    "audit": Audit,
-    "timing": Timing,
-    "truth": Truth,
-    "prediction": Prediction,
+    name: type(field.default)
+    for name, field in Settings.model_fields.items()
+    if isinstance(field.default, Section)
 }
 
 

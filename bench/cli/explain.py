@@ -139,7 +139,7 @@ def reliance(
     states: shared.States = None,
     reference: Annotated[str, Option(help="What the explainers hide pixels behind.")] = "median",
     assignments: shared.Set = None,
-    name: Annotated[str | None, Option(help="The report's name; by default, the preset's.")] = None,
+    name: shared.Name = None,
     out: shared.Out = Path(),
     cache: shared.CacheFolder = None,
     weights: shared.Weights = None,

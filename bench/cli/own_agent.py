@@ -1,6 +1,7 @@
 """The commands with which one starts on an agent of one's own: `trust` and `moments`."""
 
 import shlex
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -13,7 +14,6 @@ from explainers import registry
 if TYPE_CHECKING:
     from bench.run.envs import Env
 
-Name = Annotated[str | None, Option(help="The report's name; by default, the preset's.")]
 STEPS_BEFORE, FRAMES = 80, 50
 """A moment's film starts so many steps before it, and has so many frames of two steps each."""
 
@@ -26,35 +26,24 @@ def trust(
     ] = None,
     target: shared.Target = None,
     assignments: shared.Set = None,
-    name: Name = None,
+    name: shared.Name = None,
     out: shared.Out = Path(),
     cache: shared.CacheFolder = None,
     weights: shared.Weights = None,
     jobs: shared.Jobs = None,
     device: shared.Device = "cpu",
-    overwrite: Annotated[
-        bool, Option("--overwrite", help="Replace what is stored under this name for this game.")
-    ] = False,
+    overwrite: shared.Overwrite = False,
 ) -> None:
     """Say in a minute which explainer to trust on one agent."""
-    from dataclasses import replace
-
+    flags = dict(locals())
+    flags |= {
+        "env": [env],
+        "explainers": shared.joined(["cheap", *(explainers or [])]),
+        "options": shared.options(flags.pop("assignments")),
+    }
     from bench.run.arguments import Arguments, set_up
 
-    arguments = Arguments(
-        env=[env],
-        explainers=shared.joined(["cheap", *(explainers or [])]),
-        preset="trust",
-        agent=agent,
-        target=target,
-        options=shared.options(assignments),
-        out=out,
-        cache=cache,
-        weights=weights,
-        jobs=jobs,
-        device=device,
-        overwrite=overwrite,
-    )
+    arguments = Arguments(preset="trust", **flags)
     setup = set_up(replace(arguments, name=name or arguments.default_name()))
     if len(setup.envs) > 1:
         raise InputError("`trust` takes one game and one agent. For more, use run --preset trust.")
@@ -109,7 +98,7 @@ def moments(
     agent: shared.Agent = None,
     preset: shared.Preset = "trust",
     assignments: shared.Set = None,
-    name: Name = None,
+    name: shared.Name = None,
     out: shared.Out = Path(),
     cache: shared.CacheFolder = None,
     weights: shared.Weights = None,

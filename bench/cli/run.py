@@ -60,7 +60,7 @@ def run(
     recompute: Annotated[
         list[str] | None, Option(help="Rows to compute afresh, fits included, with commas.")
     ] = None,
-    name: Annotated[str | None, Option(help="The results' name; by default, the preset's.")] = None,
+    name: shared.Name = None,
     out: shared.Out = Path(),
     cache: shared.CacheFolder = None,
     weights: shared.Weights = None,
@@ -70,43 +70,26 @@ def run(
         str | None, Option(help="Of the explainers' queries: float32, bfloat16 or float16.")
     ] = None,
     scheduler: Annotated[str | None, Option(help="The address of a Dask scheduler.")] = None,
-    overwrite: Annotated[
-        bool, Option("--overwrite", help="Replace what is stored under this name for these games.")
-    ] = False,
+    overwrite: shared.Overwrite = False,
     dry_run: Annotated[
         bool, Option("--dry-run", help="Say what is cached, what is left, and how long it takes.")
     ] = False,
 ) -> None:
     """Explain, score, and write results and reports."""
+    flags = dict(locals())
+    flags |= {
+        "env": shared.joined(env),
+        "explainers": "all" if explainers is None else shared.joined(explainers),
+        "agent": shared.agents(agent),
+        "seeds": shared.joined(seeds),
+        "metrics": shared.joined(metrics),
+        "options": shared.options(flags.pop("assignments")),
+        "sweep": shared.sweeps(sweep),
+        "recompute": shared.joined(recompute),
+    }
     from bench.run.arguments import Arguments, set_up
 
-    arguments = Arguments(
-        env=shared.joined(env),
-        explainers="all" if explainers is None else shared.joined(explainers),
-        preset=preset,
-        published=published,
-        leaderboard=leaderboard,
-        agent=shared.agents(agent),
-        split=split,
-        target=target,
-        states=states,
-        seeds=shared.joined(seeds),
-        reference=reference,
-        metrics=shared.joined(metrics),
-        options=shared.options(assignments),
-        sweep=shared.sweeps(sweep),
-        recompute=shared.joined(recompute),
-        name=name,
-        out=out,
-        cache=cache,
-        weights=weights,
-        jobs=jobs,
-        device=device,
-        precision=precision,
-        scheduler=scheduler,
-        overwrite=overwrite,
-        dry_run=dry_run,
-    )
+    arguments = Arguments(**flags)
     setup = set_up(replace(arguments, name=name or arguments.default_name()))
 
     import bench.run.running  # It imports torch, which bad input should not have to wait for.

@@ -38,6 +38,10 @@ Weights = Annotated[
     Path | None, Option(envvar="BENCH_WEIGHTS", help="A folder to look in before any download.")
 ]
 Jobs = Annotated[int | None, Option(help="Worker processes; by default, one for each core.")]
+Overwrite = Annotated[
+    bool, Option("--overwrite", help="Replace what is stored under this name for these games.")
+]
+Name = Annotated[str | None, Option(help="The results' name; by default, the preset's.")]
 Device = Annotated[str, Option(help="cpu, cuda or cuda:N.")]
 
 
