@@ -235,6 +235,18 @@ class Dataset:
         return arrays
 
 
+@dataclass(frozen=True)
+class DataJob(Job):
+    """A job that asks the agent about a dataset's scored states, for all rows alike."""
+
+    stage = "score"
+    data: Dataset
+
+    @property
+    def needs(self) -> list[Job]:
+        return self.data.jobs
+
+
 @lru_cache(maxsize=2)
 def _shared_contexts(cache: Cache, address: str) -> list[Context]:
     return unpacked(cache.read(address))

@@ -10,10 +10,9 @@ import numpy as np
 
 from agents.play import action_probabilities, play, sampling
 from agents.regions import Rectangle, pixels_of
-from bench.datasets.dataset import Dataset
+from bench.datasets.dataset import DataJob, Dataset
 from bench.files import Arrays
 from bench.jobs.cache import Cache
-from bench.jobs.job import Job
 
 FIRST_GAME_SEED = 500_000
 """It is far from the seeds of the splits, so no donor is from the game that is being played."""
@@ -44,16 +43,10 @@ def action_changes(data: Dataset, region: np.ndarray, count: int, cache: Cache) 
 
 
 @dataclass(frozen=True)
-class OutsideChanges(Job):
+class OutsideChanges(DataJob):
     """This finds the `share` of states whose action depends on what the reference never masks."""
 
-    stage = "score"
-    data: Dataset
     count: int
-
-    @property
-    def needs(self) -> list[Job]:
-        return self.data.jobs
 
     def identity(self) -> Any:
         return self.data.agent.cache_identity, self.data.reference_name, self.count
@@ -69,17 +62,11 @@ class OutsideChanges(Job):
 
 
 @dataclass(frozen=True)
-class SwapInStates(Job):
+class SwapInStates(DataJob):
     """This says for each of the first states whether a donor's region `changes` the action."""
 
-    stage = "score"
-    data: Dataset
     region: Rectangle
     count: int
-
-    @property
-    def needs(self) -> list[Job]:
-        return self.data.jobs
 
     def identity(self) -> Any:
         return self.data.agent.cache_identity, self.region, self.count
@@ -90,18 +77,12 @@ class SwapInStates(Job):
 
 
 @dataclass(frozen=True)
-class SwapInPlay(Job):
+class SwapInPlay(DataJob):
     """This gives the `score` of one game, in which the agent sees a donor's region or its own."""
 
-    stage = "score"
-    data: Dataset
     region: Rectangle | None
     number: int
     """The games with one number start from the same seed, and draw the same random numbers."""
-
-    @property
-    def needs(self) -> list[Job]:
-        return [self.data.scored]
 
     def identity(self) -> Any:
         data = self.data

@@ -9,6 +9,7 @@ import numpy as np
 from agents.contexts import Context
 from bench.files import Arrays
 from bench.jobs.cache import Cache
+from bench.jobs.job import Job
 from bench.maps.answers import SHARED_STATES, CachedAnswers
 from bench.maps.trial import TrialJob, explain_each
 from explainers import Explainer
@@ -23,15 +24,9 @@ def shards(count: int) -> list[range]:
     return [range(start, min(start + SHARD, count)) for start in range(0, count, SHARD)]
 
 
-@dataclass(frozen=True)
-class Explain(TrialJob):
-    """(n,H,W) `maps` for a shard of the states, and the `actions` that they explain.
+class Sharded(Job):
+    """A job that works on a shard of the states."""
 
-    An explainer with a map for each frame also gives (n,F,H,W) `frame_maps`. A metric that needs
-    other maps overrides `questions`, `explainer` or `outputs`.
-    """
-
-    stage = "explain"
     shard: range
 
     @property
@@ -42,11 +37,23 @@ class Explain(TrialJob):
     def size(self) -> int:
         return len(self.shard)
 
+    def cut_down(self) -> Self:
+        return replace(self, shard=self.shard[:1])  # type: ignore[type-var]
+
+
+@dataclass(frozen=True)
+class Explain(Sharded, TrialJob):
+    """(n,H,W) `maps` for a shard of the states, and the `actions` that they explain.
+
+    An explainer with a map for each frame also gives (n,F,H,W) `frame_maps`. A metric that needs
+    other maps overrides `questions`, `explainer` or `outputs`.
+    """
+
+    stage = "explain"
+    shard: range
+
     def identity(self) -> Any:
         return self.trial.digest, self.shard.start, self.shard.stop
-
-    def cut_down(self) -> Self:
-        return replace(self, shard=self.shard[:1])
 
     def questions(self, cache: Cache) -> tuple[np.ndarray, np.ndarray]:
         """Return the uint8 states, and the action to explain on each."""

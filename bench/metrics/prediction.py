@@ -3,7 +3,7 @@
 import math
 import zlib
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean
 from typing import Any
@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from agents.references import to_float
-from bench.datasets.dataset import Dataset
+from bench.datasets.dataset import DataJob
 from bench.files import Arrays
 from bench.jobs.cache import Cache
 from bench.jobs.job import Job
-from bench.maps.explaining import Explain, shards
+from bench.maps.explaining import Explain, Sharded, shards
 from bench.maps.trial import Trial
 from bench.metrics.base import Measured, Metric, Score
 from bench.settings import Settings
@@ -49,33 +49,16 @@ def scores(
 
 
 @dataclass(frozen=True)
-class Falls(Job):
+class Falls(Sharded, DataJob):
     """The agent's (n,9,64) `falls` in log-odds under the edits of a shard. All rows share them."""
 
-    stage = "score"
-    data: Dataset
     shard: range
     seed: int
     device: str
 
-    @property
-    def needs(self) -> list[Job]:
-        return self.data.jobs
-
-    @property
-    def order(self) -> int:
-        return self.shard.start
-
-    @property
-    def size(self) -> int:
-        return len(self.shard)
-
     def identity(self) -> Any:
         agent = self.data.agent.cache_identity, self.device.partition(":")[0]
         return agent, self.data.reference_name, self.shard.start, self.shard.stop, self.seed
-
-    def cut_down(self) -> "Falls":
-        return replace(self, shard=self.shard[:1])
 
     def warm_up(self, cache: Cache) -> None:
         self.data.agent.policy()

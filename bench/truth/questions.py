@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from agents.policies.names import Agent
 from agents.references import Reference, to_float
-from bench.datasets.dataset import Dataset
+from bench.datasets.dataset import DataJob, Dataset
 from bench.datasets.preparing import prepared
 from bench.errors import InputError, unknown
 from bench.files import Arrays
@@ -71,7 +71,7 @@ class Question:
 
 
 @dataclass(frozen=True)
-class RealCauses(Job):
+class RealCauses(DataJob):
     """This job certifies the first states of the scored split under one rule of real causes.
 
     It gives how many it `tried`, and a line of `found` for each that passed: the state's place, the
@@ -79,13 +79,8 @@ class RealCauses(Job):
     """
 
     stage = "fit"
-    data: Dataset
     rule: str
     wanted: int
-
-    @property
-    def needs(self) -> list[Job]:
-        return self.data.jobs
 
     @cached_property
     def shipped(self) -> dict[str, Any]:
