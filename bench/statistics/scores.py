@@ -2,8 +2,8 @@
 
 import math
 from collections import Counter
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, Literal
 
@@ -71,11 +71,11 @@ class RowScores:
 
     results: list[Result]
     folder: GameFolder
-    _summaries: dict[str, Summary] = field(default_factory=dict)
-    _pictures: dict[str, Arrays | None] = field(default_factory=dict)
-    _samples: dict[str, Sample] = field(default_factory=dict)
-    _estimates: dict[str, Estimate] = field(default_factory=dict)
-    _fidelities: dict[str, list[dict[str, Estimate]]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        """Have these methods remember their answers, for as long as the row lives."""
+        for name in ("pictures", "sample", "estimate", "summary", "_fidelities"):
+            setattr(self, name, cache(getattr(self, name)))
 
     @property
     def record(self) -> Record:
@@ -125,9 +125,7 @@ class RowScores:
 
     def pictures(self, metric: str) -> Arrays | None:
         """Return the arrays that a metric stored for its own figure."""
-        if metric not in self._pictures:
-            self._pictures[metric] = self.folder.pictures(self.label, metric)
-        return self._pictures[metric]
+        return self.folder.pictures(self.label, metric)
 
     @property
     def timing(self) -> Timing | None:
@@ -159,19 +157,23 @@ class RowScores:
 
     def sample(self, column_name: str) -> Sample:
         """Return the states on which a column is defined, averaged over the seeds."""
-        if column_name not in self._samples:
-            self._samples[column_name] = self._sample(column_name)
-        return self._samples[column_name]
+        states = self.episodes.index
+        sums, seeds = np.zeros((2, len(states)))
+        source = self.columns[column_name].source if column_name in self.columns else ""
+        for values in (seed[source] for seed in self._aligned if source in seed):
+            defined = ~np.isnan(values)
+            sums[defined] += values[defined]
+            seeds += defined
+        kept = seeds > 0
+        episodes = self.episodes.to_numpy()
+        return Sample(states.to_numpy()[kept], episodes[kept], sums[kept] / seeds[kept])
 
     def estimate(self, column_name: str) -> Estimate:
         """Estimate a column on all the states where it is defined."""
-        if column_name not in self._estimates:
-            column, sample = self.columns[column_name], self.sample(column_name)
-            if column.aggregate == "confusion":
-                self._estimates[column_name] = average(self._fidelity_by_seed(column))
-            else:
-                self._estimates[column_name] = sample.estimate(column, sample.states)
-        return self._estimates[column_name]
+        column, sample = self.columns[column_name], self.sample(column_name)
+        if column.aggregate == "confusion":
+            return average(self._fidelity_by_seed(column))
+        return sample.estimate(column, sample.states)
 
     def paired_difference(
         self, other: "RowScores", column_name: str
@@ -194,51 +196,6 @@ class RowScores:
 
     def summary(self, column_name: str) -> Summary:
         """Return the row's score in a column. Its mean is NaN if the row has none."""
-        if column_name not in self._summaries:
-            self._summaries[column_name] = self._summarise(column_name)
-        return self._summaries[column_name]
-
-    @cached_property
-    def episodes(self) -> pd.Series:
-        """Return the episode of each state that any seed has."""
-        by_seed = [result.table["episode"] for result in self.results if result.table is not None]
-        return pd.concat(by_seed).groupby(level=0).first() if by_seed else pd.Series(dtype=float)
-
-    @cached_property
-    def _aligned(self) -> list[dict[str, np.ndarray]]:
-        """Return each seed's columns as arrays over the same states. pandas is too slow here."""
-        found = []
-        for table in (result.table for result in self.results if result.table is not None):
-            values = table.reindex(self.episodes.index).to_numpy(float).T
-            found.append(dict(zip(table.columns, values, strict=True)))
-        return found
-
-    def _sample(self, column_name: str) -> Sample:
-        states = self.episodes.index
-        sums, seeds = np.zeros((2, len(states)))
-        source = self.columns[column_name].source if column_name in self.columns else ""
-        for values in (seed[source] for seed in self._aligned if source in seed):
-            defined = ~np.isnan(values)
-            sums[defined] += values[defined]
-            seeds += defined
-        kept = seeds > 0
-        episodes = self.episodes.to_numpy()
-        return Sample(states.to_numpy()[kept], episodes[kept], sums[kept] / seeds[kept])
-
-    def _fidelity_by_seed(self, column: Column) -> list[Estimate]:
-        if column.source not in self._fidelities:
-            self._fidelities[column.source] = []
-            for seed in (seed for seed in self._aligned if column.source in seed):
-                scored = np.stack([seed["action"], seed[column.source], seed["episode"]])
-                scored = scored[:, ~np.isnan(scored).any(0)]
-                if scored.size:
-                    labels, predicted, episodes = scored.astype(int)
-                    actions = len(self.record.agent.action_names)
-                    found = estimate_fidelity(labels, predicted, episodes, actions)
-                    self._fidelities[column.source].append(found)
-        return [estimates[column.base_name] for estimates in self._fidelities[column.source]]
-
-    def _summarise(self, column_name: str) -> Summary:
         if self.record.status != "ok":
             return Summary(status=self.record.status)
         if column_name not in self.columns:
@@ -272,6 +229,36 @@ class RowScores:
             seeds=len(tables),
             status="ok",
         )
+
+    @cached_property
+    def episodes(self) -> pd.Series:
+        """Return the episode of each state that any seed has."""
+        by_seed = [result.table["episode"] for result in self.results if result.table is not None]
+        return pd.concat(by_seed).groupby(level=0).first() if by_seed else pd.Series(dtype=float)
+
+    @cached_property
+    def _aligned(self) -> list[dict[str, np.ndarray]]:
+        """Return each seed's columns as arrays over the same states. pandas is too slow here."""
+        found = []
+        for table in (result.table for result in self.results if result.table is not None):
+            values = table.reindex(self.episodes.index).to_numpy(float).T
+            found.append(dict(zip(table.columns, values, strict=True)))
+        return found
+
+    def _fidelity_by_seed(self, column: Column) -> list[Estimate]:
+        return [estimates[column.base_name] for estimates in self._fidelities(column.source)]
+
+    def _fidelities(self, source: str) -> list[dict[str, Estimate]]:
+        """Return each seed's scores of fidelity, from one column of predicted actions."""
+        found = []
+        actions = len(self.record.agent.action_names)
+        for seed in (seed for seed in self._aligned if source in seed):
+            scored = np.stack([seed["action"], seed[source], seed["episode"]])
+            scored = scored[:, ~np.isnan(scored).any(0)]
+            if scored.size:
+                labels, predicted, episodes = scored.astype(int)
+                found.append(estimate_fidelity(labels, predicted, episodes, actions))
+        return found
 
     def _summarise_timing(self, column_name: str) -> Summary:
         if (timing := self.timing) is None:
