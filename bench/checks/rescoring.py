@@ -31,7 +31,7 @@ from bench.metrics.selection import MetricSet
 from bench.metrics.truth import ScoreQuestions
 from bench.settings import Audit, Settings, Timing
 from bench.store.folders import Result
-from bench.truth.real import REAL_RULES
+from bench.store.tables import with_mean_of_real
 
 ROUNDING = 2e-3
 """Another CPU moves a score by less than this, unless it settles a near tie otherwise."""
@@ -277,8 +277,7 @@ class SeedCheck:
         if not isinstance(jobs[0], ScoreQuestions):
             return metric.collect(jobs, cache).table
         table = pd.concat(job.table(cache) for job in jobs).groupby(level=0).mean()
-        if "real" in table:  # It is a mean over both rules, and the sample may be of one.
-            rules = [f"real@{rule}" for rule in REAL_RULES]
-            table = table.combine_first(self.result.scores.reindex(table.index, columns=rules))
-            table["real"] = table[rules].mean(axis=1)
-        return table
+        if "real" not in table:
+            return table
+        stored = self.result.scores.filter(like="real@").reindex(table.index)
+        return with_mean_of_real(table.combine_first(stored))  # The sample may be of one rule.

@@ -13,7 +13,7 @@ from bench.identity import Identity
 from bench.store.folders import GameFolder, Result, StoredRow, find_row
 from bench.store.records import Conditions, Measurement, Method
 from bench.store.sameness import differences, same, same_across_envs, same_definition
-from bench.store.tables import KEYS
+from bench.store.tables import KEYS, with_mean_of_real
 
 PACKAGE = Path(__file__).resolve().parents[1]
 IN_WHEEL = PACKAGE / "published"
@@ -212,7 +212,7 @@ def _first_of_each_rule(
     in_means = [field for field in by_rule if not field.endswith("@when")]
     scores.loc[scores[in_means].isna().all(axis=1), scores.columns.difference(by_rule)] = np.nan
     if "real" in scores:  # Both of its rules may have a state, and now perhaps only one.
-        scores["real"] = scores[by_rule].mean(axis=1)
+        scores = with_mean_of_real(scores)
     options = measured.identity.options | {"states": count}
     update = {
         "identity": measured.identity.model_copy(update={"options": options}),

@@ -96,3 +96,8 @@ def _require_within_bounds(table: pd.DataFrame, record: Record) -> None:
                 f"{name} of state {table.index[wrong][0]} is {values[wrong][0]:g}, outside "
                 f"{low:g} to {high:g}"
             )
+
+
+def with_mean_of_real(table: pd.DataFrame) -> pd.DataFrame:
+    """Set each state's `real` to its mean under the rules, since both may have certified it."""
+    return table.assign(real=table.filter(["real@object", "real@fine"]).mean(axis=1))

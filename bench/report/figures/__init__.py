@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from pathlib import Path
 
 from matplotlib.figure import Figure
@@ -21,7 +22,7 @@ class FigureKind:
 
     draw: Callable[[View], Figure | None]
     """This leaves out the rows that it cannot show, and returns None if that is all of them."""
-    has_data: Callable[[RowScores], bool]
+    has_data: Callable[[RowScores], object]
     metrics: tuple[str, ...]
     """Running a row with these metrics gives it the data."""
     shows_controls: bool = True
@@ -43,38 +44,22 @@ class FigureKind:
         return f"What the figure shows was not measured for it. {cure}"
 
 
-def _has_gallery(row: RowScores) -> bool:
-    return row.gallery is not None
-
-
 def _has_curves(row: RowScores) -> bool:
     return row.gallery is not None and row.gallery.curves is not None
 
 
-def _has_truth_pictures(row: RowScores) -> bool:
-    return bool(first_questions(row))
-
-
-def _has_worst_questions(row: RowScores) -> bool:
-    return bool(worst_questions(row))
-
-
-def _has_predictions(row: RowScores) -> bool:
-    return bool(row.confusion_tables)
-
-
 FIGURES = {
-    "maps": FigureKind(screens.maps, _has_gallery, ("auc",)),
+    "maps": FigureKind(screens.maps, attrgetter("gallery"), ("auc",)),
     "curves": FigureKind(charts.mean_curves, _has_curves, ("auc",)),
     "cost": FigureKind(charts.quality_against_cost, charts.has_quality_and_cost, ("auc", "timing")),
-    "truth": FigureKind(screens.truth, _has_truth_pictures, ("truth",)),
-    "questions": FigureKind(
-        screens.questions, _has_worst_questions, ("truth",), shows_controls=False
-    ),
+    "truth": FigureKind(screens.truth, first_questions, ("truth",)),
+    "questions": FigureKind(screens.questions, worst_questions, ("truth",), shows_controls=False),
     "worst": FigureKind(screens.worst_cases, _has_curves, ("auc",), shows_controls=False),
-    "reference": FigureKind(screens.state_and_reference, _has_gallery, ("auc",)),
+    "reference": FigureKind(screens.state_and_reference, attrgetter("gallery"), ("auc",)),
     "state-curves": FigureKind(charts.state_curves, _has_curves, ("auc",)),
-    "confusion": FigureKind(charts.confusion_matrices, _has_predictions, ("fidelity",)),
+    "confusion": FigureKind(
+        charts.confusion_matrices, attrgetter("confusion_tables"), ("fidelity",)
+    ),
 }
 
 
