@@ -41,7 +41,8 @@ def table(
     to = shared.target_file(to, ".tex", ".csv", ".md")
     (folder,) = _folders(out, name)
 
-    from bench.run.results import TooWideWarning, load_results
+    from bench.report.chosen import TooWideWarning
+    from bench.run.results import load_results
 
     with warnings.catch_warnings(record=True, action="always", category=TooWideWarning) as said:
         load_results(folder).write_table(

@@ -1,6 +1,7 @@
 """The `table` and `figure` commands write chosen rows and columns, for a paper."""
 
 import re
+import warnings
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, get_args
@@ -29,55 +30,135 @@ Option = TypeVar("Option", bound=str)
 Names = str | Iterable[str] | None
 
 
-def write_table(
-    envs: list[EnvScores],
-    to: Path,
-    *,
-    rows: Names,
-    columns: Names,
-    env: Names,
-    titles: Mapping[str, str],
-    latex_titles: Mapping[str, str],
-    width: str,
-    spread: Spread,
-    pooled: bool,
-) -> str:
-    """Write a table as LaTeX, Markdown or CSV, and return a warning if it is too wide."""
-    kind = _one_of("kind of file", to.suffix, (".tex", ".csv", ".md"))
-    width = _one_of("width", width, WIDTHS)
-    spread = _one_of("spread", spread, get_args(Spread))
-    envs = _chosen_envs(envs, env)
-    whole = PooledLeaderboard(envs)
-    boards: Sequence[Leaderboard] = [whole] if pooled else whole.boards
-    column_titles = _column_titles(whole)
-    labels = _chosen("row", rows, whole.titles)
-    column_names = _chosen_columns(whole, columns)
-    stored_titles = whole.titles | column_titles | {board.name: board.title for board in boards}
-    titles = _by_name(titles, stored_titles)
-    latex_titles = _by_name(latex_titles, stored_titles)
+class TooWideWarning(UserWarning):
+    """The chosen columns do not fit the chosen width."""
 
-    cautions = SYMBOLS if kind == ".csv" else PLAIN_CAUTIONS
-    table = build_table(boards, column_names, labels or None, titles, cautions)
-    caption = captions.caption(table, spread)
-    if len(boards) == 1:
-        about = ", ".join(titles.get(each.name, each.title) for each in envs)
-        caption = f"Mean over {about}. {caption}" if len(envs) > 1 else f"{about}. {caption}"
-    excess = 0.0
-    if kind == ".tex":
-        label = re.sub(r"[^A-Za-z0-9]+", "-", to.stem)
-        text, excess = latex.chosen_table(table, label, caption, spread, width, latex_titles)
-    elif kind == ".md":
-        text = markdown_table(table, caption, spread)
-    else:
-        text = csv_table(table, spread)
-    write_whole(to, text)
-    if not excess:
-        return ""
-    wider = "--width page, " if width == "column" else ""
-    return (
-        f"The table is about {excess:.0f} points too wide for a {width}, even at 7 points. Try "
-        f"{wider}--spread none, shorter titles or fewer columns."
-    )
+
+class ForPapers:
+    """These are the methods of `Results` that write a table or a figure."""
+
+    _games: list[EnvScores]
+
+    def write_table(
+        self,
+        to: str | Path,
+        *,
+        rows: Names = None,
+        columns: Names = None,
+        env: Names = None,
+        titles: Mapping[str, str] | None = None,
+        latex_titles: Mapping[str, str] | None = None,
+        width: str = "column",
+        spread: Spread = "ci",
+        pooled: bool = False,
+    ) -> None:
+        """Write a table as the command `table` does, and warn if it is too wide.
+
+        Args:
+            to: A .tex, .csv or .md file.
+            rows: Labels or titles, as a list or with commas, in the order to show.
+            columns: Scores, likewise. By default they are the headline scores.
+            env: Envs, likewise. By default they are all.
+            titles: Other names for rows, columns and envs, as plain text.
+            latex_titles: The same, as raw LaTeX.
+            width: "column" or "page", of a two-column paper.
+            spread: What follows ±: "ci", "std" or "none".
+            pooled: Whether to give the mean over the envs.
+        """
+        to = Path(to).expanduser()
+        kind = _one_of("kind of file", to.suffix, (".tex", ".csv", ".md"))
+        width = _one_of("width", width, WIDTHS)
+        spread = _one_of("spread", spread, get_args(Spread))
+        envs = _chosen_envs(self._games, env)
+        whole = PooledLeaderboard(envs)
+        boards: Sequence[Leaderboard] = [whole] if pooled else whole.boards
+        column_titles = _column_titles(whole)
+        labels = _chosen("row", rows, whole.titles)
+        column_names = _chosen_columns(whole, columns)
+        stored_titles = whole.titles | column_titles | {board.name: board.title for board in boards}
+        titles = _by_name(titles, stored_titles)
+        latex_titles = _by_name(latex_titles, stored_titles)
+
+        cautions = SYMBOLS if kind == ".csv" else PLAIN_CAUTIONS
+        table = build_table(boards, column_names, labels or None, titles, cautions)
+        caption = captions.caption(table, spread)
+        if len(boards) == 1:
+            about = ", ".join(titles.get(each.name, each.title) for each in envs)
+            caption = f"Mean over {about}. {caption}" if len(envs) > 1 else f"{about}. {caption}"
+        excess = 0.0
+        if kind == ".tex":
+            label = re.sub(r"[^A-Za-z0-9]+", "-", to.stem)
+            text, excess = latex.chosen_table(table, label, caption, spread, width, latex_titles)
+        elif kind == ".md":
+            text = markdown_table(table, caption, spread)
+        else:
+            text = csv_table(table, spread)
+        write_whole(to, text)
+        if excess:
+            wider = "--width page, " if width == "column" else ""
+            advice = (
+                f"The table is about {excess:.0f} points too wide for a {width}, even at 7 points. "
+                f"Try {wider}--spread none, shorter titles or fewer columns."
+            )
+            warnings.warn(advice, TooWideWarning, stacklevel=2)
+
+    def figure(
+        self,
+        kind: str,
+        to: str | Path | None = None,
+        *,
+        rows: Names = None,
+        env: str | None = None,
+        states: str | Iterable[int] | None = None,
+        rules: Names = None,
+        titles: Mapping[str, str] | None = None,
+        width: str = "column",
+    ) -> "Figure":
+        """Return a Matplotlib figure, as the command `figure` draws it.
+
+        Args:
+            kind: One of the figures of docs/pictures.md, such as "answer" or "maps".
+            to: A .pdf, .png or .svg file to write it to.
+            rows: Labels or titles, as a list or with commas. By default, all that it can show.
+            env: The env, if the results have several. "answer" pools them by default.
+            states: For "maps", which of the stored states to show.
+            rules: For "questions" and "truth", which rules to show.
+            titles: Other names for rows, as plain text.
+            width: "column" or "page", of a two-column paper.
+        """
+        from bench.report.figures import ANSWER, FIGURES  # Matplotlib is slow to import.
+        from bench.report.figures.style import View, render, styled
+
+        kind = _one_of("figure", kind, [*FIGURES, ANSWER])
+        width = _one_of("width", width, WIDTHS)
+        path = Path(to).expanduser() if to else None
+        if path:
+            _one_of("kind of file", path.suffix, (".pdf", ".png", ".svg"))
+        numbers = _state_numbers(states)
+        if numbers and kind != "maps":
+            raise InputError("--states is for the figure `maps`. Leave it out.")
+        rule_names = [str(rule).strip().lower() for rule in as_list(rules)] if rules else []
+        if rule_names and kind not in ("questions", "truth"):
+            raise InputError("--rules is for the figures `questions` and `truth`. Leave it out.")
+        envs = _chosen_envs(self._games, env)
+
+        figure: Figure | None
+        with styled():
+            if kind == ANSWER:
+                figure = _draw_answer(leaderboard_of(envs), rows, titles, width)
+            else:
+                scores = _drawable_rows(envs, kind, rows)
+                view = View(scores, width, _by_name(titles, scores.titles), numbers, rule_names)
+                figure = FIGURES[kind].draw(view)
+                if figure is None:
+                    first = scores.rows[0]
+                    raise InputError(
+                        f"The figure `{kind}` can show none of the rows, such as {first.label}. "
+                        f"{FIGURES[kind].reason_to_omit(first)}"
+                    )
+            if path:
+                write_whole(path, render(figure, path.suffix[1:].lower()))
+        return figure
 
 
 def _column_titles(board: Leaderboard) -> dict[str, str]:
@@ -99,55 +180,8 @@ def _chosen_columns(board: Leaderboard, given: Names) -> list[str]:
     return list(dict.fromkeys(names)) or usual
 
 
-def draw_figure(
-    envs: list[EnvScores],
-    kind: str,
-    to: Path | None,
-    *,
-    rows: Names,
-    env: str | None,
-    states: str | Iterable[int] | None,
-    rules: Names,
-    titles: Mapping[str, str],
-    width: str,
-) -> "Figure":
-    """Draw one figure, and write it if `to` is given."""
-    from bench.report.figures import ANSWER, FIGURES  # Matplotlib is slow to import.
-    from bench.report.figures.style import View, render, styled
-
-    kind = _one_of("figure", kind, [*FIGURES, ANSWER])
-    width = _one_of("width", width, WIDTHS)
-    if to:
-        _one_of("kind of file", to.suffix, (".pdf", ".png", ".svg"))
-    numbers = _state_numbers(states)
-    if numbers and kind != "maps":
-        raise InputError("--states is for the figure `maps`. Leave it out.")
-    rule_names = [str(rule).strip().lower() for rule in as_list(rules)] if rules else []
-    if rule_names and kind not in ("questions", "truth"):
-        raise InputError("--rules is for the figures `questions` and `truth`. Leave it out.")
-    envs = _chosen_envs(envs, env)
-
-    figure: Figure | None
-    with styled():
-        if kind == ANSWER:
-            figure = _draw_answer(leaderboard_of(envs), rows, titles, width)
-        else:
-            scores = _drawable_rows(envs, kind, rows)
-            view = View(scores, width, _by_name(titles, scores.titles), numbers, rule_names)
-            figure = FIGURES[kind].draw(view)
-            if figure is None:
-                first = scores.rows[0]
-                raise InputError(
-                    f"The figure `{kind}` can show none of the rows, such as {first.label}. "
-                    f"{FIGURES[kind].reason_to_omit(first)}"
-                )
-        if to:
-            write_whole(to, render(figure, to.suffix[1:].lower()))
-    return figure
-
-
 def _draw_answer(
-    board: Leaderboard, rows: Names, titles: Mapping[str, str], width: str
+    board: Leaderboard, rows: Names, titles: Mapping[str, str] | None, width: str
 ) -> "Figure":
     """Plot the ranking score against cost, as a mean over the leaderboard's envs."""
     from bench.report.figures import answer
@@ -202,9 +236,10 @@ def _chosen(kind: str, given: Names, titles: Mapping[str, str]) -> list[str]:
     return list(dict.fromkeys(found))
 
 
-def _by_name(given: Mapping[str, str], titles: Mapping[str, str]) -> dict[str, str]:
+def _by_name(given: Mapping[str, str] | None, titles: Mapping[str, str]) -> dict[str, str]:
     """Key a user's new titles by the exact names of what they rename."""
-    return {_chosen("name to retitle:", [key], titles)[0]: text for key, text in given.items()}
+    pairs = (given or {}).items()
+    return {_chosen("name to retitle:", [key], titles)[0]: text for key, text in pairs}
 
 
 def _one_of(kind: str, given: str, choices: Collection[Option]) -> Option:

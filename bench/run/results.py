@@ -1,7 +1,5 @@
 """The results of a run, for use from Python. Reading scores imports no torch."""
 
-import warnings
-from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -13,9 +11,7 @@ import pandas as pd
 from agents.policies.sources import default_cache
 from bench.errors import InputError, unknown
 from bench.jobs.cache import Cache
-from bench.report import chosen
-from bench.report.cells import Spread
-from bench.report.chosen import Names
+from bench.report.chosen import ForPapers
 from bench.report.dataframes import comparison_frame, table_frame
 from bench.statistics.scores import EnvScores, read_results
 from bench.store.folders import game_folders
@@ -23,18 +19,12 @@ from bench.store.published import RUNS, published_folder
 from bench.store.records import Record
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
     from bench.maps.trial import Trial
     from explainers import Explainer
 
 
-class TooWideWarning(UserWarning):
-    """The chosen columns do not fit the chosen width."""
-
-
 @dataclass(frozen=True, repr=False)
-class Results:
+class Results(ForPapers):
     """What `evaluate` and `load_results` return."""
 
     folder: Path
@@ -130,83 +120,6 @@ class Results:
         record = self._record(label, env, seed)
         trials = self._trials.get(record.env, [])
         return restored_explainer(record, trials, self.folder, self._cache, state)
-
-    def write_table(
-        self,
-        to: str | Path,
-        *,
-        rows: Names = None,
-        columns: Names = None,
-        env: Names = None,
-        titles: Mapping[str, str] | None = None,
-        latex_titles: Mapping[str, str] | None = None,
-        width: str = "column",
-        spread: Spread = "ci",
-        pooled: bool = False,
-    ) -> None:
-        """Write a table as the command `table` does, and warn if it is too wide.
-
-        Args:
-            to: A .tex, .csv or .md file.
-            rows: Labels or titles, as a list or with commas, in the order to show.
-            columns: Scores, likewise. By default they are the headline scores.
-            env: Envs, likewise. By default they are all.
-            titles: Other names for rows, columns and envs, as plain text.
-            latex_titles: The same, as raw LaTeX.
-            width: "column" or "page", of a two-column paper.
-            spread: What follows ±: "ci", "std" or "none".
-            pooled: Whether to give the mean over the envs.
-        """
-        warning = chosen.write_table(
-            self._games,
-            Path(to).expanduser(),
-            rows=rows,
-            columns=columns,
-            env=env,
-            titles=titles or {},
-            latex_titles=latex_titles or {},
-            width=width,
-            spread=spread,
-            pooled=pooled,
-        )
-        if warning:
-            warnings.warn(warning, TooWideWarning, stacklevel=2)
-
-    def figure(
-        self,
-        kind: str,
-        to: str | Path | None = None,
-        *,
-        rows: Names = None,
-        env: str | None = None,
-        states: str | Iterable[int] | None = None,
-        rules: Names = None,
-        titles: Mapping[str, str] | None = None,
-        width: str = "column",
-    ) -> "Figure":
-        """Return a Matplotlib figure, as the command `figure` draws it.
-
-        Args:
-            kind: One of the figures of docs/pictures.md, such as "answer" or "maps".
-            to: A .pdf, .png or .svg file to write it to.
-            rows: Labels or titles, as a list or with commas. By default, all that it can show.
-            env: The env, if the results have several. "answer" pools them by default.
-            states: For "maps", which of the stored states to show.
-            rules: For "questions" and "truth", which rules to show.
-            titles: Other names for rows, as plain text.
-            width: "column" or "page", of a two-column paper.
-        """
-        return chosen.draw_figure(
-            self._games,
-            kind,
-            Path(to).expanduser() if to else None,
-            rows=rows,
-            env=env,
-            states=states,
-            rules=rules,
-            titles=titles or {},
-            width=width,
-        )
 
     def _record(self, label: str, env: str | None, seed: int | None) -> Record:
         games = {game.name: game for game in self._games}
