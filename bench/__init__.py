@@ -1,5 +1,7 @@
 """Compare saliency explainers on real agents. Start with `evaluate`."""
 
+# ruff: noqa: F401
+
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -10,19 +12,6 @@ if TYPE_CHECKING:
     from bench.truth.questions import Question, load_questions
     from bench.viewing.live import Explanation, explain
     from bench.viewing.reliance import reliance
-
-__all__ = [
-    "Explanation",
-    "Question",
-    "Results",
-    "States",
-    "evaluate",
-    "explain",
-    "load_questions",
-    "load_results",
-    "load_states",
-    "reliance",
-]
 
 _MODULES = {
     "Explanation": "viewing.live",
@@ -36,6 +25,7 @@ _MODULES = {
     "load_states": "datasets.states",
     "reliance": "viewing.reliance",
 }
+__all__ = sorted(_MODULES)
 
 
 def __getattr__(name: str) -> Any:
