@@ -5,6 +5,7 @@ Hooks on layers miss `x.relu()` and `F.conv2d`, and cannot tell two uses of one 
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -36,7 +37,7 @@ class Call:
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
 
-    @property
+    @cached_property
     def name(self) -> str:
         """Return one name for every spelling: `relu` for `F.relu`, `relu_` and `relu.default`."""
         name = self.function.__name__.partition(".")[0].strip("_")
@@ -44,7 +45,7 @@ class Call:
             return f"{name}imum"
         return ALIASES.get(name, name)
 
-    @property
+    @cached_property
     def tensors(self) -> list[Tensor]:
         """List the tensors among the arguments, in order."""
         return tensors_in([*self.args, *self.kwargs.values()])

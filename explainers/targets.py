@@ -31,8 +31,8 @@ def finite_logits(logits: Tensor) -> Tensor:
 def log_odds(logits: Tensor, action: int) -> Tensor:
     """Return the action's (…) log-odds ln p/(1−p), in float64, from (…,K) logits."""
     logits = finite_logits(logits)
-    others = torch.arange(logits.shape[-1], device=logits.device) != action
-    return logits[..., action] - logits[..., others].logsumexp(-1)
+    is_own = torch.arange(logits.shape[-1], device=logits.device) == action
+    return logits[..., action] - logits.masked_fill(is_own, -torch.inf).logsumexp(-1)
 
 
 def probability_drop(before: Tensor, after: Tensor) -> Tensor:

@@ -4,7 +4,9 @@ Gradient-based Localization".
 It explains the action's log-odds, whose gradient is a positive multiple of the log-probability's.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import torch
@@ -45,25 +47,30 @@ class GradCam(Explainer):
         """Which of the convolutions that the action depends on, in the order that they run,
         counted as in a Python list."""
 
+    @torch.enable_grad()
     def explain(self, state: Tensor, action: int) -> Tensor:
-        layers = self._features_and_gradients(state, action)
+        number = self.options.layer
+        from_the_end = number < 0
+        count = -number if from_the_end else number + 1
+        layers = list(islice(self._features_and_gradients(state, action, from_the_end), count))
         if not layers:
             raise UnsupportedAgentError(
                 "the agent's action depends on no convolution, which Grad-CAM needs"
             )
-        if not -len(layers) <= self.options.layer < len(layers):
+        if len(layers) < count:
             raise ValueError(
-                f"The action depends on {len(layers)} convolutions, so none is number "
-                f"{self.options.layer}. Set gradcam.layer, or leave gradcam out."
+                f"The action depends on {len(layers)} convolutions, so none is number {number}. "
+                "Set gradcam.layer, or leave gradcam out."
             )
-        features, gradients = layers[self.options.layer]
+        features, gradients = layers[-1]
         weighted = gradients.mean((2, 3), keepdim=True) * features
         coarse = weighted.sum((0, 1), keepdim=True).relu()
         return F.interpolate(coarse, state.shape[1:], mode="bilinear")[0, 0]
 
-    @torch.enable_grad()
-    def _features_and_gradients(self, state: Tensor, action: int) -> list[tuple[Tensor, Tensor]]:
-        """Return the (n,channels,h,w) features and gradients of each convolution that matters.
+    def _features_and_gradients(
+        self, state: Tensor, action: int, from_the_end: bool
+    ) -> Iterator[tuple[Tensor, Tensor]]:
+        """Yield the (n,channels,h,w) features and gradients of each convolution that matters.
 
         n is 1, unless the policy passes the frames through it as a batch.
         """
@@ -73,20 +80,21 @@ class GradCam(Explainer):
         with Intercepted(recorder):
             logits = differentiable_logits(self.policy, inputs)
         score = log_odds(logits, action)
-        if not recorder.outputs:
-            return []
-        tensors = [output.tensor for output in recorder.outputs]
-        gradients = torch.autograd.grad(score, tensors, allow_unused=True)
-        layers = []
-        for output, gradient in zip(recorder.outputs, gradients, strict=True):
-            if gradient is not None:
-                layers.append((output.unflattened(output.tensor), output.unflattened(gradient)))
-        # A branch that adds the same to every logit, as a dueling network's value does, is
-        # connected to the score but has no effect on it.
-        sizes = [float(gradient.abs().sum()) for _, gradient in layers]
-        while layers and sizes[len(layers) - 1] < ROUNDING * max(sizes):
-            layers.pop()
-        return layers
+        for output in reversed(recorder.outputs) if from_the_end else recorder.outputs:
+            gradient = _gradient(score, output.tensor)
+            if gradient is None:
+                continue
+            # A branch that adds the same to every logit, as a dueling network's value does, is
+            # connected to the score but has no effect on it.
+            of_logit = _gradient(logits[:, action], output.tensor)
+            if gradient.abs().sum() < ROUNDING * of_logit.abs().sum():
+                continue
+            yield output.unflattened(output.tensor), output.unflattened(gradient)
+
+
+def _gradient(value: Tensor, features: Tensor) -> Any:
+    """Return a value's gradient, or None if it does not depend on the features."""
+    return torch.autograd.grad(value, features, retain_graph=True, allow_unused=True)[0]
 
 
 @dataclass
