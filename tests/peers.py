@@ -52,13 +52,10 @@ def one_probe_at_a_time(policy, state, action, score, reference=None, stride=5):
 
     frames = state.numpy()
     q = outputs(frames)
+    other = gaussian_filter(frames, 3, axes=(1, 2)) if reference is None else reference.numpy()
     scores = np.zeros(frames[0, ::stride, ::stride].shape)
     for row, column in np.ndindex(scores.shape):
         probe = literal_probe(stride * row, stride * column, frames.shape[1:])
-        if reference is None:
-            other = np.stack([gaussian_filter(frame, 3) for frame in frames])
-        else:
-            other = reference.numpy()
         scores[row, column] = score(q, outputs(frames * (1 - probe) + other * probe), action)
     return scores
 
@@ -183,6 +180,20 @@ def captum_integrated_gradients(policy, state, reference, action):
 
     method = IntegratedGradients(log_odds_of(policy, action))
     return method.attribute(tracked(state), reference[None])[0].mean(0).detach()
+
+
+def captum_deeplift(policy, state, reference, action):
+    from captum.attr import DeepLift
+
+    return DeepLift(policy).attribute(tracked(state), reference[None], action)[0].mean(0).detach()
+
+
+def captum_gradcam(policy, state, reference, action):
+    from captum.attr import LayerAttribution, LayerGradCam
+
+    *_, last = (layer for layer in policy.modules() if isinstance(layer, torch.nn.Conv2d))
+    coarse = LayerGradCam(log_probabilities_of(policy), last).attribute(tracked(state), action)
+    return LayerAttribution.interpolate(coarse.relu(), state.shape[1:], "bilinear")[0, 0].detach()
 
 
 CAPTUM = {
