@@ -47,7 +47,11 @@ class Atari(Env):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
         """Idle for a random number of frames, and then start the game with FIRE if it has that."""
-        self._console.reset(seed=seed)
+        if self._frames or seed is None:
+            self._console.reset(seed=seed)
+        else:  # Given a seed, it would take a tenth of a second to load the unused ROM again.
+            self._console.seed_game(seed)
+            self._console.reset()
         for _ in range(self._console.np_random.integers(1, MOST_NOOPS + 1)):
             self._ale.act(Action.NOOP)
             if self._ale.game_over():
