@@ -6,7 +6,7 @@ Two files that each import a `utils` get their own, even if they import it insid
 import builtins
 import hashlib
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import chdir, contextmanager
 from importlib.abc import MetaPathFinder
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
@@ -78,9 +78,10 @@ class UserFile(MetaPathFinder):
         if self._outer_path is not None:
             yield
             return
-        _take_modules(lambda name: name in _lent and _lent[name] is sys.modules.get(name))
-        shadowed = self._neighbours_imported()
-        displaced = _take_modules(lambda name: _top(name) in shadowed)
+        for name, module in _lent.items():
+            if sys.modules.get(name) is module:
+                del sys.modules[name]
+        displaced = _take_modules(self._neighbours_imported())
         sys.modules.update(self._modules)
         self._outer_path = sys.path.copy()
         sys.meta_path.insert(0, self)
@@ -93,7 +94,7 @@ class UserFile(MetaPathFinder):
             sys.path[:] = self._outer_path
             self._outer_path = None
             own = self._neighbours_imported()
-            self._modules = _take_modules(lambda name: _top(name) in own)
+            self._modules = _take_modules(own)
             sys.modules.update(displaced)
             self._lend_modules(own)
 
@@ -147,9 +148,10 @@ class _Loader(SourceFileLoader):
         exec(compile(source, self.path, "exec", dont_inherit=True), vars(module))
 
 
-def _take_modules(wanted: Callable[[str], bool]) -> dict[str, ModuleType]:
+def _take_modules(packages: set[str]) -> dict[str, ModuleType]:
     # From a copy, since a cluster's worker has other threads, which may be importing.
-    return {name: sys.modules.pop(name) for name in sys.modules.copy() if wanted(name)}
+    names = sys.modules.copy() if packages else {}
+    return {name: sys.modules.pop(name) for name in names if _top(name) in packages}
 
 
 def _top(name: str) -> str:

@@ -164,7 +164,7 @@ def gradient_sum(
         if target == "log_probability":
             factors = factors * (-values.detach()).sigmoid()
         largest = factors.max().item() or 1.0
-        (slopes,) = torch.autograd.grad(values, inputs, factors / largest)
+        (slopes,) = torch.autograd.grad(values @ (factors / largest), inputs)
         return largest * (slopes.abs() if absolute else slopes).sum(0).double().contiguous()
 
     return with_channels_last(differentiate, states.detach().float(), policy)
