@@ -21,6 +21,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, chdir, contextmanager, suppress
 from functools import cache, partial
 from importlib import import_module
+from itertools import compress
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, NoReturn
@@ -84,6 +85,8 @@ ONE_THREAD = dict.fromkeys(THREAD_VARIABLES, "1")
 FORKS = sys.platform == "linux"
 PRELOADED = ("bench.run.running", "stable_baselines3")
 """What the forks would each take seconds to import."""
+LOADED_ON_USE = ("torch._dynamo", "torchvision", "captum.attr", "lime.lime_image")
+"""Once a fork has needed one of these, later forks inherit it."""
 SIGNALLED = 128
 """An exit status above this is that of a fork which a signal ended, as in a shell."""
 
@@ -169,7 +172,7 @@ def _start(pipe: Connection, parent: int) -> None:
     multiprocessing.set_start_method("fork" if FORKS else "spawn", force=True)
     if FORKS:
         _keep_a_fork_serving(pipe)
-    _serve(pipe, bytearray(1))
+    _serve(pipe, bytearray(1 + len(LOADED_ON_USE)))
 
 
 def _keep_a_fork_serving(pipe: Connection) -> NoReturn:
@@ -182,19 +185,21 @@ def _keep_a_fork_serving(pipe: Connection) -> NoReturn:
     our_digest()  # It must be of the code that has just been imported.
     own_id = os.getpid()
     while True:
-        is_calling = mmap.mmap(-1, 1)  # The fork shares this byte.
+        flags = mmap.mmap(-1, 1 + len(LOADED_ON_USE))  # The fork shares these bytes.
         fork = os.fork()
         if fork == 0:
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
             _exit_with(own_id)
-            _serve(pipe, is_calling)
+            _serve(pipe, flags)
         signal.signal(signal.SIGTERM, partial(_end_with_fork, fork))
         exit_code = os.waitstatus_to_exitcode(os.waitpid(fork, 0)[1])
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        if is_calling[0]:
+        if flags[0]:
             pipe.send((None, ProcessDiedError(_cause_of_death(exit_code))))
         elif exit_code != -signal.SIGUSR2:
             os._exit(exit_code if exit_code >= 0 else SIGNALLED - exit_code)
+        for module in compress(LOADED_ON_USE, flags[1:]):
+            import_module(module)
 
 
 def _end_with_fork(fork: int, *_: object) -> NoReturn:
@@ -203,7 +208,8 @@ def _end_with_fork(fork: int, *_: object) -> NoReturn:
     os._exit(1)
 
 
-def _serve(pipe: Connection, is_calling: mmap.mmap | bytearray) -> NoReturn:
+def _serve(pipe: Connection, flags: mmap.mmap | bytearray) -> NoReturn:
+    """Answer calls. The flags say whether one is under way, and which slow modules are loaded."""
     while True:
         try:
             message = pipe.recv()
@@ -216,7 +222,7 @@ def _serve(pipe: Connection, is_calling: mmap.mmap | bytearray) -> NoReturn:
         os.chdir(folder)
         os.environ.clear()
         os.environ.update(variables | ONE_THREAD)
-        is_calling[0] = True
+        flags[0] = True
         try:
             function, arguments = pickle.loads(call)
             with isolated():
@@ -225,7 +231,7 @@ def _serve(pipe: Connection, is_calling: mmap.mmap | bytearray) -> NoReturn:
             error.add_note(f"In a worker:\n{traceback.format_exc()}")
             answer = cloudpickle.dumps((None, error))
         sys.stdout.flush()
-        is_calling[0] = False
+        flags[:] = bytes([False, *(name in sys.modules for name in LOADED_ON_USE)])
         pipe.send_bytes(answer)
 
 

@@ -23,7 +23,7 @@ SIGN = {sign}
 class Mine(explainers.Explainer):
     def explain(self, state, action): return SIGN * state
 if True:  # There is no guard for `__main__`, and workers must not run this again.
-    found = bench.evaluate("toy", Mine, preset="smoke", metrics="auc", cache=sys.argv[1], jobs=2)
+    found = bench.evaluate("toy", Mine, preset="smoke", metrics="auc", cache=sys.argv[1], jobs=1)
     print(found.maps("mine").sum())
 """
 

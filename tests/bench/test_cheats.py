@@ -42,7 +42,9 @@ def test_forcing_is_seen_to_steer_mario(cli, plugins, published):
     pytest.importorskip("gym_super_mario_bros")
     published("mario/ppo_super_mario_bros_1_1")
     flags = "--metrics", "auc,steering", "--states", 10, "--set", "curve.max_points=8"
-    cli.run(f"{plugins}/cheats.py:Forcing", *flags, env="mario")
+    sizes = {"train": 40, "valid": 5, "test": 10, "train_episodes": 1, "max_steps": 60}
+    few = [f"--set=collect.{name}={size}" for name, size in sizes.items()]
+    cli.run(f"{plugins}/cheats.py:Forcing", *flags, *few, env="mario")
     assert "steering" in exposures(cli)["forcing"]
 
 
