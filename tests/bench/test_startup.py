@@ -1,7 +1,12 @@
 import subprocess
 import sys
+import tomllib
 
 import pytest
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+
+from bench.cli.launch import ROOT
 
 
 def python(*arguments, cwd=None):
@@ -46,3 +51,15 @@ def test_the_emulators_start_without_any_notice():
         "-c", "import agents\nfor name in 'mario', 'pong': agents.find_game(name).make().reset()"
     )
     assert (ran.returncode, ran.stdout, ran.stderr) == (0, "", "")
+
+
+def test_the_install_asks_only_for_what_has_a_wheel():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    pythons = SpecifierSet(project["requires-python"])
+    assert list(pythons.filter(["3.10", "3.11", "3.13", "3.14"])) == ["3.11", "3.13"]
+    needs = map(Requirement, project["optional-dependencies"]["dev"])
+    (marker,) = (need.marker for need in needs if need.name == "box2d")
+    for machine, has_wheel in (("aarch64", False), ("x86_64", True)):
+        assert (
+            marker.evaluate({"platform_system": "Linux", "platform_machine": machine}) == has_wheel
+        )
