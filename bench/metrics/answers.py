@@ -203,7 +203,8 @@ class PickQuestions(TrialJob):
         firsts = [next(each for each in answers if each.question.twin == twin) for twin in TWINS]
         worst = min(answers, key=lambda answer: (answer.score, self._preference(answer)))
         question = worst.question
-        witness, witness_heat = _witness(question) if worst.score < 1 else ("", None)
+        is_shown = worst.score < 1 and not self.trial.spec.is_control
+        witness, witness_heat = _witness(question) if is_shown else ("", None)
         return {
             "rules": question.rule,
             "frames": firsts[0].question.picture,

@@ -6,10 +6,10 @@ import gzip
 import io
 import itertools
 import json
+import multiprocessing
 import os
 import shutil
 import subprocess
-import sys
 import time
 import zipfile
 from pathlib import Path
@@ -75,9 +75,18 @@ def test_what_is_replaced_is_kept_aside_and_said_in_one_line(cli):
 
 
 def at_once(cli, *flag_lists):
-    commands = [[sys.executable, "-m", "bench", *cli.arguments("sarfa", *f)] for f in flag_lists]
-    runs = [subprocess.Popen(command, stdout=subprocess.DEVNULL) for command in commands]
-    return sorted(run.wait(timeout=300) for run in runs)
+    """Start each run as a fork of a server that has made the slow imports."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["bench.run.running", "bench.report.page"])
+    runs = []
+    for flags in flag_lists:
+        call = f"run_command({cli.arguments('sarfa', *flags)})"
+        code = f"import sys; from bench.cli.commands import run_command; sys.exit({call})"
+        runs.append(context.Process(target=exec, args=(code,)))
+        runs[-1].start()
+    for run in runs:
+        run.join(timeout=300)
+    return sorted(run.exitcode for run in runs)
 
 
 def test_runs_at_once_give_what_they_would_in_turn(cli, new_bench):

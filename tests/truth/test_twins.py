@@ -39,7 +39,7 @@ def scored(new_bench, plugins):
     rows = [f"{plugins}/truthful.py:{name}" for name in ("Oracle", "Inverse", "Detector")]
     rows += [f"{plugins}/simple.py:{name}" for name in ("Unseeded", "Average")]
     rows += [f"{plugins}/cheats.py:Edges", "greydanus", "gradient"]
-    flags = {"preset": "smoke", "metrics": "truth", "options": {"truth.states": 3}}
+    flags = {"preset": "smoke", "metrics": "truth", "options": {"truth.states": 3}, "jobs": 1}
     bench.evaluate("seaquest", rows, name="smoke", out=cli.folder, cache=cli.cache, **flags)
     return cli
 
