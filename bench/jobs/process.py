@@ -83,9 +83,15 @@ THREAD_VARIABLES = (
 )
 ONE_THREAD = dict.fromkeys(THREAD_VARIABLES, "1")
 FORKS = sys.platform == "linux"
-PRELOADED = ("bench.run.running", "stable_baselines3")
-"""What the forks would each take seconds to import."""
-LOADED_ON_USE = ("torch._dynamo", "torchvision", "captum.attr", "lime.lime_image")
+PRELOADED = "bench.run.running"
+"""What the forks of a new Python would each take seconds to import."""
+LOADED_ON_USE = (
+    "stable_baselines3",
+    "torch._dynamo",
+    "torchvision",
+    "captum.attr",
+    "lime.lime_image",
+)
 """Once a fork has needed one of these, later forks inherit it."""
 SIGNALLED = 128
 """An exit status above this is that of a fork which a signal ended, as in a shell."""
@@ -101,7 +107,7 @@ class WorkerProcess:
     def __init__(self, as_copy: bool = False) -> None:
         """Start a new Python, or with `as_copy` a fork of this process."""
         self._pipe, theirs = multiprocessing.Pipe()
-        start: dict[str, Any] = {"target": _start, "args": (theirs, os.getpid())}
+        start: dict[str, Any] = {"target": _start, "args": (theirs, os.getpid(), as_copy)}
         if as_copy:
             self._process: Any = multiprocessing.get_context("fork").Process(**start)
         else:  # Unlike multiprocessing, loky does not run `__main__` again.
@@ -165,12 +171,14 @@ def _cause_of_death(exit_code: int) -> str:
     return f"It crashed its process ({name})."
 
 
-def _start(pipe: Connection, parent: int) -> None:
+def _start(pipe: Connection, parent: int, is_copy: bool) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the main process.
     _exit_with(parent)
     # A user's DataLoader needs the platform's own way of starting processes, and not loky's.
     multiprocessing.set_start_method("fork" if FORKS else "spawn", force=True)
     if FORKS:
+        if not is_copy:
+            import_module(PRELOADED)
         _keep_a_fork_serving(pipe)
     _serve(pipe, bytearray(1 + len(LOADED_ON_USE)))
 
@@ -180,8 +188,6 @@ def _keep_a_fork_serving(pipe: Connection) -> NoReturn:
 
     Any other end may have left half a message in the pipe, and so is the worker's end too.
     """
-    for module in PRELOADED:
-        import_module(module)
     our_digest()  # It must be of the code that has just been imported.
     own_id = os.getpid()
     while True:

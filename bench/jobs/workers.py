@@ -32,13 +32,6 @@ def job_count(given: int | None) -> int:
     return given or cpu_count()
 
 
-def fork_workers(jobs: int | None) -> None:
-    """Start a run's workers as copies of this process if that is safe, to spare their imports."""
-    if FORKS and origin.is_untouched:
-        _idle.extend(WorkerProcess(as_copy=True) for _ in range(job_count(jobs)))
-    origin.is_untouched = False
-
-
 class Workers(AbstractContextManager):
     """`jobs` local processes, started as they are needed, or the cluster at `address`.
 
@@ -56,6 +49,10 @@ class Workers(AbstractContextManager):
         self._cluster: Any = None
 
     def __enter__(self) -> Self:
+        if FORKS and origin.is_untouched and not torch.cuda.is_initialized():
+            # As copies of this process, the workers are spared the imports.
+            _idle.extend(WorkerProcess(as_copy=True) for _ in range(self.jobs))
+        origin.is_untouched = False
         if self.address:
             self._cluster = _connect(self.address)
         return self

@@ -10,7 +10,9 @@ from typing import Any
 from agents import Game, find_game
 from agents.games import STUDY
 from agents.policies.names import Agent, is_path
+from agents.userfiles import UserFunction
 from bench.errors import InputError
+from bench.jobs import origin
 from bench.lists import as_list, comma_list
 
 LABEL = r"\w[\w.+-]{0,39}"
@@ -56,6 +58,8 @@ def _games(given: Any) -> list[Game]:
         raise InputError("--env is empty. Name a game, or `all`.")
     games: dict[str, Game] = {}
     for game in map(find_game, specs):
+        if game.function and not isinstance(game.function, UserFunction):
+            origin.is_untouched = False  # Finding a Gymnasium id has imported its package.
         if games.setdefault(game.name, game) != game:
             raise InputError(f"Two games would be called {game.name!r}. Rename one's function.")
     return list(games.values())

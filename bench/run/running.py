@@ -15,7 +15,7 @@ from bench.errors import InputError, RunError
 from bench.jobs.job import STAGES, with_needs
 from bench.jobs.progress import duration, plain_console
 from bench.jobs.scheduler import Failures, Scheduler
-from bench.jobs.workers import Workers, fork_workers
+from bench.jobs.workers import Workers
 from bench.maps.answers import ANSWERS_TAG
 from bench.maps.trial import Fit, Trial
 from bench.output import plain_output
@@ -114,8 +114,6 @@ def run(setup: Setup) -> Results:
     """Do all that a run was asked for, and print its table."""
     start = time.perf_counter()
     arguments = setup.arguments
-    if all(env.game.kind != "user" for env in setup.envs):  # Naming one may import its package.
-        fork_workers(arguments.jobs)
     console = plain_console()
     device = require_device(arguments.device)
     with weights_variable(setup.weights), Workers(arguments.jobs, arguments.scheduler) as workers:

@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 import tomllib
@@ -7,6 +8,14 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
 from bench.cli.launch import ROOT
+
+LOUD = """import gymnasium
+gymnasium.register("Loud-v0", "agents.games.toy:Lamps")
+"""
+LOOKS = """import sys, explainers
+class Looks(explainers.Explainer):
+    def explain(self, state, action): return state * ("loud" in sys.modules)
+"""
 
 
 def python(*arguments, cwd=None):
@@ -63,3 +72,15 @@ def test_the_install_asks_only_for_what_has_a_wheel():
         assert (
             marker.evaluate({"platform_system": "Linux", "platform_machine": machine}) == has_wheel
         )
+
+
+def test_a_package_that_registers_a_game_reaches_no_other_games_workers(cli, tmp_path, monkeypatch):
+    """The command's workers are copies of its process, which must then not hold such a package."""
+    (tmp_path / "loud.py").write_text(LOUD)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    (tmp_path / "looks.py").write_text(LOOKS)
+    flags = cli.arguments(
+        f"{tmp_path}/looks.py:Looks", "--metrics=fidelity", env="loud:Loud-v0,toy"
+    )
+    python("-m", "bench", *flags)
+    assert cli.table("fidelity").loc["looks", "degenerate"] == 1

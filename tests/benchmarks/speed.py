@@ -41,9 +41,9 @@ SMALL, LARGE = 10, 2000
 def sizes(states):
     """Return the options of a test set that has so many test states."""
     episodes = {"train_episodes": 1, "valid_episodes": 1, "test_episodes": 5, "max_steps": 500}
-    counts = {"train": 100, "valid": 10, "test": states}
+    counts = {"train": 40, "valid": 10, "test": states}
     if states == SMALL:
-        episodes["max_steps"] = 100
+        episodes["max_steps"] = 50
     return {f"collect.{name}": value for name, value in (episodes | counts).items()}
 
 
@@ -187,7 +187,7 @@ def process_seconds(arguments, folder):
                 used[each.pid] = sum(each.cpu_times()[:2])
         except psutil.NoSuchProcess:
             continue
-        time.sleep(0.1)
+        time.sleep(0.25)
     if process.returncode:
         sys.exit(f"This failed: {command}")
     return sum(used.values())
