@@ -1,6 +1,7 @@
 """These modules wrap a policy, and these functions look through the wrappers or count queries."""
 
-from collections.abc import Callable
+import copy
+from collections.abc import Callable, Collection
 from typing import Any, Self, TypeGuard
 
 import torch
@@ -97,6 +98,13 @@ def network_of(policy: nn.Module) -> nn.Module:
     """
     name = getattr(type(policy), "wraps", None) or getattr(type(policy), "delegates_to", None)
     return network_of(policy.get_submodule(name)) if name else policy
+
+
+def sharing_weights(policy: nn.Module, but: Collection[nn.Module] = ()) -> nn.Module:
+    """Return a copy of a policy's layers that has its very weights, `but` for those of some."""
+    own = {id(weights) for layer in but for weights in layer.parameters()}
+    shared = {id(weights): weights for weights in policy.parameters() if id(weights) not in own}
+    return copy.deepcopy(policy, shared)
 
 
 class QueryCounter:

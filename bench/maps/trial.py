@@ -31,7 +31,7 @@ from bench.maps.spec import ExplainerSpec
 from bench.store.provenance import hardware
 from explainers import ContractError, Explainer, LearnedExplainer
 from explainers.base import Reference
-from explainers.wrappers import LowPrecision
+from explainers.wrappers import LowPrecision, sharing_weights
 
 SHIPPED = Path(__file__).with_name("shipped")
 BATCH = 64
@@ -119,12 +119,19 @@ class Trial:
         """What `explainer` and the dataset read."""
         return [*self.data.jobs, *self.variant.needs, *([self.fit] if self.fit else [])]
 
+    @property
+    def shares_weights(self) -> bool:
+        """Whether the agent's weights need no copy. A built-in never writes to them."""
+        return self.spec.identity.built_in and self.device == "cpu"
+
     def policy(self, cache: Cache, number: int | None = None) -> nn.Module:
         """Return a copy of the agent for this explainer alone, so that it can harm no other.
 
         It is bound to the scored state of that `number`, or else to none.
         """
         intact = self.data.bound_to() if number is None else self.data.policy(cache, number)
+        if self.shares_weights and type(self.variant) is Variant:
+            return sharing_weights(intact).eval()
         return self.variant.policy(intact, self.data, cache).to(self.device).eval()
 
     def outputs(self, states: np.ndarray, contexts: Sequence[Context], cache: Cache) -> np.ndarray:

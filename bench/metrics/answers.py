@@ -1,5 +1,6 @@
 """Putting the questions of truth to an explainer, and keeping pictures of its answers."""
 
+import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -130,7 +131,9 @@ class ExplainQuestions(Explain):
         else:
             for index, question in enumerate(self.asked(cache)):
                 state = states[[index]]
-                policy = question.new_policy().to(trial.device)
+                policy = question.new_policy()
+                if not trial.shares_weights:
+                    policy = copy.deepcopy(policy).to(trial.device)
                 explainer = trial.explainer(cache, policy)
                 (output,) = explain_each(explainer, state, actions[[index]], trial.device)
                 if was_bypassed(policy):  # It is asked about the agent's own action instead.
@@ -238,7 +241,7 @@ def _witness(question: Question) -> tuple[str, np.ndarray | None]:
     if question.rule == WHEN.name:
         return "", None
     for name in WITNESSES:
-        explainer = create(name, question.policy, question.reference)
+        explainer = create(name, question.new_policy(), question.reference)
         try:
             saliency = explainer.explain(question.state, question.action).numpy()
         except UnsupportedAgentError:

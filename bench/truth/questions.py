@@ -1,5 +1,6 @@
 """The questions of both tests of truth, and the job that finds the real ones."""
 
+import copy
 import json
 import math
 from collections.abc import Callable, Mapping
@@ -58,6 +59,7 @@ class Question:
     reference: Reference = field(repr=False)
     """The function from states to their references, for `explainers.create`."""
     new_policy: Callable[[], nn.Module] = field(repr=False)
+    """It gives a policy that may share its weights with the agent, and so is not for a plugin."""
 
     @property
     def state(self) -> Tensor:
@@ -67,7 +69,7 @@ class Question:
     @cached_property
     def policy(self) -> nn.Module:
         """The agent to explain: a twin, or the real agent with its outputs reordered."""
-        return self.new_policy()
+        return copy.deepcopy(self.new_policy())
 
 
 @dataclass(frozen=True)

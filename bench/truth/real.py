@@ -4,7 +4,6 @@ The question is asked only where the usual ways of sharing credit among those pa
 docs/truth.md explains the windows, the certificate and the two questions.
 """
 
-import copy
 import zlib
 from itertools import permutations
 from typing import NamedTuple, Self
@@ -19,6 +18,7 @@ from bench.truth.marks import Place, scale_of
 from explainers import Overlays
 from explainers.fast.chains import plain_chain
 from explainers.maps import FRAME
+from explainers.wrappers import sharing_weights
 
 SIDES = {"object": 12, "fine": 5}
 """The side of each rule's windows, in a FRAME×FRAME state."""
@@ -174,9 +174,11 @@ def reordered(policy: nn.Module, order: list[int], states: Tensor) -> nn.Module:
     """Return a copy of a policy whose output i is the policy's output `order[i]`.
 
     Where the rows of one linear layer decide the order, as tried on `states`, they are moved. The
-    copy then has the agent's own architecture, and nothing in it shows the order.
+    copy then has the agent's own architecture, and nothing in it shows the order. It shares all the
+    other weights with the policy.
     """
-    own = copy.deepcopy(policy)
+    layers = [each for each in policy.modules() if isinstance(each, nn.Linear)]
+    own = sharing_weights(policy, but=[each for each in layers if each.out_features == len(order)])
     if last := _last_layer_of_chain(own):  # No trial is needed, and one takes longer than the copy.
         _move_rows(last, order)
         return own
