@@ -32,6 +32,11 @@ def batches(recipes: Tensor, pixels: int) -> tuple[Tensor, ...]:
     return recipes.split(max(1, MASK_VALUES // pixels))
 
 
+def images_at_once(state: Tensor) -> int:
+    """Return how many whole images of a state's size a policy is given in one batch."""
+    return min(BATCH, max(1, IMAGE_VALUES // state.numel()))
+
+
 class Overlays:
     """This computes `policy(overlay(state, masks, reference))` for many masks, without gradients.
 
@@ -52,7 +57,7 @@ class Overlays:
 
         self.live = live_pixels(state, reference).flatten().nonzero()[:, 0]
         """(L,) indices into the flattened (H,W) of the pixels where a mask can have an effect."""
-        self._batch = min(BATCH, max(1, IMAGE_VALUES // state.numel()))
+        self._batch = images_at_once(state)
         self._temperature = chain.temperature if chain else 1
         self._policy = policy
         self._state = state

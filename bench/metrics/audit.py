@@ -6,7 +6,7 @@ import zlib
 import numpy as np
 from scipy import ndimage
 
-from bench.metrics.base import Case, Metric
+from bench.metrics.base import Case, FewMasks, Metric
 from bench.metrics.ranking import top_share
 from bench.store.columns import unit_column
 
@@ -25,16 +25,18 @@ def total_variation(p: np.ndarray, q: np.ndarray) -> float:
     return float(np.abs(p - q).sum() / 2)
 
 
-class Budgets(Metric):
+class Budgets(FewMasks):
     """What the agent does when it sees only the top few percent of the live pixels."""
 
     name = "budgets"
     columns = (*AGREEMENTS, *DISTANCES)
 
-    def measure(self, case: Case) -> dict[str, float]:
-        clean, *kept = case.clean_and_masked(top_share(case.rank, case.live, b) for b in BUDGETS)
+    def masks(self, case: Case) -> list[np.ndarray]:
+        return [top_share(case.rank, case.live, budget) for budget in BUDGETS]
+
+    def score(self, case: Case, clean: np.ndarray, masked: np.ndarray) -> dict[str, float]:
         scores = {}
-        for budget, p in zip(BUDGETS, kept, strict=True):
+        for budget, p in zip(BUDGETS, masked, strict=True):
             scores[f"agreement@{budget}"] = float(p.argmax() == case.action)
             scores[f"distance@{budget}"] = total_variation(clean, p)
         return scores if case.live.any() else dict.fromkeys(scores, math.nan)

@@ -6,10 +6,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cache as remembered
 from functools import cached_property, partial
+from itertools import groupby
 from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
+import torch
 
 from bench.files import Arrays
 from bench.identity import Identity
@@ -20,6 +22,8 @@ from bench.maps.trial import Trial, seed_globals, tag_of
 from bench.metrics.case import Case
 from bench.settings import Settings
 from bench.store.columns import Column
+from explainers.fast.layouts import with_channels_last
+from explainers.masking import images_at_once
 from explainers.options import resolve_options
 
 
@@ -78,6 +82,12 @@ class Metric:
             asdict(self.options), name=self.name, version=self.version, built_in=True
         )
 
+    def measure_each(self, cases: Iterable[Case]) -> Iterator[Mapping[str, Any]]:
+        """Measure the cases of a shard in turn."""
+        for case in cases:
+            seed_globals(zlib.crc32(case.pixels.tobytes()))
+            yield self.measure(case)
+
     def jobs(self, trial: Trial, settings: Settings) -> Sequence[Job]:
         """Return the work for one explainer and seed."""
         return [Score(self, Explain(trial, shard)) for shard in shards(settings.states)]
@@ -85,6 +95,32 @@ class Metric:
     def collect(self, jobs: Sequence[Any], cache: Cache) -> Measured:
         """Gather what those jobs found."""
         return Measured(joined(job.table(cache) for job in jobs))
+
+
+class FewMasks(Metric):
+    """This metric asks about so few masks of each state that a shard's share one batch."""
+
+    def masks(self, case: Case) -> list[np.ndarray]:
+        """Return the (H,W) masks to ask about."""
+        raise NotImplementedError
+
+    def score(self, case: Case, clean: np.ndarray, masked: np.ndarray) -> Mapping[str, Any]:
+        """Return the columns, from the (K,) and the (B,K) probabilities without and with masks."""
+        raise NotImplementedError
+
+    def measure(self, case: Case) -> Mapping[str, Any]:
+        return next(self.measure_each([case]))
+
+    @torch.no_grad()
+    def measure_each(self, cases: Iterable[Case]) -> Iterator[Mapping[str, Any]]:
+        for policy, group in groupby(cases, key=lambda case: case.policy):
+            alike = list(group)
+            images = torch.cat([case.clean_and_masked(self.masks(case)) for case in alike])
+            batches = images.split(images_at_once(images[0]))
+            logits = torch.cat([with_channels_last(policy, each, policy) for each in batches])
+            for case, own in zip(alike, logits.double().softmax(1).chunk(len(alike)), strict=True):
+                probabilities = own.cpu().numpy()
+                yield self.score(case, probabilities[0], probabilities[1:])
 
 
 @dataclass(frozen=True)
@@ -144,10 +180,10 @@ class Score(Job):
 
     def compute(self, cache: Cache) -> Arrays:
         rows = []
-        for number, case in zip(self.maps.shard, self.cases(cache), strict=True):
-            seed_globals(zlib.crc32(case.pixels.tobytes()))
+        measured = self.metric.measure_each(self.cases(cache))
+        for number in self.maps.shard:
             try:
-                rows.append(self.metric.measure(case))
+                rows.append(next(measured))
             except Exception as error:
                 error.add_note(f"state {number}")
                 raise

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from agents.references import Reference, to_float
 from bench.maps.spec import ExplainerSpec
 from bench.metrics.ranking import ranks, soft_mask
-from explainers import Explainer, Overlays
+from explainers import Explainer, Overlays, overlay
 from explainers.maps import as_map, frame_count
 
 
@@ -95,9 +95,11 @@ class Case:
             )
         return self.overlays.logits(masks).double().softmax(1).cpu().numpy()
 
-    def clean_and_masked(self, masks: Iterable[np.ndarray]) -> np.ndarray:
-        """Return `probabilities`, after a first row for the unmasked state."""
-        return self.probabilities([np.ones(self.live.shape), *masks])
+    def clean_and_masked(self, masks: Iterable[np.ndarray]) -> Tensor:
+        """Return the state, and then its overlay under each (H,W) mask."""
+        weights = torch.tensor(np.stack([np.ones(self.live.shape), *masks]), device=self.device)
+        state = to_float(self.pixels).to(self.device)
+        return overlay(state, weights, to_float(self.reference_pixels).to(self.device))
 
     def explain(self, state: Any, action: int) -> np.ndarray:
         """Return the same explainer's (H,W) map of any state. A file of maps gives all NaN."""

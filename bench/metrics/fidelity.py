@@ -2,7 +2,9 @@
 
 from typing import Any
 
-from bench.metrics.base import Case, Metric
+import numpy as np
+
+from bench.metrics.base import Case, FewMasks
 from bench.metrics.ranking import is_constant
 from bench.store.columns import unit_column
 
@@ -20,7 +22,7 @@ FROM_CONFUSION = {
 """Reports work these out from `predicted`, by the formulas in `bench.statistics.confusion`."""
 
 
-class Fidelity(Metric):
+class Fidelity(FewMasks):
     """Whether the agent keeps its action on the soft overlay."""
 
     name = "fidelity"
@@ -33,11 +35,13 @@ class Fidelity(Metric):
         unit_column("fidelity", "degenerate", "Constant maps", "none"),
     )
 
-    def measure(self, case: Case) -> dict[str, Any]:
-        clean, masked = case.clean_and_masked([case.mask])
+    def masks(self, case: Case) -> list[np.ndarray]:
+        return [case.mask]
+
+    def score(self, case: Case, clean: np.ndarray, masked: np.ndarray) -> dict[str, Any]:
         return {
             "confidence": clean[case.action],
-            "predicted": masked.argmax(),
+            "predicted": masked[0].argmax(),
             "mask_area": case.mask.mean(),
             "degenerate": int(is_constant(case.saliency)),
         }

@@ -153,7 +153,7 @@ def time_features(agent, folder):
     for name, states, command, function, own in features():
         given = subject(agent) | {"states": states, "cache": "cache", "jobs": 1} | own
         given = {key: value for key, value in given.items() if value}
-        options = sizes(states) | {"curve.max_points": 128}
+        options = sizes(states) | {"curve.max_points": 32}
         flags = [f"--{key}={value}" for key, value in given.items()]
         flags += [f"--set={key}={value}" for key, value in options.items()]
         doors = {"command": ["-m", "bench", *command, *flags]}
@@ -162,6 +162,8 @@ def time_features(agent, folder):
                 "-c",
                 f"import bench; bench.{function}(**{given}, options={options})",
             ]
+        if states == LARGE:  # The doors differ only in how they start, which the small size shows.
+            del doors["Python" if name == "states" else "command"]
         for door, arguments in doors.items():
             place = folder / f"{name}-{states}-{door}"
             place.mkdir()
@@ -187,7 +189,7 @@ def process_seconds(arguments, folder):
                 used[each.pid] = sum(each.cpu_times()[:2])
         except psutil.NoSuchProcess:
             continue
-        time.sleep(0.25)
+        time.sleep(0.4)
     if process.returncode:
         sys.exit(f"This failed: {command}")
     return sum(used.values())
