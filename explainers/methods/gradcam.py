@@ -27,6 +27,8 @@ BEFORE_ACTIVATION = {
 SELECTIONS = {"where", "masked_fill", "mul"}
 """Functions with which a ReLU can be written out, as in `x * (x > 0)`."""
 ROUNDING = 1e-6
+CLEAR_EFFECT = 0.01
+"""Rounding does not move the log-odds by this much."""
 
 
 class GradCam(Explainer):
@@ -82,14 +84,19 @@ class GradCam(Explainer):
         score = log_odds(logits, action)
         for output in reversed(recorder.outputs) if from_the_end else recorder.outputs:
             gradient = _gradient(score, output.tensor)
-            if gradient is None:
-                continue
-            # A branch that adds the same to every logit, as a dueling network's value does, is
-            # connected to the score but has no effect on it.
-            of_logit = _gradient(logits[:, action], output.tensor)
-            if gradient.abs().sum() < ROUNDING * of_logit.abs().sum():
+            if gradient is None or _only_shifts(output.tensor, gradient, logits[:, action]):
                 continue
             yield output.unflattened(output.tensor), output.unflattened(gradient)
+
+
+def _only_shifts(features: Tensor, gradient: Tensor, logit: Tensor) -> bool:
+    """Tell whether features add the same to every logit, as a dueling network's value branch does.
+
+    They are connected to the log-odds then, but their `gradient` is only rounding.
+    """
+    if (gradient * features.detach()).abs().sum() > CLEAR_EFFECT:  # This spares a second gradient.
+        return False
+    return bool(gradient.abs().sum() < ROUNDING * _gradient(logit, features).abs().sum())
 
 
 def _gradient(value: Tensor, features: Tensor) -> Any:
