@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Protocol
 
-import torch
+import numpy as np
 from torch import Tensor
 from xxhash import xxh3_128
 
@@ -55,7 +55,6 @@ def _digest(description: str, tensors: list[Tensor]) -> str:
     """Return a digest of a text and some tensors. SHA-256 would cost much of the time saved."""
     digest = xxh3_128(description.encode())
     for tensor in tensors:
-        digest.update(f"{tensor.shape} {tensor.dtype}".encode())
-        as_bytes = tensor.detach().cpu().contiguous().view(-1).view(torch.uint8)
-        digest.update(as_bytes.numpy().data)
+        digest.update(f"{tensor.shape} {tensor.stride()} {tensor.dtype}".encode())
+        digest.update(np.ravel(tensor.detach().cpu().numpy(), "K").view(np.uint8).data)
     return digest.hexdigest()

@@ -127,3 +127,11 @@ def test_the_order_of_the_outputs_changes_no_digit_so_sharing_changes_none(ask):
     for weights in second.policy[-1].parameters():
         weights.copy_(weights[order])
     assert torch.equal(ask(second), ask(first)[:, order])
+
+
+@both_paths
+def test_a_state_without_a_live_pixel_is_answered(ask):
+    query = Query()
+    query.reference = query.state
+    with sharing_answers({}):
+        torch.testing.assert_close(ask(query), query.by_the_formula())
