@@ -109,7 +109,7 @@ def _counted_cells(
     is_whole = np.bincount(grid.ravel()) == side**2
     counts = is_whole & (np.bincount(grid.ravel(), live.ravel()) > 0)
     count = int(counts.sum())
-    return np.where(counts, counts.cumsum() - 1, count)[grid], count
+    return np.where(counts, counts.cumsum() - 1, count).astype(np.int32)[grid], count
 
 
 def _draw_edits(count: int, share: float, random: np.random.RandomState) -> np.ndarray:

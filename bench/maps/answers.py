@@ -1,5 +1,6 @@
 """The agent's answers to masks, which the jobs of a run leave in the cache for each other."""
 
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 import safetensors.torch
@@ -8,6 +9,7 @@ from torch import Tensor
 from bench.identity import digest
 from bench.jobs.cache import Cache
 from bench.jobs.job import TAG
+from explainers.fast.sharing import sharing_answers
 from explainers.loading.digests import our_digest
 
 ANSWERS_TAG = "a" * TAG
@@ -38,3 +40,9 @@ class CachedAnswers:
     def _address(self, question: str) -> str:
         origin = our_digest(), self.cache.provenance, self.users_code
         return ANSWERS_TAG + digest(origin, question)[TAG:]
+
+
+def sharing_on(shard: range, cache: Cache, users_code: str) -> AbstractContextManager[None]:
+    """Return the context in which a job on a shard shares its answers, if it is an early one."""
+    is_shared = shard.start < SHARED_STATES
+    return sharing_answers(CachedAnswers(cache, users_code) if is_shared else None)

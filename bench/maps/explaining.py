@@ -10,10 +10,9 @@ from agents.contexts import Context
 from bench.files import Arrays
 from bench.jobs.cache import Cache
 from bench.jobs.job import Job
-from bench.maps.answers import SHARED_STATES, CachedAnswers
+from bench.maps.answers import sharing_on
 from bench.maps.trial import TrialJob, explain_each
 from explainers import Explainer
-from explainers.fast.sharing import sharing_answers
 from explainers.maps import as_frame_maps, as_map, frame_count
 
 SHARD = 10
@@ -87,8 +86,7 @@ class Explain(Sharded, TrialJob):
             yield from explain_each(explainer, states[run], actions[run], trial.device)
 
     def compute(self, cache: Cache) -> Arrays:
-        is_shared = self.shard.start < SHARED_STATES
-        with sharing_answers(CachedAnswers(cache, self.users_code) if is_shared else None):
+        with sharing_on(self.shard, cache, self.users_code):
             return self._maps(cache)
 
     def _maps(self, cache: Cache) -> Arrays:

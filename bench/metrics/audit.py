@@ -103,8 +103,14 @@ class Counterfactual(Metric):
         if shares.any():
             random = np.random.RandomState([zlib.crc32(case.pixels.tobytes()), 3])
             drawn = random.permutation(len(objects))
-            removed = [drawn[shares[drawn].argmax()], *drawn[:MAX_RANDOM_OBJECTS]]
-            flips = case.probabilities(~objects[removed]).argmax(1) != case.action
-            top = float(flips[0])
-            chance = flips[1:].mean()
+            place = int(shares[drawn].argmax())
+            # The random objects are the same for every row, so all rows share their answers.
+            flips = self._flips(case, objects[drawn[:MAX_RANDOM_OBJECTS]])
+            is_among = place < len(flips)
+            top = float(flips[place] if is_among else self._flips(case, objects[drawn[[place]]])[0])
+            chance = flips.mean()
         return {"counterfactual_flip": top, "counterfactual_flip_random": chance}
+
+    def _flips(self, case: Case, objects: np.ndarray) -> np.ndarray:
+        """Say for each of (M,H,W) objects whether removing it changes the action."""
+        return case.probabilities(~objects).argmax(1) != case.action

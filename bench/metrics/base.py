@@ -17,6 +17,7 @@ from bench.files import Arrays
 from bench.identity import Identity
 from bench.jobs.cache import Cache
 from bench.jobs.job import Job
+from bench.maps.answers import sharing_on
 from bench.maps.explaining import Explain, shards
 from bench.maps.trial import Trial, seed_globals, tag_of
 from bench.metrics.case import Case
@@ -183,7 +184,8 @@ class Score(Job):
         measured = self.metric.measure_each(self.cases(cache))
         for number in self.maps.shard:
             try:
-                rows.append(next(measured))
+                with sharing_on(self.maps.shard, cache, self.users_code):
+                    rows.append(next(measured))
             except Exception as error:
                 error.add_note(f"state {number}")
                 raise

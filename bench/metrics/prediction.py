@@ -4,7 +4,7 @@ import math
 import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from statistics import fmean
 from typing import Any
 
@@ -21,6 +21,7 @@ from bench.metrics.base import Measured, Metric, Score
 from bench.settings import Settings
 from bench.store.columns import unit_column
 from explainers.edits import AMOUNTS, EDITS, SIZES, Family, falls, families, standard_ranks
+from explainers.maps import FRAME
 
 PARTS = (*SIZES, *AMOUNTS)
 
@@ -28,7 +29,16 @@ PARTS = (*SIZES, *AMOUNTS)
 def edits_of(pixels: np.ndarray, reference: np.ndarray, seed: int) -> list[Family]:
     """Return the edits of a uint8 state, which are the same for every explainer."""
     live = (pixels != reference).any(0)
-    return families(live, [seed, zlib.crc32(pixels.tobytes())])
+    draw = _kept_families if live.size <= FRAME**2 else _families
+    return draw(live.tobytes(), live.shape, (seed, zlib.crc32(pixels.tobytes())))
+
+
+def _families(live: bytes, frame: tuple[int, ...], seeds: tuple[int, int]) -> list[Family]:
+    return families(np.frombuffer(live, bool).reshape(frame), seeds)
+
+
+_kept_families = lru_cache(maxsize=200)(_families)
+"""Every row is scored on the same edits. Those of larger frames would take too much memory."""
 
 
 def scores(

@@ -39,15 +39,14 @@ class SparseChain:
         """Return the (B,K) outputs under (B,L) masks of the live pixels."""
         for counter in self.chain.counters:
             counter.states += len(masks)
+        return shared(self.chain, (self.state, self.reference, masks), partial(self._passes, masks))
+
+    def _passes(self, masks: Tensor) -> Tensor:
         if len(masks) < MIN_BATCH:
             return self._ordinary_pass(masks)[-1]
-        inputs = self.state, self.reference, masks
-        return shared(self.chain, inputs, partial(self._sparse_passes, masks))
-
-    @within_torch_threads()
-    def _sparse_passes(self, masks: Tensor) -> Tensor:
         batches = masks.tensor_split(math.ceil(len(masks) / self._batch_size))
-        return torch.cat([self._sparse_pass(batch) for batch in batches])
+        with within_torch_threads():
+            return torch.cat([self._sparse_pass(batch) for batch in batches])
 
     def _sparse_pass(self, masks: Tensor) -> Tensor:
         """Return one batch's (B,K) outputs, as the base's outputs plus their differences."""

@@ -142,7 +142,7 @@ def features():
         yield "run", states, ["run"], "evaluate", run
     yield "reliance", SMALL, ["reliance"], "reliance", {"games": 1}
     yield "explain", SMALL, ["explain"], None, {"explainers": "masked-gradients", "states": None}
-    yield "moments", SMALL, ["moments", "--preset=quick"], None, {"states": None}
+    yield "moments", SMALL, ["moments"], None, {"states": None}
 
 
 def time_features(agent, folder):
@@ -150,8 +150,10 @@ def time_features(agent, folder):
     policy, state, *_ = sample_of(agent, folder / "cache")
     with isolated():
         each = pass_seconds(policy, state)
+    (preset := folder / "small.toml").write_text(f"states = {SMALL}")
     for name, states, command, function, own in features():
         given = subject(agent) | {"states": states, "cache": "cache", "jobs": 1} | own
+        given["preset"] = str(preset)
         given = {key: value for key, value in given.items() if value}
         options = sizes(states) | {"curve.max_points": 32}
         flags = [f"--{key}={value}" for key, value in given.items()]
