@@ -18,6 +18,8 @@ from torch import nn
 from agents import AgentError, load_agent
 from agents.games.toy import SHAPE, Lamps
 from agents.policies.digests import agent_digest
+from explainers import Overlays
+from explainers.fast.chains import plain_chain
 
 PIXELS = torch.randint(0, 256, (6, *SHAPE), generator=torch.Generator().manual_seed(0))
 RAW = {"normalize_images": False}
@@ -169,3 +171,16 @@ def test_an_agent_of_stacked_frames_is_told_how_to_stack_them(tmp_path):
     for agent in (tmp_path / "agent", model):
         with pytest.raises(AgentError, match=r"stack of 4 frames.*VecFrameStack"):
             load_agent("toy", agent)
+
+
+def test_a_models_nature_cnn_takes_the_fast_path_and_answers_alike():
+    env = Lamps()
+    layers = {"net_arch": [7], "activation_fn": nn.ReLU}
+    model = sb3.PPO("CnnPolicy", env, n_steps=8, batch_size=8, policy_kwargs=layers, seed=0)
+    policy = load_agent("toy", model)
+    assert len(plain_chain(policy).stages) == 6
+    state = torch.tensor(env.reset(seed=0)[0]) / 255
+    masks = torch.rand(40, *state.shape[1:])
+    found = Overlays(policy, state, torch.zeros_like(state)).logits(masks).log_softmax(1)
+    expected = model.policy.get_distribution(255 * state * masks[:, None]).distribution.logits
+    torch.testing.assert_close(found, expected.detach())

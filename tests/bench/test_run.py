@@ -11,6 +11,7 @@ import torch
 import bench
 from bench.report.methods import methods_paragraph
 from bench.statistics.scores import read_results
+from explainers import registry
 from explainers.methods.sarfa import Sarfa
 
 FIVE = ["visionmask", "lime", "rise", "greydanus", "sarfa"]
@@ -266,3 +267,17 @@ def test_cache_shows_and_clears_only_its_own_files(cli, tmp_path):
     assert f"{len(list(tmp_path.glob('units/*/*')))} files" in cli("cache", "--cache", tmp_path).out
     cli("cache", "--cache", tmp_path, "--clear")
     assert [*tmp_path.iterdir()] == [tmp_path / "notes.txt"]
+
+
+def test_each_prediction_is_printed_as_it_arrives_with_the_cheap_rows_first(cli, plugins, tmp_path):
+    cli.cache = tmp_path
+    flags = "--metrics", "prediction,sparsity", "--states", 10
+    out = cli.run(f"rise,gradient,{plugins}/simple.py:Oracle", *flags).out
+    said = dict(re.findall(r"toy: (\S+) has a prediction of (\S+)\.\n", out))
+    assert list(said) == ["oracle", "gradient", "random", "ones", "foreground", "contrast", "rise"]
+    for label, mean in cli.table("prediction")["prediction"].items():
+        assert float(said[label]) == pytest.approx(mean, abs=6e-4)
+
+
+def test_every_built_in_has_a_place_in_that_order():
+    assert sorted(registry.BY_COST) == sorted(entry.name for entry in registry.built_in())
