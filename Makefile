@@ -19,7 +19,7 @@ paper: .venv/user
 
 tables: standard agents
 
-# The per-state tables are gzipped, and `agents` keeps no pictures, so that the repository is small.
+# The per-state tables are gzipped, and `agents` keeps no galleries, so that the repository is small.
 standard: .venv/user
 	set -e; for game in $(GAMES); do \
 		$(RUN) --preset standard --env $$game --explainers all; \
@@ -31,11 +31,13 @@ standard: .venv/user
 agents: .venv/user
 	$(AGENTS) --env seaquest,enduro,mspacman --agent bundled,strong
 	$(AGENTS) --env mario,mario-1-2,mario-2-1
+	$(AGENTS) --metrics truth --env seaquest,enduro,mspacman --agent bundled=bundled
+	$(AGENTS) --metrics truth --env mario
 	$(RUN) --name agents --explainers fitted --metrics prediction --env seaquest,enduro,mspacman \
 		--agent bundled,strong
 	$(RUN) --name agents --explainers fitted --metrics prediction --env mario,mario-1-2,mario-2-1
 	find results/agents/*/ -name '*.csv' -exec gzip -9nf {} +
-	rm results/agents/*/*.npz
+	rm results/agents/*/*.gallery.npz
 	.venv/bin/python -m bench report agents
 
 twins: .venv/user
