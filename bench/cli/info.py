@@ -90,11 +90,15 @@ def cache(
         return
     for path in files:
         path.unlink(missing_ok=True)
-        _remove_empty_parents(path, folder)
+    # A run that discards work leaves its folders, since another run may be about to write there.
+    for place in {*(path.parent for path in files), *folder.glob("units/[0-9a-f][0-9a-f]")}:
+        _remove_if_empty(place, folder)
     print(f"{'Cleared' if clear else 'Pruned'} {size} from {folder}")
 
 
-def _remove_empty_parents(path: Path, top: Path) -> None:
+def _remove_if_empty(folder: Path, top: Path) -> None:
+    """Remove a folder, and then its parents below `top`, as far as they are empty."""
     with suppress(OSError):
-        for parent in path.relative_to(top).parents[:-1]:
-            (top / parent).rmdir()
+        while folder != top:
+            folder.rmdir()
+            folder = folder.parent
