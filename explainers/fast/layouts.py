@@ -23,8 +23,8 @@ def with_channels_last(
 ) -> Tensor:
     """Call a function of (B,C,H,W) images with their channels last, if the policy accepts that."""
     if policy not in _needing_usual_layout:
-        try:
-            return function(images.contiguous(memory_format=torch.channels_last))
+        try:  # It gets a copy, since a policy may write to its input before it fails.
+            return function(images.clone(memory_format=torch.channels_last))
         except RuntimeError:  # Such as `x.view(len(x), -1)`.
             _needing_usual_layout.add(policy)
     return function(images.contiguous())
@@ -53,7 +53,7 @@ def _with_quick_gradient(call: Call) -> Any:
 
 
 class _StridedConvolution(torch.autograd.Function):
-    """Its gradient is that of a convolution without a stride, over stacked blocks of pixels."""
+    """This convolution finds its gradient without a stride, by stacking each block of pixels."""
 
     @staticmethod
     def forward(context: Any, images: Tensor, weight: Tensor, bias: Any, side: int) -> Tensor:

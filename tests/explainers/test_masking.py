@@ -291,3 +291,17 @@ def test_the_sparse_paths_memory_is_flat_in_the_number_of_masks():
         return size
 
     assert peak(40_000) < 1.5 * peak(4_096)
+
+
+class WritesAndViews(nn.Conv2d):
+    """It halves its input in place, and then needs the usual layout."""
+
+    def forward(self, states):
+        return super().forward(states.div_(2)).view(len(states), -1)
+
+
+def test_a_try_with_the_channels_last_leaves_the_images_whole():
+    torch.manual_seed(0)
+    policy, state, masks = WritesAndViews(2, 3, 3), torch.rand(2, 4, 4), torch.rand(5, 4, 4)
+    found = Overlays(policy, state, torch.zeros_like(state)).logits(masks)
+    torch.testing.assert_close(found, policy(state * masks[:, None]).detach())
