@@ -182,13 +182,13 @@ class Score(Job):
     def compute(self, cache: Cache) -> Arrays:
         rows = []
         measured = self.metric.measure_each(self.cases(cache))
-        for number in self.maps.shard:
-            try:
-                with sharing_on(self.maps.shard, cache, self.users_code):
+        with sharing_on(self.maps.shard, cache, self.users_code):
+            for number in self.maps.shard:
+                try:
                     rows.append(next(measured))
-            except Exception as error:
-                error.add_note(f"state {number}")
-                raise
+                except Exception as error:
+                    error.add_note(f"state {number}")
+                    raise
         return {name: np.array([row[name] for row in rows]) for name in rows[0]}
 
     def cases(self, cache: Cache) -> Iterator[Case]:

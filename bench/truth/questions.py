@@ -59,7 +59,7 @@ class Question:
     reference: Reference = field(repr=False)
     """The function from states to their references, for `explainers.create`."""
     new_policy: Callable[[], nn.Module] = field(repr=False)
-    """It gives a policy that may share its weights with the agent, and so is not for a plugin."""
+    """This function's policy may share the agent's weights, so a plugin must get a copy."""
 
     @property
     def state(self) -> Tensor:
