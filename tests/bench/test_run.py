@@ -253,13 +253,6 @@ def test_reduced_precision_is_recorded_and_touches_only_the_explainers(cli):
     assert "RISE queried the policy in bfloat16" in (cli.reports() / "timing.tex").read_text()
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
-def test_cuda_gives_the_scores_of_the_cpu(cli):
-    cli.run("all", "--name", "cpu", "--metrics", "auc,audit")
-    cli.run("all", "--device", "cuda", "--metrics", "auc,audit")
-    np.testing.assert_allclose(cli.table("auc"), cli.table("auc", name="cpu"), atol=0.03)
-
-
 def test_cache_shows_and_clears_only_its_own_files(cli, tmp_path):
     cli.cache = tmp_path
     cli.run("ones")

@@ -109,7 +109,8 @@ class VisionMask(NetworkExplainer):
         if self.options.backbone == "resnet50":
             from explainers.methods.visionmask.resnet import ResNet50
 
-            return ResNet50(channels, maps, pretrained=for_training and self.options.pretrained)
+            pretrained = for_training and self.options.pretrained
+            return ResNet50(channels, maps, pretrained, getattr(self.options, "enlarge", 1))
         from explainers.methods.compact import Compact
 
         network = Compact(channels, maps, self.options.width, self.options.stride)
@@ -201,3 +202,5 @@ class ResNetVisionMask(PaperVisionMask):
     class Options(PaperVisionMask.Options):
         backbone: Literal["resnet50"] = "resnet50"
         epochs: Annotated[int, Field(ge=1, le=10_000)] | None = 50
+        enlarge: Literal[1, 2] = 1
+        """The network sees the state enlarged so many times, and so draws finer masks."""

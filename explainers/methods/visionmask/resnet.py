@@ -24,8 +24,9 @@ IMAGENET_DEVIATION = 0.226
 class ResNet50(nn.Module):
     """This is the study's network, with its first layer spread over the state's frames."""
 
-    def __init__(self, channels: int, maps: int, pretrained: bool) -> None:
+    def __init__(self, channels: int, maps: int, pretrained: bool, enlarge: int = 1) -> None:
         super().__init__()
+        self.enlarge = enlarge
         self.deeplab = deeplabv3_resnet50(weights_backbone=None, num_classes=maps)
         backbone = self.deeplab.backbone
         if pretrained:
@@ -39,8 +40,9 @@ class ResNet50(nn.Module):
         self._graphs: dict[torch.Size, Callable[..., Any]] = {}
 
     def forward(self, states: Tensor, references: Tensor) -> Iterator[Tensor]:
-        """Yield the (B,H,W,maps,1) logits of (B,C,H,W) states, all at once."""
+        """Yield the (B,H,W,maps,1) logits of enlarged (B,C,H,W) states, all at once."""
         inputs = (states - IMAGENET_MEAN) / IMAGENET_DEVIATION
+        inputs = nn.functional.interpolate(inputs, scale_factor=self.enlarge, mode="bilinear")
         deeplab = self.deeplab
         if self.training:
             inputs = inputs.contiguous(memory_format=torch.channels_last)
