@@ -1,8 +1,8 @@
 """These functions lay images out in the ways that a CPU convolves fastest, for any network."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any, TypeVar
 from weakref import WeakSet
 
 import torch
@@ -12,15 +12,14 @@ from torch.nn import functional as F
 from explainers.interception import Call, Intercepted
 
 FEW_CHANNELS = 16
-MIN_BATCH = 8
-"""For fewer images, watching the calls costs more than it saves."""
+FEW_VALUES = 100_000
+"""On fewer values, oneDNN's set-up and our watching of the calls cost more than they save."""
 
+T = TypeVar("T")
 _needing_usual_layout: WeakSet[nn.Module] = WeakSet()
 
 
-def with_channels_last(
-    function: Callable[[Tensor], Tensor], images: Tensor, policy: nn.Module
-) -> Tensor:
+def with_channels_last(function: Callable[[Tensor], T], images: Tensor, policy: nn.Module) -> T:
     """Call a function of (B,C,H,W) images with their channels last, if the policy accepts that."""
     if policy not in _needing_usual_layout:
         try:  # It gets a copy, since a policy may write to its input before it fails.
@@ -30,12 +29,23 @@ def with_channels_last(
     return function(images.contiguous())
 
 
-def quick_gradients(batch: int) -> AbstractContextManager[Any]:
+@contextmanager
+def sized_convolutions(images: Tensor) -> Iterator[None]:
+    """Leave a few small images to torch's own convolutions, and any others to oneDNN."""
+    was_enabled = torch.backends.mkldnn.enabled
+    torch.backends.mkldnn.enabled = was_enabled and images.numel() >= FEW_VALUES
+    try:
+        yield
+    finally:
+        torch.backends.mkldnn.enabled = was_enabled
+
+
+def quick_gradients(images: Tensor) -> AbstractContextManager[Any]:
     """Return a context in which a strided convolution of few channels gets a quicker gradient.
 
     NatureCNN otherwise spends half of a gradient's time on that of its first layer.
     """
-    return Intercepted(_with_quick_gradient) if batch >= MIN_BATCH else nullcontext()
+    return Intercepted(_with_quick_gradient) if images.numel() >= FEW_VALUES else nullcontext()
 
 
 def _with_quick_gradient(call: Call) -> Any:

@@ -9,6 +9,7 @@ breaks the rule on `x.relu()`, on residual blocks and on overlapping max-pools.
 """
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -17,6 +18,7 @@ from torch.nn import functional as F
 
 from explainers.base import Explainer
 from explainers.errors import UnsupportedAgentError
+from explainers.fast.layouts import sized_convolutions, with_channels_last
 from explainers.interception import (
     ACTIVATIONS,
     Call,
@@ -88,36 +90,49 @@ class DeepLift(Explainer):
     @torch.enable_grad()
     def explain(self, state: Tensor, action: int) -> Tensor:
         require_python(self.policy, self.title)
-        reference = self.reference(state)
-        pair = torch.stack([state, reference]).detach().requires_grad_()
-        rules = _Rules(pair)
+        pair = torch.stack([state, self.reference(state)]).detach()
+        with sized_convolutions(pair):
+            shares = with_channels_last(partial(self._shares, action), pair, self.policy)
+        return shares.contiguous() if self.options.frames else shares.mean(0)
+
+    def _shares(self, action: int, pair: Tensor) -> Tensor:
+        """Return the (C,H,W) float64 shares, given the state stacked on its reference."""
+        change = pair[0] - pair[1]
+        rules = _Rules(pair.requires_grad_())
         with Intercepted(rules):
             logits = differentiable_logits(self.policy, pair)
         rules.require_rules_for(logits)
 
         legal = ~is_masked(logits).any(0)
-        if legal[action]:
-            legal_logits = logits[:, legal].double()
-            scores = logits[:, action].double() - legal_logits.mean(1)
-            rules.require_normalisers_to_cancel(scores[0])
-            (multipliers,) = torch.autograd.grad(scores[0], pair)
-            shares = (multipliers[0] * (state - reference)).detach().double()
-            _require_sum(shares, scores[0] - scores[1], legal_logits, rules.epsilon)
-        else:  # No pixel can change a masked action's probability.
-            shares = torch.zeros_like(state, dtype=torch.float64)
-        return shares if self.options.frames else shares.mean(0)
+        if not legal[action]:  # No pixel can change a masked action's probability.
+            return torch.zeros_like(change, dtype=torch.float64)
+        legal_logits = logits[:, legal].double()
+        scores = logits[:, action].double() - legal_logits.mean(1)
+        rules.require_normalisers_to_cancel(scores[0])
+        (multipliers,) = torch.autograd.grad(scores[0], pair)
+        shares = (multipliers[0] * change).double()
+        _require_sum(shares, scores[0] - scores[1], legal_logits, rules.epsilon)
+        return shares
 
 
-def rescale(inputs: Tensor, outputs: Tensor) -> Tensor:
-    """Return the outputs of a state and its reference, with Δoutput/Δinput as their gradient.
+class _Rescale(torch.autograd.Function):
+    """This gives the outputs of a state and its reference Δoutput/Δinput as their gradient.
 
     Where the input is unchanged, they keep their own gradient, which is that ratio's limit.
     """
-    input_change = inputs.detach() - _partner(inputs)
-    output_change = outputs.detach() - _partner(outputs)
-    changed = input_change.abs() > UNCHANGED
-    slopes = torch.where(changed, output_change / input_change, 0)
-    return torch.where(changed, outputs.detach() + slopes * (inputs - inputs.detach()), outputs)
+
+    @staticmethod
+    def forward(context: Any, inputs: Tensor, outputs: Tensor) -> Tensor:
+        input_change = torch.sub(*inputs.chunk(2))
+        output_change = torch.sub(*outputs.chunk(2))
+        unchanged = input_change.abs() <= UNCHANGED
+        ratios = (output_change / input_change).masked_fill_(unchanged, 0)
+        context.factors = ratios, unchanged.to(outputs.dtype)
+        return outputs.clone()
+
+    @staticmethod
+    def backward(context: Any, *slopes: Tensor) -> tuple[Tensor, ...]:
+        return tuple(slopes[0] * torch.cat([half, half]) for half in context.factors)
 
 
 def rescale_max_pool(input: Tensor, *settings: Any, **keywords: Any) -> Tensor:
@@ -127,7 +142,7 @@ def rescale_max_pool(input: Tensor, *settings: Any, **keywords: Any) -> Tensor:
     in_state, in_reference = places.chunk(2)
     winners = torch.where(of_state >= of_reference, in_state, in_reference).repeat(2, 1, 1, 1)
     largest = input.flatten(2).gather(2, winners.flatten(2)).view(outputs.shape)
-    return rescale(largest, outputs)
+    return _Rescale.apply(largest, outputs)
 
 
 class _Dependent(NamedTuple):
@@ -200,11 +215,11 @@ def _run_under_rule(call: Call, operands: list[Tensor]) -> Any:
         return call.run()
     if call.name == "max_pool2d":
         return rescale_max_pool(*call.args, **call.kwargs)
-    if call.name not in ELEMENTWISE:
+    if call.name not in ELEMENTWISE or len(inputs) % 2:  # An odd length holds no pairs.
         return call.run()
     copy = inputs.clone()
     outputs = call.replacing(inputs, copy).run()
-    rescaled = rescale(inputs, outputs)
+    rescaled = _Rescale.apply(inputs, outputs)
     works_in_place = outputs is copy
     return inputs.copy_(rescaled) if works_in_place else rescaled
 
@@ -236,11 +251,6 @@ def _require_sum(shares: Tensor, change: Tensor, logits: Tensor, epsilon: float)
             "DeepLIFT's shares do not add up to the change in the agent's output, so the agent "
             "computes something that DeepLIFT cannot follow"
         )
-
-
-def _partner(pair: Tensor) -> Tensor:
-    """Swap the state's half of the first axis with the reference's."""
-    return pair.detach().roll(len(pair) // 2, dims=0)
 
 
 def _memory_of(tensor: Tensor) -> int:

@@ -15,6 +15,7 @@ from torch.nn import functional as F
 
 from explainers.base import Explainer
 from explainers.errors import UnsupportedAgentError
+from explainers.fast.layouts import sized_convolutions, with_channels_last
 from explainers.interception import ACTIVATIONS, Call, Intercepted, require_python
 from explainers.targets import differentiable_logits, log_odds
 
@@ -54,7 +55,8 @@ class GradCam(Explainer):
         number = self.options.layer
         from_the_end = number < 0
         count = -number if from_the_end else number + 1
-        layers = list(islice(self._features_and_gradients(state, action, from_the_end), count))
+        with sized_convolutions(state):
+            layers = list(islice(self._features_and_gradients(state, action, from_the_end), count))
         if not layers:
             raise UnsupportedAgentError(
                 "the agent's action depends on no convolution, which Grad-CAM needs"
@@ -77,16 +79,19 @@ class GradCam(Explainer):
         n is 1, unless the policy passes the frames through it as a batch.
         """
         require_python(self.policy, self.title)
-        inputs = state.detach()[None].requires_grad_()
-        recorder = _Recorder()
-        with Intercepted(recorder):
-            logits = differentiable_logits(self.policy, inputs)
+        logits, outputs = with_channels_last(self._record, state.detach()[None], self.policy)
         score = log_odds(logits, action)
-        for output in reversed(recorder.outputs) if from_the_end else recorder.outputs:
+        for output in reversed(outputs) if from_the_end else outputs:
             gradient = _gradient(score, output.tensor)
             if gradient is None or _only_shifts(output.tensor, gradient, logits[:, action]):
                 continue
             yield output.unflattened(output.tensor), output.unflattened(gradient)
+
+    def _record(self, states: Tensor) -> tuple[Tensor, list["_Output"]]:
+        """Return the policy's logits, and the output of each convolution on the way to them."""
+        recorder = _Recorder()
+        with Intercepted(recorder):
+            return differentiable_logits(self.policy, states.requires_grad_()), recorder.outputs
 
 
 def _only_shifts(features: Tensor, gradient: Tensor, logit: Tensor) -> bool:

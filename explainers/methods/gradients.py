@@ -10,7 +10,7 @@ from scipy.special import roots_legendre
 from torch import Tensor, nn
 
 from explainers.base import Explainer
-from explainers.fast.layouts import quick_gradients, with_channels_last
+from explainers.fast.layouts import quick_gradients, sized_convolutions, with_channels_last
 from explainers.targets import differentiable_logits, finite_logits, is_masked, log_odds
 
 BATCH = 64
@@ -157,7 +157,7 @@ def gradient_sum(
     """
 
     def differentiate(inputs: Tensor) -> Tensor:
-        with quick_gradients(len(inputs)):
+        with quick_gradients(inputs):
             logits = differentiable_logits(policy, inputs.requires_grad_())
         values = _centred_logit(logits, action) if target == "logit" else log_odds(logits, action)
         factors = torch.ones_like(values) if weights is None else weights
@@ -167,7 +167,8 @@ def gradient_sum(
         (slopes,) = torch.autograd.grad(values @ (factors / largest), inputs)
         return largest * (slopes.abs() if absolute else slopes).sum(0).double().contiguous()
 
-    return with_channels_last(differentiate, states.detach().float(), policy)
+    with sized_convolutions(states):
+        return with_channels_last(differentiate, states.detach().float(), policy)
 
 
 def _centred_logit(logits: Tensor, action: int) -> Tensor:
