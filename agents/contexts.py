@@ -164,10 +164,16 @@ class Bound(nn.Module):
         return torch.cat(outputs)
 
 
+def contexts_of(policy: nn.Module) -> Sequence[Context]:
+    """Return the contexts that a policy is bound to, if it needs any."""
+    bound = _bound_in(policy)
+    return bound.contexts if bound else ()
+
+
 @contextmanager
 def in_contexts(policy: nn.Module, contexts: Sequence[Context]) -> Iterator[None]:
     """Give other contexts for a while to the `Bound` inside a policy, if there is one."""
-    bound = next((module for module in policy.modules() if isinstance(module, Bound)), None)
+    bound = _bound_in(policy)
     if bound is None:
         yield
         return
@@ -177,3 +183,7 @@ def in_contexts(policy: nn.Module, contexts: Sequence[Context]) -> Iterator[None
         yield
     finally:
         bound.contexts = before
+
+
+def _bound_in(policy: nn.Module) -> Bound | None:
+    return next((module for module in policy.modules() if isinstance(module, Bound)), None)

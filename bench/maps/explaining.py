@@ -1,12 +1,13 @@
 """The job that makes maps."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
-from agents.contexts import Context
+from agents.contexts import Context, in_contexts
 from bench.files import Arrays
 from bench.jobs.cache import Cache
 from bench.jobs.job import Job
@@ -81,9 +82,14 @@ class Explain(Sharded, TrialJob):
             yield from imported.maps()[self.shard]
             return
         numbers = self.numbers(cache)
+        contexts = trial.data.contexts(cache)
         for run in trial.data.sharing_a_policy(range(len(states))):
-            explainer = self.explainer(cache, numbers[run.start])
-            yield from explain_each(explainer, states[run], actions[run], trial.device)
+            number = numbers[run.start]
+            if run.start == 0 or trial.spec.is_plugin:  # A plugin may keep a copy of its policy.
+                explainer = self.explainer(cache, number)
+            lent = [] if trial.spec.is_plugin else contexts[number : number + 1]
+            with in_contexts(explainer.policy, lent) if lent else nullcontext():
+                yield from explain_each(explainer, states[run], actions[run], trial.device)
 
     def compute(self, cache: Cache) -> Arrays:
         with sharing_on(self.shard, cache, self.users_code):

@@ -6,13 +6,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cache as remembered
 from functools import cached_property, partial
-from itertools import groupby
 from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 import torch
 
+from agents.contexts import contexts_of, in_contexts
 from bench.files import Arrays
 from bench.identity import Identity
 from bench.jobs.cache import Cache
@@ -99,7 +99,7 @@ class Metric:
 
 
 class FewMasks(Metric):
-    """This metric asks about so few masks of each state that a shard's share one batch."""
+    """This metric asks about so few masks of each state that one agent's cases share a batch."""
 
     def masks(self, case: Case) -> list[np.ndarray]:
         """Return the (H,W) masks to ask about."""
@@ -114,12 +114,16 @@ class FewMasks(Metric):
 
     @torch.no_grad()
     def measure_each(self, cases: Iterable[Case]) -> Iterator[Mapping[str, Any]]:
-        for policy, group in groupby(cases, key=lambda case: case.policy):
-            alike = list(group)
-            images = torch.cat([case.clean_and_masked(self.masks(case)) for case in alike])
-            batches = images.split(images_at_once(images[0]))
-            logits = torch.cat([with_channels_last(policy, each, policy) for each in batches])
-            for case, own in zip(alike, logits.double().softmax(1).chunk(len(alike)), strict=True):
+        waiting = list(cases)
+        policy = waiting[0].policy
+        stacks = [case.clean_and_masked(self.masks(case)) for case in waiting]
+        at_once = max(1, images_at_once(stacks[0][0]) // len(stacks[0]))
+        for start in range(0, len(waiting), at_once):
+            batch = waiting[start : start + at_once]
+            images = torch.cat(stacks[start : start + at_once])
+            with in_contexts(policy, [each for case in batch for each in contexts_of(case.policy)]):
+                logits = with_channels_last(policy, images, policy)
+            for case, own in zip(batch, logits.double().softmax(1).chunk(len(batch)), strict=True):
                 probabilities = own.cpu().numpy()
                 yield self.score(case, probabilities[0], probabilities[1:])
 

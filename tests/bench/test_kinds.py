@@ -125,6 +125,8 @@ def test_labels_maps_and_scores_are_those_of_the_agent_in_play(run_of, shared_ca
         np.testing.assert_allclose(data.policy(number)(state)[0], expected, **close)
         restored = results.explainer("occlusion", state=number)
         np.testing.assert_allclose(restored.policy(state)[0], expected, **close)
+        alone = restored.explain(state[0], int(expected.argmax()))
+        np.testing.assert_allclose(results.maps("occlusion")[number], alone, atol=1e-5)
 
 
 @pytest.mark.parametrize("agent", AGENTS)
