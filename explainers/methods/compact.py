@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 import torch
 from torch import Tensor, nn
-from torchvision.models.segmentation.deeplabv3 import ASPP
 
 REDUCTION = 4
 """The network has one position for every 4×4 pixels of a state."""
@@ -23,8 +22,7 @@ class Compact(nn.Module):
         self.body = nn.Sequential(
             _block(width // 2, width, size=4, stride=2), _block(width, width, size=3)
         )
-        self.context = ASPP(width, (3, 6), width // 2)
-        self.context.project[-1] = nn.Identity()  # Dropout only slows so short a fit.
+        self.context = _Pyramid(width, width // 2)
         self.head = _block(width + width // 2, width, size=1)
         self.zoom = REDUCTION // stride
         self.masks = nn.Conv2d(width, maps * self.zoom**2, 1)
@@ -49,9 +47,26 @@ class Compact(nn.Module):
             yield outputs.unflatten(2, (-1, self.zoom**2))[None]
 
 
-def _block(inputs: int, outputs: int, size: int, stride: int = 1) -> nn.Module:
+class _Pyramid(nn.Module):
+    """This is torchvision's `ASPP` without dropout. Importing that one takes seconds."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.convs = nn.ModuleList([_block(inputs, outputs, size=1)])
+        self.convs.extend(_block(inputs, outputs, size=3, rate=rate) for rate in (3, 6))
+        self.convs.append(nn.Sequential(nn.AdaptiveAvgPool2d(1), *_block(inputs, outputs, size=1)))
+        self.project = _block(len(self.convs) * outputs, outputs, size=1)
+
+    def forward(self, features: Tensor) -> Tensor:
+        *local, pooled = (branch(features) for branch in self.convs)
+        overall = nn.functional.interpolate(pooled, features.shape[2:], mode="bilinear")
+        return self.project(torch.cat([*local, overall], dim=1))
+
+
+def _block(inputs: int, outputs: int, size: int, stride: int = 1, rate: int = 1) -> nn.Sequential:
+    padding = rate * (size - 1) // 2
     return nn.Sequential(
-        nn.Conv2d(inputs, outputs, size, stride, padding=(size - 1) // 2, bias=False),
+        nn.Conv2d(inputs, outputs, size, stride, padding, dilation=rate, bias=False),
         nn.BatchNorm2d(outputs),
         nn.ReLU(inplace=True),
     )

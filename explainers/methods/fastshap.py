@@ -21,6 +21,7 @@ from torch import Tensor, nn
 
 from explainers.edits import random_grid
 from explainers.maps import FRAME, scaled
+from explainers.methods.compact import Compact
 from explainers.methods.training import NetworkExplainer, to_channels, to_pixels
 
 PIXEL_SCALE = 0.01
@@ -103,8 +104,6 @@ class FastShap(NetworkExplainer):
             return super().validation_loss(valid)
 
     def new_network(self, channels: int, maps: int, for_training: bool) -> nn.Module:
-        from explainers.methods.compact import Compact  # It loads torchvision, which is slow.
-
         network = Compact(channels, maps, self.options.width, self.options.stride)
         network.start_at(0)
         nn.init.zeros_(network.masks.weight)

@@ -1,6 +1,7 @@
 """These methods differentiate the agent's preference for the action. They give Captum's maps."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Annotated, Literal
 
 import numpy as np
@@ -93,15 +94,22 @@ class SmoothGrad(Explainer):
 
     def explain(self, state: Tensor, action: int) -> Tensor:
         options = self.options
-        random = torch.Generator().manual_seed(self.seed)  # The noise is the same on any device.
+        random = torch.Generator().manual_seed(self.seed).get_state().numpy().tobytes()
         total = torch.zeros_like(state, dtype=torch.float64)
         for batch in torch.arange(options.samples).split(BATCH):
-            noise = torch.randn(len(batch), *state.shape, generator=random).to(state)
-            noisy = noise.mul_(options.noise).add_(state.detach())
+            noise, random = _normal_noise(random, (len(batch), *state.shape))
+            noisy = noise.to(state).mul(options.noise).add_(state.detach())
             absolute = options.absolute == "each"
             total += gradient_sum(self.policy, noisy, action, "log_probability", absolute=absolute)
         sizes = total.abs() / options.samples
         return sizes if self.options.frames else sizes.mean(0)
+
+
+@lru_cache(maxsize=1)
+def _normal_noise(generator_state: bytes, shape: tuple[int, ...]) -> tuple[Tensor, bytes]:
+    """Return noise, and its CPU generator's next state. One batch of it serves every state."""
+    generator = torch.Generator().set_state(torch.tensor(list(generator_state), dtype=torch.uint8))
+    return torch.randn(shape, generator=generator), generator.get_state().numpy().tobytes()
 
 
 class IntegratedGradients(Explainer):

@@ -1,6 +1,6 @@
 """Kernel SHAP is from Lundberg and Lee, "A Unified Approach to Interpreting Model Predictions".
 
-It gives the map of Captum's `KernelShap`, from Captum's coalitions. Captum's own loop takes them
+It gives the map of Captum's `KernelShap`, from the same coalitions. Captum's own loop takes them
 one at a time, and regresses in float32. Here they are one batch, and the regression is in float64.
 
 The players are those of LIME's segments that differ from the reference: any other has a Shapley
@@ -8,12 +8,10 @@ value of zero, and would only add noise.
 """
 
 from functools import lru_cache
-from itertools import islice
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.distributions import Categorical
 
 from explainers.fast.threads import within_torch_threads
 from explainers.masking import live_pixels
@@ -65,16 +63,17 @@ def shapley_regression(coalitions: Tensor, worths: Tensor) -> Tensor:
 @lru_cache(maxsize=128)
 def _coalitions(seed: int, players: int, samples: int) -> Tensor:
     """Return (B,players) booleans: all, none, and then draws weighted by the Shapley kernel."""
-    from captum import attr  # It is slow to load, and is not needed to read cached maps.
-
+    ends = torch.tensor([[True], [False]]).expand(2, players)
     if players < 2:
-        return torch.tensor([[True], [False]])[:, :players]
+        return ends
     sizes = torch.arange(players)
     kernel = torch.where(sizes > 0, (players - 1) / (sizes * (players - sizes)), 0)
-    sampler = attr.KernelShap(torch.sum)  # Only its sampling is used, not the function.
-    draws = sampler.kernel_shap_perturb_generator(
-        sizes, num_interp_features=players, num_select_distribution=Categorical(kernel)
-    )
-    with torch.random.fork_rng(devices=[]):  # Captum draws from the global generator.
-        torch.default_generator.manual_seed(seed)
-        return torch.cat(list(islice(draws, samples))).bool()
+    chances = kernel / kernel.sum()
+    random = torch.Generator().manual_seed(seed)
+    drawn_sizes = torch.empty(samples - 2, 1, dtype=torch.long)
+    lots = torch.empty(samples - 2, players)
+    for size, lot in zip(drawn_sizes, lots, strict=True):  # Captum draws them in turn, too.
+        torch.multinomial(chances, 1, replacement=True, generator=random, out=size)
+        lot.normal_(generator=random)
+    best_loser = lots.sort(descending=True).values.gather(1, drawn_sizes)
+    return torch.cat([ends, lots > best_loser])

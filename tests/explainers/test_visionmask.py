@@ -16,6 +16,8 @@ from bench.truth.marks import Canvas
 from bench.truth.rules import RULES
 from bench.truth.twins import make_twin, probabilities
 from explainers.contract import Case
+from explainers.methods import compact
+from explainers.methods.training import to_pixels
 from explainers.methods.visionmask import VisionMask, resnet
 from explainers.methods.visionmask.loss import loss_terms
 from explainers.methods.visionmask.resnet import ResNet50
@@ -283,3 +285,23 @@ def test_resnet50_as_a_cuda_graph_computes_what_the_plain_network_does():
     for ours, theirs in zip(network.parameters(), plain.parameters(), strict=True):
         torch.testing.assert_close(ours.grad, theirs.grad)
     torch.testing.assert_close(network.deeplab.state_dict(), plain.state_dict())
+
+
+def test_the_compact_networks_pyramid_is_torchvisions():
+    from torchvision.models.segmentation.deeplabv3 import ASPP
+
+    torch.manual_seed(0)
+    theirs = ASPP(6, (3, 6), 4).eval()
+    torch.manual_seed(0)
+    ours = compact._Pyramid(6, 4).eval()
+    features = torch.rand(2, 6, 9, 11)
+    assert list(ours.state_dict()) == list(theirs.state_dict())
+    assert torch.equal(ours(features), theirs(features))
+
+
+def test_an_enlarged_state_gives_a_map_of_its_own_size():
+    network = ResNet50(1, 2, pretrained=False, enlarge=2).eval()
+    states = torch.rand(1, 1, 8, 12)
+    (logits,) = network(states, states)
+    assert logits.shape == (1, 16, 24, 2, 1)
+    assert to_pixels(logits, states).shape == (1, 2, 8, 12)

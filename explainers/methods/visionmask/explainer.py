@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LambdaLR
 
+from explainers.methods.compact import Compact
 from explainers.methods.training import NetworkExplainer, to_channels, to_pixels
 from explainers.methods.visionmask.loss import loss_terms
 
@@ -105,14 +106,11 @@ class VisionMask(NetworkExplainer):
         return terms["action"] + penalty
 
     def new_network(self, channels: int, maps: int, for_training: bool) -> nn.Module:
-        # These modules are imported late, since torchvision is slow to load.
-        if self.options.backbone == "resnet50":
+        if self.options.backbone == "resnet50":  # Its module is slow to load, for torchvision.
             from explainers.methods.visionmask.resnet import ResNet50
 
             pretrained = for_training and self.options.pretrained
             return ResNet50(channels, maps, pretrained, getattr(self.options, "enlarge", 1))
-        from explainers.methods.compact import Compact
-
         network = Compact(channels, maps, self.options.width, self.options.stride)
         network.start_at(FIRST_LOGIT)
         return network
