@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pandas as pd
 
-from bench.files import write_whole
 from bench.report import dataframes
 from bench.report.captions import ABOUT
 from bench.report.dataframes import to_csv
@@ -14,9 +13,11 @@ from bench.report.latex import beside_the_study, stock_table, study_table
 from bench.report.paper.claims import findings
 from bench.report.paper.study import comparable, study_cells
 from bench.report.paper.tables import study_tables
-from bench.report.written import remove_stale
+from bench.report.written import replace_files
 from bench.statistics.leaderboard import EnvLeaderboard
 from bench.statistics.scores import EnvScores, read_results
+
+PAGE = "index.html"
 
 
 def build_report(results: Path, reports: Path, redraw: bool = True) -> list[EnvScores]:
@@ -27,27 +28,24 @@ def build_report(results: Path, reports: Path, redraw: bool = True) -> list[EnvS
     """
     envs = read_results(results)
     boards = [EnvLeaderboard(env) for env in envs]
-    remove_stale(reports, write_tables(boards, reports))
-    page = reports / "index.html"
-    stamp = f"\n<!-- {_digest(results)} -->\n"
-    is_current = page.exists() and page.read_bytes().endswith(stamp.encode())
+    page = reports / PAGE
+    stamp = f"\n<!-- {_digest(results)} -->\n".encode()
+    is_current = page.exists() and page.read_bytes().endswith(stamp)
     if not is_current and (reports / "figures").is_dir():
-        remove_stale(reports / "figures", written=[])
+        replace_files(reports / "figures", {})
+    new_page = None
     if redraw or not is_current:
         from bench.report.page import render_page  # Matplotlib is slow to import.
 
-        write_whole(page, render_page(results.name, boards) + stamp)
+        new_page = render_page(results.name, boards).encode() + stamp
+    write_tables(boards, reports, new_page)
     return envs
 
 
-def write_tables(boards: list[EnvLeaderboard], reports: Path) -> list[Path]:
-    """Write each CSV and LaTeX table that has something to say, and return their paths."""
-    written = []
-    for name, text in _tables(boards):
-        if text:
-            write_whole(reports / name, text)
-            written.append(reports / name)
-    return written
+def write_tables(boards: list[EnvLeaderboard], reports: Path, page: bytes | None = None) -> None:
+    """Write each CSV and LaTeX table that has something to say, and the page if it is new."""
+    tables = {name: text.encode() for name, text in _tables(boards) if text}
+    replace_files(reports, tables | {PAGE: page})
 
 
 def _tables(boards: list[EnvLeaderboard]) -> Iterator[tuple[str, str]]:

@@ -1,6 +1,7 @@
-"""A report keeps a list of the files that it wrote, so that it never deletes anyone else's."""
+"""A report keeps a list of the files that it wrote, so that it never destroys anyone's work."""
 
 import json
+from collections.abc import Mapping
 from pathlib import Path
 
 from bench.files import write_whole
@@ -10,19 +11,32 @@ LIST = ".written.json"
 """This file gives the digest of each file that the last report wrote in its folder, by path."""
 
 
-def remove_stale(folder: Path, written: list[Path]) -> None:
-    """Delete what the last report wrote in a folder and this one did not, and renew the list.
+def replace_files(folder: Path, files: Mapping[str, bytes | None]) -> None:
+    """Write named files in place of those that the last report wrote. None leaves one as it is.
 
-    A file that was edited since it was written is the user's, and stays.
+    A file that was edited since is the user's. It stays, or else is renamed to make way.
     """
-    earlier = _read_list(folder)
-    digests = {path.relative_to(folder).as_posix(): content_digest(path) for path in written}
+    listed = _read_list(folder)
+    stale = set(listed)
+    for name, content in files.items():
+        stale.discard(name)
+        if content is None:
+            continue
+        path = folder / name
+        if name in listed and _is_edited(path, listed[name]) and path.read_bytes() != content:
+            path.rename(path.with_stem(f"{path.stem}.edited-{content_digest(path)[:6]}"))
+        write_whole(path, content)
+        listed[name] = content_digest(path)
     for path in list(folder.rglob("*")):
         name = path.relative_to(folder).as_posix()
-        is_stale = name in earlier and name not in digests
-        if is_stale and path.is_file() and content_digest(path) == earlier[name]:
+        if name in stale and path.is_file() and not _is_edited(path, listed[name]):
             path.unlink()
-    write_whole(folder / LIST, json.dumps(digests, indent=1) + "\n")
+            del listed[name]
+    write_whole(folder / LIST, json.dumps(listed, indent=1) + "\n")
+
+
+def _is_edited(path: Path, digest: str) -> bool:
+    return path.is_file() and content_digest(path) != digest
 
 
 def _read_list(folder: Path) -> dict[str, str]:

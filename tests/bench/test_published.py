@@ -129,7 +129,7 @@ def test_the_published_records_are_not_written_over(theirs):
 def test_the_committed_tables_follow_from_the_committed_records(run, tmp_path):
     write_tables([EnvLeaderboard(game) for game in read_results(ROOT / "results" / run)], tmp_path)
     committed = [*ROOT.glob(f"reports/{run}/**/*.csv"), *ROOT.glob(f"reports/{run}/**/*.tex")]
-    rebuilt = {path.name: path.read_bytes() for path in tmp_path.rglob("*.*")}
+    rebuilt = {path.name: path.read_bytes() for path in tmp_path.rglob("[!.]*.*")}
     assert rebuilt == {path.name: path.read_bytes() for path in committed}
 
 

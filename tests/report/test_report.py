@@ -107,6 +107,20 @@ def test_report_draws_every_figure_and_a_run_draws_none(reported, tmp_path, monk
     assert found == {"answer.png", *(f"seaquest-{name}.png" for name in FIGURES)}
 
 
+def test_an_edited_table_is_renamed_before_a_new_one_takes_its_place(tmp_path):
+    def report(**scores):
+        write_tables([board_of([made_up("mine", scores)])], tmp_path)
+
+    report(**{"insertion@0.25": 0.5})
+    table = (tmp_path / "auc.tex").read_text()
+    (tmp_path / "auc.tex").write_text("my caption")
+    report(sparsity=0.5)  # This has no such table, and must not forget the edit.
+    for _ in range(2):
+        report(**{"insertion@0.25": 0.5})
+    assert (tmp_path / "auc.tex").read_text() == table
+    assert [path.read_text() for path in tmp_path.glob("*.edited-*")] == ["my caption"]
+
+
 def test_a_report_deletes_only_files_that_it_wrote_itself(new_bench, monkeypatch):
     monkeypatch.setattr(figures, "FIGURES", {"maps": FIGURES["maps"]})
     monkeypatch.setattr("bench.report.page.render_page", lambda *_: "")

@@ -7,11 +7,10 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from bench.files import write_whole
 from bench.report.evidence import first_questions, worst_questions
 from bench.report.figures import answer, charts, screens
 from bench.report.figures.style import View, render, styled
-from bench.report.written import remove_stale
+from bench.report.written import replace_files
 from bench.statistics.pooled import leaderboard_of
 from bench.statistics.scores import EnvScores, RowScores
 
@@ -69,13 +68,11 @@ ANSWER = "answer"
 
 def write_figures(envs: list[EnvScores], folder: Path, formats: Sequence[str]) -> None:
     """Draw every figure of every env, in place of those that an earlier report drew."""
-    written = []
+    files = {}
     with styled():
         for name, figure in _every_figure(envs):
-            for suffix in formats:
-                written.append(folder / f"{name}.{suffix}")
-                write_whole(written[-1], render(figure, suffix))
-    remove_stale(folder, written)
+            files |= {f"{name}.{suffix}": render(figure, suffix) for suffix in formats}
+    replace_files(folder, files)
 
 
 def _every_figure(envs: list[EnvScores]) -> Iterator[tuple[str, Figure]]:
