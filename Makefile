@@ -19,14 +19,18 @@ paper: .venv/user
 
 tables: standard agents
 
-# The per-state tables are gzipped, and `agents` keeps no galleries, so that the repository is small.
+# So that the repository is small, tables are gzipped, records are not indented, and `agents` keeps
+# no galleries.
+pack = find results/$(1)/*/ -name '*.csv' -exec gzip -9nf {} + -o -name '*.seed-*.json' \
+	-exec .venv/bin/python -m json.tool --indent 0 --no-ensure-ascii {} {} \;
+
 standard: .venv/user
 	set -e; for game in $(GAMES); do \
 		$(RUN) --preset standard --env $$game --explainers all; \
 		$(RUN) --preset standard --env $$game --explainers visionmask-paper,lime-stock \
-			--metrics fidelity,auc,truth; \
+			--metrics prediction,fidelity,auc,timing,truth; \
 	done
-	find results/standard/*/ -name '*.csv' -exec gzip -9nf {} +
+	$(call pack,standard)
 
 agents: .venv/user
 	$(AGENTS) --env seaquest,enduro,mspacman --agent bundled,strong
@@ -36,7 +40,7 @@ agents: .venv/user
 	$(RUN) --name agents --explainers fitted --metrics prediction --env seaquest,enduro,mspacman \
 		--agent bundled,strong
 	$(RUN) --name agents --explainers fitted --metrics prediction --env mario,mario-1-2,mario-2-1
-	find results/agents/*/ -name '*.csv' -exec gzip -9nf {} +
+	$(call pack,agents)
 	rm results/agents/*/*.gallery.npz
 	.venv/bin/python -m bench report agents
 

@@ -167,30 +167,26 @@ def test_a_row_of_an_older_version_is_computed_again(cli, theirs, tmp_path):
 
 
 @pytest.mark.parametrize("game", STUDY)
-def test_the_published_records_lack_only_what_the_manual_says(game):
+def test_the_published_records_leave_nothing_of_the_standard_preset_to_compute(game):
     settings, workers = resolve_settings("standard"), Workers(1)
     metrics = load_metrics(find_metrics(settings.metrics, True), settings, {}, workers)
     rows = Published.of(game).rows(settings.states, settings.truth.states)
-    lacking = set()
     for row in requested_rows("all"):
-        identity = specify(row, game, settings, {}, workers).stored_identity("float32")
-        if row.label not in rows or not is_current_version(rows[row.label], row.label, identity):
-            lacking.add(row.label)
-            continue
+        spec = specify(row, game, settings, {}, workers)
+        assert is_current_version(rows[row.label], row.label, spec.stored_identity("float32"))
         for name in metrics.shown:
-            if not has_measured(rows[row.label], metrics.metrics[name].identity):
-                lacking.add(name)
-    assert lacking == {"prediction", "integrated-gradients", "input-x-gradient", "masked-gradients"}
+            assert has_measured(rows[row.label], metrics.metrics[name].identity), (row.label, name)
 
 
 @pytest.mark.parametrize(("run", "envs"), [("standard", 4), ("agents", 9)])
-def test_each_published_run_was_timed_on_one_machine(run, envs):
+def test_each_published_run_is_whole_and_was_timed_on_one_machine(run, envs):
     timed = pd.read_csv(ROOT / "reports" / run / "hardware.csv")
-    scored = pd.read_csv(ROOT / "reports" / run / "auc.csv").dropna(subset="mean")
-    scored = scored[~scored["explainer"].isin(["visionmask-paper", "lime-stock"])]
-    assert timed["env"].nunique() == envs
-    assert set(timed["env"] + timed["explainer"]) == set(scored["env"] + scored["explainer"])
+    assert len(timed) == envs * timed["explainer"].nunique()
     assert timed["hardware"].nunique() == 1
+    for table in ("prediction", "auc", "truth"):
+        scored = pd.read_csv(ROOT / "reports" / run / f"{table}.csv").dropna(subset="mean")
+        scored = scored[scored["explainer"] != "fitted"]
+        assert set(scored["env"] + scored["explainer"]) == set(timed["env"] + timed["explainer"])
 
 
 def test_a_prefix_of_the_published_states_gives_the_tables_of_a_run_on_those(
