@@ -32,12 +32,13 @@ def with_channels_last(function: Callable[[Tensor], T], images: Tensor, policy: 
 @contextmanager
 def sized_convolutions(images: Tensor) -> Iterator[None]:
     """Leave a few small images to torch's own convolutions, and any others to oneDNN."""
-    was_enabled = torch.backends.mkldnn.enabled
-    torch.backends.mkldnn.enabled = was_enabled and images.numel() >= FEW_VALUES
+    onednn: Any = torch.backends.mkldnn
+    was_enabled = onednn.enabled
+    onednn.enabled = was_enabled and images.numel() >= FEW_VALUES
     try:
         yield
     finally:
-        torch.backends.mkldnn.enabled = was_enabled
+        onednn.enabled = was_enabled
 
 
 def quick_gradients(images: Tensor) -> AbstractContextManager[Any]:

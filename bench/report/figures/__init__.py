@@ -68,7 +68,7 @@ ANSWER = "answer"
 
 def write_figures(envs: list[EnvScores], folder: Path, formats: Sequence[str]) -> None:
     """Draw every figure of every env, in place of those that an earlier report drew."""
-    files = {}
+    files: dict[str, bytes] = {}
     with styled():
         for name, figure in _every_figure(envs):
             files |= {f"{name}.{suffix}": render(figure, suffix) for suffix in formats}
