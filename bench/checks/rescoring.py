@@ -35,7 +35,7 @@ from bench.store.tables import with_mean_of_real
 
 ROUNDING = 2e-3
 """Another CPU moves a score by less than this, unless it settles a near tie otherwise."""
-JITTER, JITTERS = 1e-5, 4
+JITTER, JITTERS = 1e-5, 16
 """A score rests on a near tie if it moves when the agent's weights move by this share."""
 NEW_EDITS_STATES = 30
 NEW_EDITS_LEVEL = 1e-4
