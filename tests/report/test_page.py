@@ -214,3 +214,10 @@ def test_nothing_is_wider_than_a_phone_with_everything_open(phone):
         pick(phone, game)
         assert phone.locator("details[open]:visible").count() > 4
         assert phone.evaluate("document.documentElement.scrollWidth") <= PHONE[0]
+
+
+def test_a_rows_four_figures_share_one_line_on_a_phone(open_page, leaderboard):
+    row = shown(open_page(leaderboard, *PHONE)).locator(".ranking tbody tr").first
+    boxes = [cell.bounding_box() for cell in row.locator("td:not(.words)").all()]
+    assert len(boxes) == 4
+    assert max(box["y"] for box in boxes) < min(box["y"] + box["height"] for box in boxes)
