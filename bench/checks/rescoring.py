@@ -4,7 +4,7 @@ import copy
 import math
 import shutil
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import lru_cache
 from pathlib import Path
@@ -13,9 +13,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import safetensors.torch
 import torch
 from scipy.stats import ttest_1samp
-from torch import nn
+from torch import Tensor, nn
 
 from bench.datasets.agent import AgentSpec
 from bench.files import Arrays
@@ -36,7 +37,7 @@ from bench.store.tables import with_mean_of_real
 ROUNDING = 2e-3
 """Another CPU moves a score by less than this, unless it settles a near tie otherwise."""
 JITTER, JITTERS = 1e-5, 16
-"""A score rests on a near tie if it moves when the agent's weights move by this share."""
+"""A score rests on a near tie if it moves when all weights move by this share."""
 NEW_EDITS_STATES = 30
 NEW_EDITS_LEVEL = 1e-4
 """An honest row's `prediction` fails under new edits by chance this often."""
@@ -84,11 +85,23 @@ class JitteredAgent(AgentSpec):
     @lru_cache(maxsize=1)  # noqa: B019
     def policy(self, device: str = "cpu") -> nn.Module:
         policy = copy.deepcopy(super().policy(device))
-        generator = torch.Generator().manual_seed(self.draw // 2)
-        for weights in policy.parameters():  # Two draws in a row move the weights opposite ways.
-            noise = torch.randn(weights.shape, generator=generator) * (-1) ** self.draw
-            weights.data += JITTER * noise * weights.data
+        _jitter(policy.parameters(), self.draw)
         return policy
+
+
+def _jitter(tensors: Iterable[Tensor], draw: int) -> None:
+    """Move weights a little, in place. Two draws in a row move them opposite ways."""
+    generator = torch.Generator().manual_seed(draw // 2)
+    for weights in filter(torch.is_floating_point, tensors):
+        noise = torch.randn(weights.shape, generator=generator) * (-1) ** draw
+        weights.data += JITTER * noise * weights.data
+
+
+def _jittered_fit(fit: Arrays, draw: int) -> Arrays:
+    """Return a fit with jittered weights, since a learned map need not depend on the agent's."""
+    tensors = safetensors.torch.load(fit["weights"].tobytes())
+    _jitter((tensors[name] for name in sorted(tensors)), draw)
+    return fit | {"weights": np.frombuffer(safetensors.torch.save(tensors), np.uint8)}
 
 
 @dataclass
@@ -246,7 +259,7 @@ class SeedCheck:
     def _computed(self, metric: Metric, jobs: Sequence[Any]) -> Cache:
         """Compute some jobs in a cache that is given their states and fits, and nothing else."""
         trial = getattr(jobs[0], "maps", jobs[0]).trial
-        draw = getattr(trial.data.agent, "draw", "plain")
+        draw = getattr(trial.data.agent, "draw", None)
         cache = self.scheduler.cache
         scratch = replace(cache, folder=Path(self.folder) / str(draw))
         own_fit = self.trial.fit
@@ -256,7 +269,8 @@ class SeedCheck:
                 needs = [need for need in job.needs if need.stage in ("collect", "fit")]
                 given |= {need.key: need for need in needs} | job.unrepeatable_needs
         if own_fit and given.pop(own_fit.key, None) and not scratch.has(own_fit):
-            scratch.write(own_fit.key, self._own_fit(own_fit))
+            fit = self._own_fit(own_fit)
+            scratch.write(own_fit.key, fit if draw is None else _jittered_fit(fit, draw))
         self.scheduler.run(given.values(), "states")
         for address in map(cache.address, given.values()):
             scratch.path(address).parent.mkdir(parents=True, exist_ok=True)

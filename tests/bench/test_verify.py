@@ -61,6 +61,14 @@ def test_a_true_near_tie_is_excused(cli, verify, plugins):
     assert verify("ones", *agent).status == 0
 
 
+def test_a_near_tie_in_a_learned_map_is_excused(cli, verify, plugins):
+    row = f"{plugins}/simple.py:Torn"
+    cli.run(row, "--metrics", "auc", "--states", 1)
+    (path,) = cli.results().glob("toy/torn.*.csv")
+    edit(path, "insertion@1.0", lambda scores: scores - 0.005)
+    assert verify(row).status == 0
+
+
 def test_blanked_states_edited_queries_and_a_deleted_seed_show(cli, verify):
     cli.run("rise", "--metrics", "auc,timing", "--seeds", "1,2", "--set", "rise.masks=20")
     folder = cli.results() / "toy"

@@ -109,3 +109,16 @@ def torn_agent():
     layer.weight.data = torch.tensor([[1.0], [1], [0], [0], [0]])
     layer.bias.data = torch.tensor([1.0, 1, 0, 0, 0])
     return agent.append(layer)
+
+
+class Torn(Drifting):
+    """Its fit gives every pixel the same weight, so the least change of it orders them anew."""
+
+    def state_dict(self):
+        return {"weights": torch.ones(128 * 128)}
+
+    def load_state_dict(self, state):
+        self.weights = state["weights"]
+
+    def explain(self, state, action):
+        return self.weights[: state[0].numel()].view_as(state[0])
