@@ -125,6 +125,10 @@ def time_explainers(agent, folder):
         explainer = explainers.create("masked-gradients", policy, reference)
         ours = seconds(partial(explainer.explain, state, action))
         yield "masked-gradients", ours, explainer.options.samples * each["gradient"], False
+        pixels, image = ((255 * values).round().byte().numpy() for values in (state, reference))
+        keywords = {"explainer": "masked-gradients", "reference": image}
+        ours = seconds(partial(bench.explain, policy, pixels, **keywords))
+        yield "bench.explain", ours, explainer.options.samples * each["gradient"], False
 
         live = (state != reference).any(0).numpy()
         rank = torch.randperm(live.size).view(live.shape).numpy()
@@ -143,6 +147,7 @@ def features():
     yield "reliance", SMALL, ["reliance"], "reliance", {"games": 1}
     yield "explain", SMALL, ["explain"], None, {"explainers": "masked-gradients", "states": None}
     yield "moments", SMALL, ["moments"], None, {"states": None}
+    yield "trust", SMALL, ["trust"], None, {"states": None, "preset": None}
 
 
 def time_features(agent, folder):
@@ -152,8 +157,8 @@ def time_features(agent, folder):
         each = pass_seconds(policy, state)
     (preset := folder / "small.toml").write_text(f"states = {SMALL}")
     for name, states, command, function, own in features():
-        given = subject(agent) | {"states": states, "cache": "cache", "jobs": 1} | own
-        given["preset"] = str(preset)
+        given = subject(agent) | {"states": states, "cache": "cache", "jobs": 1}
+        given |= {"preset": str(preset)} | own
         given = {key: value for key, value in given.items() if value}
         options = sizes(states) | {"curve.max_points": 32}
         flags = [f"--{key}={value}" for key, value in given.items()]
