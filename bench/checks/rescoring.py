@@ -24,7 +24,7 @@ from bench.identity import digest
 from bench.jobs.cache import Cache
 from bench.jobs.job import Job, with_needs
 from bench.jobs.scheduler import Scheduler
-from bench.maps.explaining import SHARD
+from bench.maps.explaining import SHARD, Explain
 from bench.maps.trial import Fit, Trial
 from bench.metrics.base import Metric
 from bench.metrics.prediction import Prediction
@@ -37,7 +37,7 @@ from bench.store.tables import with_mean_of_real
 ROUNDING = 2e-3
 """Another CPU moves a score by less than this, unless it settles a near tie otherwise."""
 JITTER, JITTERS = 1e-5, 16
-"""A score rests on a near tie if it moves when all weights move by this share."""
+"""A score rests on a near tie if it moves when the weights and the maps move by this share."""
 NEW_EDITS_STATES = 30
 NEW_EDITS_LEVEL = 1e-4
 """An honest row's `prediction` fails under new edits by chance this often."""
@@ -90,11 +90,11 @@ class JitteredAgent(AgentSpec):
 
 
 def _jitter(tensors: Iterable[Tensor], draw: int) -> None:
-    """Move weights a little, in place. Two draws in a row move them opposite ways."""
+    """Move values a little, in place. Two draws in a row move them opposite ways."""
     generator = torch.Generator().manual_seed(draw // 2)
-    for weights in filter(torch.is_floating_point, tensors):
-        noise = torch.randn(weights.shape, generator=generator) * (-1) ** draw
-        weights.data += JITTER * noise * weights.data
+    for values in filter(torch.is_floating_point, tensors):
+        noise = torch.randn(values.shape, generator=generator) * (-1) ** draw
+        values.data += JITTER * noise * values.data
 
 
 def _jittered_fit(fit: Arrays, draw: int) -> Arrays:
@@ -102,6 +102,17 @@ def _jittered_fit(fit: Arrays, draw: int) -> Arrays:
     tensors = safetensors.torch.load(fit["weights"].tobytes())
     _jitter((tensors[name] for name in sorted(tensors)), draw)
     return fit | {"weights": np.frombuffer(safetensors.torch.save(tensors), np.uint8)}
+
+
+def _jitter_maps(job: Explain, cache: Cache, draw: int) -> None:
+    """Move a finished job's maps a little, and keep equal values equal.
+
+    Upsampling leaves pixels apart by its rounding alone, which no jitter of weights reorders.
+    """
+    if arrays := cache.read(job):
+        values, places = np.unique(arrays["maps"], return_inverse=True)
+        _jitter([torch.from_numpy(values)], draw)
+        cache.write(cache.address(job), arrays | {"maps": values[places]})
 
 
 @dataclass
@@ -275,8 +286,14 @@ class SeedCheck:
         for address in map(cache.address, given.values()):
             scratch.path(address).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(cache.path(address), scratch.path(address))
-        workers, console = self.scheduler.workers, self.scheduler.console
-        for failure in Scheduler(scratch, workers, console).run(jobs, self.finding.label).values():
+        scheduler = Scheduler(scratch, self.scheduler.workers, self.scheduler.console)
+        if draw is not None:
+            needs = [job for job in with_needs(jobs) if isinstance(job, Explain)]
+            new_maps = [job for job in needs if not scratch.has(job)]
+            scheduler.run(new_maps, self.finding.label)
+            for job in filter(scratch.has, new_maps):
+                _jitter_maps(job, scratch, draw)
+        for failure in scheduler.run(jobs, self.finding.label).values():
             self.finding.wrong.append(f"{metric.name} now fails: {failure.reason}")
             raise UncheckableError("which failed")
         return scratch

@@ -61,12 +61,13 @@ def test_a_true_near_tie_is_excused(cli, verify, plugins):
     assert verify("ones", *agent).status == 0
 
 
-def test_a_near_tie_in_a_learned_map_is_excused(cli, verify, plugins):
-    row = f"{plugins}/simple.py:Torn"
+@pytest.mark.parametrize(("name", "status"), [("Torn", 0), ("Rounded", 0), ("Flat", 1)])
+def test_a_near_tie_in_a_map_is_excused_but_no_exact_one(cli, verify, plugins, name, status):
+    row = f"{plugins}/simple.py:{name}"
     cli.run(row, "--metrics", "auc", "--states", 1)
-    (path,) = cli.results().glob("toy/torn.*.csv")
+    (path,) = cli.results().glob(f"toy/{name.lower()}.*.csv")
     edit(path, "insertion@1.0", lambda scores: scores - 0.005)
-    assert verify(row).status == 0
+    assert verify(row).status == status
 
 
 def test_blanked_states_edited_queries_and_a_deleted_seed_show(cli, verify):

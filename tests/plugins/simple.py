@@ -122,3 +122,16 @@ class Torn(Drifting):
 
     def explain(self, state, action):
         return self.weights[: state[0].numel()].view_as(state[0])
+
+
+class Flat(Explainer):
+    def explain(self, state, action):
+        return torch.ones(state.shape[1:], dtype=torch.float64)
+
+
+class Rounded(Flat):
+    """Only the last digits of a float64 tell its pixels apart."""
+
+    def explain(self, state, action):
+        flat = super().explain(state, action)
+        return flat + 1e-15 * torch.arange(flat.numel()).view_as(flat)
