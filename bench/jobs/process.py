@@ -43,6 +43,7 @@ def isolated() -> Iterator[None]:
     with ExitStack() as stack:
         stack.callback(torch.set_num_threads, torch.get_num_threads())
         stack.callback(torch.set_default_dtype, torch.get_default_dtype())
+        stack.callback(torch.set_autocast_enabled, "cpu", torch.is_autocast_enabled("cpu"))
         stack.callback(setattr, cudnn, "allow_tf32", cudnn.allow_tf32)
         stack.callback(setattr, cudnn, "deterministic", cudnn.deterministic)
         stack.callback(random.setstate, random.getstate())
@@ -50,11 +51,12 @@ def isolated() -> Iterator[None]:
         stack.callback(torch.set_rng_state, torch.get_rng_state())
         torch.set_num_threads(1)
         torch.set_default_dtype(torch.float32)
+        # Inside a `torch.autocast` context, a fit's own would keep its casts of the first weights.
+        torch.set_autocast_enabled("cpu", False)
         cudnn.allow_tf32 = False
         cudnn.deterministic = True
         stack.enter_context(chdir(Path.cwd()))
         stack.enter_context(torch.enable_grad())
-        stack.enter_context(torch.autocast("cpu", enabled=False))
         stack.enter_context(_thread_pools().limit(limits=1))
         yield
 

@@ -178,6 +178,28 @@ def test_nor_does_a_global_hook_in_the_callers_own_process(cli, new_bench, tmp_p
     assert clean.per_state() == cli.per_state()
 
 
+MIXES_PRECISION = """import torch, explainers
+class Mixes(explainers.LearnedExplainer):
+    def fit(self, train, valid):
+        layer = torch.nn.Linear(1, 1, bias=False)
+        for weight in (1.0, 2.0):
+            torch.nn.init.constant_(layer.weight, weight)
+            with torch.autocast("cpu"):
+                self.last = layer(torch.ones(1)).detach().float()
+    def state_dict(self): return {"last": self.last}
+    def load_state_dict(self, state): self.last = state["last"]
+    def explain(self, state, action):
+        assert self.last == 2
+        return state
+"""
+
+
+def test_a_fit_in_mixed_precision_sees_the_weights_of_each_step(cli, tmp_path):
+    (tmp_path / "mixes.py").write_text(MIXES_PRECISION)
+    cli.run(f"{tmp_path}/mixes.py:Mixes", "--states", 1, "--metrics", "fidelity")
+    assert cli.table("fidelity", "status").loc["mixes", "accuracy"] == "ok"
+
+
 def test_a_plugin_that_hangs_before_its_jobs_is_named(cli, tmp_path, monkeypatch):
     monkeypatch.setattr("bench.jobs.progress.LINE_SECONDS", 0.05)
     (tmp_path / "stuck.py").write_text(f"import time\ntime.sleep(0.2)\n{WATCHES}")
