@@ -81,7 +81,7 @@ class Driver(nn.Module):
         self.body = chain(2)
 
     def forward(self, frames):
-        return self.body(frames).tanh() * torch.tensor([1, 5]) + torch.tensor([0, 5])
+        return self.body(frames).tanh() * frames.new_tensor([1, 5]) + frames.new_tensor([0, 5])
 
 
 class Remembering(nn.Module):
