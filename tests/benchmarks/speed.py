@@ -32,17 +32,17 @@ from tests.benchmarks import untuned
 AGENTS = ["seaquest", *untuned.GAMES]
 RISE_MASKS = 1000
 LEAST_SECONDS = 0.5
-"""Quicker work is repeated for this long, and its best time counts."""
+"""Work is done twice, or for this long, and its best time counts. The first may load modules."""
 NOISE = 1.05
 """An explainer is slower than its peer only if it takes this many times as long."""
-SMALL, LARGE = 10, 2000
+SMALL, TRUST, LARGE = 10, 32, 2000
 
 
 def sizes(states):
     """Return the options of a test set that has so many test states."""
     episodes = {"train_episodes": 1, "valid_episodes": 1, "test_episodes": 5, "max_steps": 500}
     counts = {"train": 40, "valid": 10, "test": states}
-    if states == SMALL:
+    if states < LARGE:
         episodes["max_steps"] = 50
     return {f"collect.{name}": value for name, value in (episodes | counts).items()}
 
@@ -64,7 +64,7 @@ def sample_of(agent, cache):
 
 def seconds(work):
     times = []
-    while sum(times) < LEAST_SECONDS or (len(times) < 2 and sum(times) < 4 * LEAST_SECONDS):
+    while sum(times) < LEAST_SECONDS or len(times) < 2:
         start = time.process_time()
         with redirect_stderr(io.StringIO()):  # The `lime` package draws a bar.
             work()
@@ -111,6 +111,15 @@ def peers_of(policy, state, reference, action):
     }
 
 
+def one_map(agent, policy, state, reference):
+    """Return the call of `bench.explain` that a user of the agent would write."""
+    observation, image = ((255 * values).round().byte().numpy() for values in (state, reference))
+    if agent in untuned.GAMES:
+        policy = getattr(untuned, agent)()
+        observation, _ = getattr(untuned, untuned.GAMES[agent])().reset(seed=0)
+    return partial(bench.explain, policy, observation, reference=image)
+
+
 def time_explainers(agent, folder):
     """Yield each explainer's name, its seconds, and those of its peer or else of its passes."""
     policy, state, reference, action = sample = sample_of(agent, folder / "cache")
@@ -125,9 +134,7 @@ def time_explainers(agent, folder):
         explainer = explainers.create("masked-gradients", policy, reference)
         ours = seconds(partial(explainer.explain, state, action))
         yield "masked-gradients", ours, explainer.options.samples * each["gradient"], False
-        pixels, image = ((255 * values).round().byte().numpy() for values in (state, reference))
-        keywords = {"explainer": "masked-gradients", "reference": image}
-        ours = seconds(partial(bench.explain, policy, pixels, **keywords))
+        ours = seconds(one_map(agent, policy, state, reference))
         yield "bench.explain", ours, explainer.options.samples * each["gradient"], False
 
         live = (state != reference).any(0).numpy()
@@ -147,7 +154,7 @@ def features():
     yield "reliance", SMALL, ["reliance"], "reliance", {"games": 1}
     yield "explain", SMALL, ["explain"], None, {"explainers": "masked-gradients", "states": None}
     yield "moments", SMALL, ["moments"], None, {"states": None}
-    yield "trust", SMALL, ["trust"], None, {"states": None, "preset": None}
+    yield "trust", TRUST, ["trust"], None, {"states": None, "preset": None}
 
 
 def time_features(agent, folder):
@@ -174,7 +181,7 @@ def time_features(agent, folder):
         for door, arguments in doors.items():
             place = folder / f"{name}-{states}-{door}"
             place.mkdir()
-            if name != "states":  # The others find the states in their cache.
+            if name not in ("states", "trust"):  # The others find the states in their cache.
                 shutil.copytree(folder / f"states-{states}-command/cache", place / "cache")
             total = process_seconds(arguments, place)
             tallies = Counter()
