@@ -62,14 +62,20 @@ def sample_of(agent, cache):
     return data.policy(0), data.states[0], data.references[0], int(data.actions[0])
 
 
+def seconds_of_each(*works):
+    """Return each work's best time. They take turns, so that a slow spell falls on them all."""
+    times = [[] for _ in works]
+    while sum(map(sum, times)) < LEAST_SECONDS * len(works) or len(times[0]) < 2:
+        for work, own in zip(works, times, strict=True):
+            start = time.process_time()
+            with redirect_stderr(io.StringIO()):  # The `lime` package draws a bar.
+                work()
+            own.append(time.process_time() - start)
+    return [min(own) for own in times]
+
+
 def seconds(work):
-    times = []
-    while sum(times) < LEAST_SECONDS or len(times) < 2:
-        start = time.process_time()
-        with redirect_stderr(io.StringIO()):  # The `lime` package draws a bar.
-            work()
-        times.append(time.process_time() - start)
-    return min(times)
+    return seconds_of_each(work)[0]
 
 
 def pass_seconds(policy, state):
@@ -128,7 +134,7 @@ def time_explainers(agent, folder):
             options = {"masks": RISE_MASKS} if name == "rise" else {}
             explainer = explainers.create(name, policy, reference, **options)
             with suppress(explainers.UnsupportedAgentError):  # DeepLIFT has no rule for an LSTM.
-                yield name, seconds(partial(explainer.explain, state, action)), seconds(peer), True
+                yield name, *seconds_of_each(partial(explainer.explain, state, action), peer), True
 
         each = pass_seconds(policy, state)
         explainer = explainers.create("masked-gradients", policy, reference)
