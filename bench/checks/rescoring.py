@@ -291,8 +291,9 @@ class SeedCheck:
             needs = [job for job in with_needs(jobs) if isinstance(job, Explain)]
             new_maps = [job for job in needs if not scratch.has(job)]
             scheduler.run(new_maps, self.finding.label)
-            for job in filter(scratch.has, new_maps):
-                _jitter_maps(job, scratch, draw)
+            for maps in new_maps:
+                if scratch.has(maps):
+                    _jitter_maps(maps, scratch, draw)
         for failure in scheduler.run(jobs, self.finding.label).values():
             self.finding.wrong.append(f"{metric.name} now fails: {failure.reason}")
             raise UncheckableError("which failed")

@@ -37,7 +37,8 @@ def tables(cli):
     ran = cli("report", "smoke", "--out", cli.folder)
     assert ran.status == 0, ran.err
     stamp = b"\n<!-- "  # The page ends with a digest of the files that it was made from.
-    return {path.name: path.read_bytes().rsplit(stamp, 1)[0] for path in cli.reports().glob("*.*")}
+    shown = cli.reports().glob("[!.]*.*")  # The hidden list has a digest of that page.
+    return {path.name: path.read_bytes().rsplit(stamp, 1)[0] for path in shown}
 
 
 def test_a_failure_never_replaces_finished_seeds(cli, tmp_path):
