@@ -288,12 +288,11 @@ class SeedCheck:
             shutil.copyfile(cache.path(address), scratch.path(address))
         scheduler = Scheduler(scratch, self.scheduler.workers, self.scheduler.console)
         if draw is not None:
-            needs = [job for job in with_needs(jobs) if isinstance(job, Explain)]
-            new_maps = [job for job in needs if not scratch.has(job)]
+            maps = [job for job in with_needs(jobs) if isinstance(job, Explain)]
+            new_maps = [job for job in maps if not scratch.has(job)]
             scheduler.run(new_maps, self.finding.label)
-            for maps in new_maps:
-                if scratch.has(maps):
-                    _jitter_maps(maps, scratch, draw)
+            for made in filter(scratch.has, new_maps):
+                _jitter_maps(made, scratch, draw)
         for failure in scheduler.run(jobs, self.finding.label).values():
             self.finding.wrong.append(f"{metric.name} now fails: {failure.reason}")
             raise UncheckableError("which failed")
