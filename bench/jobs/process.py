@@ -66,7 +66,7 @@ def _reuse_freed_memory() -> None:
     """Stop glibc from giving back each batch's memory, which can double a query's time."""
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold = -1, -3  # See mallopt(3).
-        ctypes.CDLL(None).mallopt(trim_threshold, 256 * 2**20)
+        ctypes.CDLL(None).mallopt(trim_threshold, 2000 * 2**20)
         ctypes.CDLL(None).mallopt(mmap_threshold, 32 * 2**20)
 
 

@@ -1,4 +1,4 @@
-"""This module keeps NumPy's matrix products to the threads that torch was given."""
+"""This module sets torch's number of threads, and keeps NumPy's matrix products to it."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -6,6 +6,17 @@ from functools import cache
 
 import torch
 from threadpoolctl import ThreadpoolController
+
+
+@contextmanager
+def torch_threads(count: int) -> Iterator[None]:
+    """Let torch compute on so many threads for a while."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 @contextmanager

@@ -255,18 +255,6 @@ def test_a_failed_download_says_where_to_put_the_weights(monkeypatch):
         ResNet50(4, 3, pretrained=True)
 
 
-@pytest.mark.parametrize("size", [(11, 11), (12, 12), (13, 5)])
-def test_skipping_taps_outside_the_features_changes_no_output_or_gradient(size):
-    torch.manual_seed(0)
-    plain = nn.Conv2d(3, 2, 3, padding=12, dilation=12, bias=False)
-    features = torch.rand(2, 3, *size)
-    results = []
-    for layer in (plain, resnet._Atrous(plain)):
-        outputs = layer(features)
-        results.append((outputs, *torch.autograd.grad(outputs.square().sum(), plain.weight)))
-    torch.testing.assert_close(*results)
-
-
 @NEEDS_GPU
 def test_resnet50_as_a_cuda_graph_computes_what_the_plain_network_does():
     torch.manual_seed(0)

@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LambdaLR
 
+from explainers.fast.threads import torch_threads
 from explainers.methods.compact import Compact
 from explainers.methods.training import NetworkExplainer, to_channels, to_pixels
 from explainers.methods.visionmask.loss import loss_terms
@@ -202,3 +203,10 @@ class ResNetVisionMask(PaperVisionMask):
         epochs: Annotated[int, Field(ge=1, le=10_000)] | None = 50
         enlarge: Literal[1, 2] = 1
         """The network sees the state enlarged so many times, and so draws finer masks."""
+        threads: Annotated[int, Field(ge=1, le=256)] = 1
+        """A CPU fits it on this many cores. Their number changes how its sums are rounded."""
+
+    def arithmetic(self, device: torch.device) -> AbstractContextManager[None]:
+        if device.type == "cpu":
+            return torch_threads(self.options.threads)
+        return super().arithmetic(device)

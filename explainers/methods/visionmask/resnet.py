@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torchvision.models.segmentation import deeplabv3_resnet50
 
 from explainers.errors import ExplainerError
+from explainers.methods.visionmask.layers import Convolution, Mean
 
 HUB_MODEL = "timm/resnet50.tv_in1k"
 """This model on Hugging Face holds torchvision's IMAGENET1K_V1 weights."""
@@ -34,8 +35,7 @@ class ResNet50(nn.Module):
         per_frame = backbone.conv1.weight.detach().sum(1, keepdim=True) / channels
         backbone.conv1.weight = nn.Parameter(per_frame.repeat(1, channels, 1, 1))
         backbone.conv1.in_channels = channels
-        for branch in self.deeplab.classifier[0].convs[1:-1]:
-            branch[0] = _Atrous(branch[0])
+        _use_quick_layers(self.deeplab)
         self.deeplab.to(memory_format=torch.channels_last)
         self._graphs: dict[torch.Size, Callable[..., Any]] = {}
 
@@ -67,22 +67,13 @@ class ResNet50(nn.Module):
         return self._graphs[inputs.shape]
 
 
-class _Atrous(nn.Module):
-    """This is a dilated 3×3 convolution that skips the taps which see nothing but padding.
-
-    An 84×84 state gives 11×11 features, so at rates of 12, 24 and 36 only the centre tap counts.
-    Skipping the others saves a third of the network's arithmetic.
-    """
-
-    def __init__(self, convolution: nn.Conv2d) -> None:
-        super().__init__()
-        self.weight = convolution.weight
-        self.rate = convolution.dilation[0]
-
-    def forward(self, features: Tensor) -> Tensor:
-        if self.rate >= max(features.shape[2:]):
-            return nn.functional.conv2d(features, self.weight[:, :, 1:2, 1:2].contiguous())
-        return nn.functional.conv2d(features, self.weight, padding=self.rate, dilation=self.rate)
+def _use_quick_layers(network: nn.Module) -> None:
+    """Replace the layers that have a quicker stand-in. The weights keep their names."""
+    for name, layer in list(network.named_modules()):
+        if isinstance(layer, nn.Conv2d) and layer.stride == (1, 1) and layer.bias is None:
+            network.set_submodule(name, Convolution(layer))
+        elif isinstance(layer, nn.AdaptiveAvgPool2d):
+            network.set_submodule(name, Mean())
 
 
 def training_dtype(device: torch.device) -> torch.dtype:
