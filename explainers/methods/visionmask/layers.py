@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.nn.grad import conv2d_input
 
 
 class Convolution(nn.Module):
@@ -56,7 +57,7 @@ class _ByTaps(torch.autograd.Function):
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None]:
         features, weight = context.saved_tensors
         geometry = _geometry(weight, context.rate)
-        of_features = torch.nn.grad.conv2d_input(features.shape, weight, gradient, **geometry)
+        of_features = conv2d_input(features.shape, weight, gradient, **geometry)
         of_taps = []
         taps = weight.shape[2]
         rows, columns = (_overlaps(size, taps, context.rate) for size in features.shape[2:])
