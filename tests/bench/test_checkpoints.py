@@ -164,6 +164,25 @@ def test_resnet50_trains_in_bfloat16_where_the_cpu_can_and_explains_in_float32(t
     assert {each.dtype for each in explainer.network.parameters()} == {torch.float32}
 
 
+def test_resnet50_fits_on_its_number_of_threads_and_then_gives_them_back(toy):
+    policy, data = toy
+    before = torch.get_num_threads()
+    options = {"epochs": 1, "threads": before + 1}
+    explainer = explainers.create("visionmask-resnet50", policy, data.reference, **options)
+    explainer.new_network = lambda *_: torch.nn.Linear(1, 1)
+    counts = set()
+
+    def loss(*_):
+        counts.add(torch.get_num_threads())
+        return explainer.network.bias.sum()
+
+    explainer.loss = loss
+    samples = list(zip(data.states[:2], [0, 0], strict=True))
+    explainer.fit(samples, samples)
+    assert counts == {before + 1}
+    assert torch.get_num_threads() == before
+
+
 def test_the_paper_preset_runs_the_studys_own_methods_and_writes_its_tables(cli):
     small = ["visionmask.pretrained=false", "visionmask.epochs=1", "visionmask.batch=2"]
     small += ["rise.masks=20", "lime.samples=20", "collect.max_steps=60"]
