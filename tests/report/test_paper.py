@@ -191,6 +191,16 @@ def test_each_game_has_the_nearest_rows_that_it_measured_and_the_captions_name_t
     assert "too large" not in log and "Overfull" not in log
 
 
+def test_table_5_says_on_which_machine_each_time_was_taken():
+    results = [made_up("enduro", label) for label in SCORES]
+    assert tables_of(results)["table5"].lines[0][1] == ["00:00:40", "01:06:40", "02:13:20"]
+    mixed = tables_of([*results, made_up("enduro", "visionmask-resnet50", hardware="two")])[
+        "table5"
+    ]
+    assert mixed.lines[0][1] == ["00:33:20 (b)", "01:06:40 (a)", "02:13:20 (a)"]
+    assert "(a) 1 thread of one; (b) 1 thread of two" in mixed.caption
+
+
 @pytest.mark.parametrize(
     ("label", "name"),
     [

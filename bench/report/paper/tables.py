@@ -90,24 +90,28 @@ def _table3(envs: list[EnvScores]) -> StudyTable | None:
 
 
 def _table5(envs: list[EnvScores]) -> StudyTable | None:
-    lines: list = []
-    records = []
     timed = []
     for env in envs:
         rows = [row for method in TIMED if (row := nearest(env, method, SECONDS))]
-        if len(rows) < len(TIMED):
-            continue
-        states = int(TABLES[TABLES["env"] == study_game(env)]["published_states"].max())
-        times = {}
-        for method, row in zip(TIMED, rows, strict=True):
-            times[METHODS[method]] = _clock(states * row.summary(SECONDS).mean)
-        lines.append(([env.title], list(times.values())))
-        labels = {"VisionMask_row": rows[0].label, "LIME_row": rows[1].label}
-        records.append({"env": env.name, **times, "states": states, **labels})
-        timed.append(EnvScores(rows))
+        if len(rows) == len(TIMED):
+            timed.append(EnvScores(rows))
     if not timed:
         return None
     table = build_table([EnvLeaderboard(env) for env in timed], [SECONDS])
+    lines: list = []
+    records = []
+    for env, block in zip(timed, table.blocks, strict=True):
+        states = int(TABLES[TABLES["env"] == study_game(env)]["published_states"].max())
+        cells = {row.label: row.cells[0] for row in block.rows}
+        times = {}
+        marked = []
+        for method, row in zip(TIMED, env.rows, strict=True):
+            cell = cells[row.label]
+            time = times[METHODS[method]] = _clock(states * cell.summary.mean)
+            marked.append(f"{time} ({cell.machine})" if cell.machine else time)
+        lines.append(([env.title], marked))
+        labels = {"VisionMask_row": env.rows[0].label, "LIME_row": env.rows[1].label}
+        records.append({"env": env.name, **times, "states": states, **labels})
     sizes = wording.span([cell.summary.n for cell in table.cells if cell.summary.n])
     caption = (
         "Time to explain as many states as the study did, 970 in Mario and 4,000 in an Atari game, "
