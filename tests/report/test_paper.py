@@ -158,8 +158,8 @@ def test_the_claims_are_judged_for_each_visionmask_against_each_lime():
     assert lines["mario", "total_seconds"] == ("holds", "visionmask, lime")
     # On each game, three leads on deletion hold, three on insertion fail, and fidelity is close.
     assert outcome(envs, found).startswith(
-        "Of the 32 leads in score that the study claims for VisionMask, 12 hold, 12 fail and 8 are "
-        "undecided. It reaches 1 of its 3 stated margins."
+        "Of the 32 leads in score that the study claims for VisionMask, we confirm 12, refute 12 "
+        "and leave 8 undecided. It reaches 1 of its 3 stated margins."
     )
 
 

@@ -112,9 +112,9 @@ def outcome(envs: list[EnvScores], found: list[Finding]) -> str:
     sentences = []
     if leads := _lead_outcomes(own):
         sentences.append(
-            f"Of the {len(leads)} leads in score that the study claims for VisionMask, "
-            f"{leads.count('holds')} hold, {leads.count('fails')} fail and "
-            f"{leads.count('undecided')} are undecided."
+            f"Of the {len(leads)} leads in score that the study claims for VisionMask, we confirm "
+            f"{leads.count('holds')}, refute {leads.count('fails')} and leave "
+            f"{leads.count('undecided')} undecided."
         )
     if margins := [finding.outcome for finding in own if finding.claim == "margin"]:
         reached = margins.count("holds") or "none"
