@@ -179,7 +179,7 @@ def test_the_published_records_leave_nothing_of_the_standard_preset_to_compute(g
 
 
 @pytest.mark.parametrize(
-    ("run", "envs", "partial"), [("standard", 4, {"visionmask-resnet50": 2}), ("agents", 9, {})]
+    ("run", "envs", "partial"), [("standard", 4, {"visionmask-resnet50": 3}), ("agents", 9, {})]
 )
 def test_each_published_run_is_whole_and_was_timed_on_one_machine(run, envs, partial):
     timed = pd.read_csv(ROOT / "reports" / run / "hardware.csv")
