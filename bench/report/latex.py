@@ -85,13 +85,15 @@ def _compact(table: Table, spread: Spread, size: int, raw: Mapping[str, str]) ->
     head = [tex.box("Method")]
     body = []
     for block in table.blocks:
+        section = None
         if len(table.blocks) > 1:
-            title = titled(block.board.name, block.title, 24)
-            body.append(Line([_italic(title)], ruled=True, spans=True))
+            section = _italic(titled(block.board.name, block.title, 24))
+            body.append(Line([section], ruled=True, spans=True))
         for row in block.rows:
             name = titled(row.label, row.title, 10)
             cells = [_score_box(cell, spread, size) for cell in row.cells]
-            body.append(Line([name if row.kind == "explainer" else _italic(name), *cells]))
+            boxes = [name if row.kind == "explainer" else _italic(name), *cells]
+            body.append(Line(boxes, section=section))
     for index, column in enumerate(table.columns, 1):
         widest = max(line.boxes[index].width for line in body if not line.spans)
         longest_word = max(map(tex.width, column.title.split()), default=0)
@@ -112,9 +114,9 @@ def _explainers_in_rows(table: Table, name: str) -> Grid:
         heading_box = tex.box(block.title, 8) if index == 0 else Box()
         if opens and index:
             heading_box = _italic(tex.box(GROUPS[row.kind]))
-        body.append(
-            Line([heading_box, tex.box(row.title), *map(_score_box, row.cells)], ruled=opens)
-        )
+        boxes = [heading_box, tex.box(row.title), *map(_score_box, row.cells)]
+        section = block.title if opens else f"{block.title} {GROUPS[row.kind].lower()}"
+        body.append(Line(boxes, ruled=opens, section=_italic(tex.box(section, 24))))
     groups, titles = zip(*(_grouped(column, name) for column in table.columns), strict=True)
     head = [tex.box("Env"), tex.box("Method"), *(tex.box(title, 8) for title in titles)]
     return Grid(head, body, name_columns=2, groups=list(groups))

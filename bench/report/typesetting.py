@@ -158,6 +158,8 @@ class Line:
     """This is true if a rule goes above the line."""
     spans: bool = False
     """This is true if the line's one box lies across all the columns."""
+    section: Box | None = None
+    """This says where the line belongs. It goes above the line if that opens a later page."""
 
     @property
     def height(self) -> float:
@@ -276,7 +278,7 @@ def _down_pages(grids: list[Grid], first_room: float, later_room: float) -> list
                 part = replace(grid, body=lines)
                 pages[-1].append(part)
                 room -= part.height
-                grid = replace(grid, body=grid.body[len(lines) :])
+                grid = replace(grid, body=_under_their_section(grid.body[len(lines) :]))
             if grid.body:
                 pages.append([])
                 room = later_room
@@ -311,6 +313,13 @@ def _first_lines(grid: Grid, room: float) -> list[Line]:
             ends_in_a_heading = index > 0 and grid.body[index - 1].spans
             return grid.body[: index - 1] if ends_in_a_heading else grid.body[:index]
     return grid.body
+
+
+def _under_their_section(lines: list[Line]) -> list[Line]:
+    """Put the first line's section above lines that go on to another page."""
+    if not lines or not lines[0].section:
+        return lines
+    return [Line([lines[0].section], spans=True), replace(lines[0], section=None), *lines[1:]]
 
 
 def _joined(cells: list[str]) -> str:

@@ -18,7 +18,7 @@ from bench.report.figures.style import overlaid, render, styled
 from bench.report.latex import stock_table
 from bench.report.terminal import print_summary
 from bench.statistics.leaderboard import EnvLeaderboard
-from tests.report.conftest import copy_published, made_up, published_files, scored
+from tests.report.conftest import copy_published, loaded, made_up, published_files, scored
 
 COLUMNS = "accuracy,insertion@0.25,seconds_per_state"
 
@@ -157,6 +157,26 @@ def test_a_table_of_110_rows_breaks_across_pages_and_loses_none(pdflatex):
     log = pdflatex(latex)
     assert "too large" not in log and "Overfull" not in log
     assert len(set(re.findall(r"row\d+x", latex))) == 110
+
+
+def test_rows_that_go_on_to_another_page_say_which_env_they_are_of(tmp_path):
+    rows = [
+        made_up(f"row{n}x", {"insertion@0.25": 0.5}, env=env, control=n > 2)
+        for env, n in product(["north", "south"], range(60))
+    ]
+    loaded(rows).write_table(tmp_path / "t.tex", columns="insertion@0.25")
+    stock = stock_table("auc", [EnvLeaderboard(env) for env in scored(rows)])
+    for latex in (stock, (tmp_path / "t.tex").read_text()):
+        envs_of_row = []
+        for page in latex.split(r"\begin{table")[1:]:
+            env = None
+            for word in re.findall(r"north|south|row9x|row59x", page.split(r"\toprule", 1)[1]):
+                if word.startswith("row"):
+                    envs_of_row.append(env)
+                else:
+                    env = word
+        assert envs_of_row == ["north", "north", "south", "south"]
+    assert "north controls" in stock
 
 
 def test_the_terminal_has_one_table_of_100_columns_and_one_entry_at_most_for_each_explainer(
