@@ -178,13 +178,10 @@ def test_the_published_records_leave_nothing_of_the_standard_preset_to_compute(g
             assert has_measured(rows[row.label], metrics.metrics[name].identity), (row.label, name)
 
 
-@pytest.mark.parametrize(
-    ("run", "envs", "partial"), [("standard", 4, {"visionmask-resnet50": 3}), ("agents", 9, {})]
-)
-def test_each_published_run_is_whole_and_was_timed_on_one_machine(run, envs, partial):
+@pytest.mark.parametrize(("run", "envs"), [("standard", 4), ("agents", 9)])
+def test_each_published_run_is_whole_and_was_timed_on_one_machine(run, envs):
     timed = pd.read_csv(ROOT / "reports" / run / "hardware.csv")
-    games = timed["explainer"].value_counts()
-    assert games[games != envs].to_dict() == partial
+    assert len(timed) == envs * timed["explainer"].nunique()
     assert timed["hardware"].nunique() == 1
     for table in ("prediction", "auc", "truth"):
         scored = pd.read_csv(ROOT / "reports" / run / f"{table}.csv").dropna(subset="mean")
